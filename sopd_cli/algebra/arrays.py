@@ -1,0 +1,36 @@
+"""The array type, and the layout of factors.
+
+Below `models/`, a factor has the shape (fits, rank, size): one row per component, under a leading
+axis of independent fits. The rows of all fits then form one matrix without a copy, so a single
+product with the tensor serves them all.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Factors = dict[str, Array]  # by letter
+
+EPSILON = float(np.finfo(np.float64).eps)
+TINY = 1e-300  # guards a division whose numerator vanishes with its denominator
+
+
+def row_norms(rows: Array) -> Array:
+    return np.sqrt(np.vecdot(rows, rows))
+
+
+def unit_rows(rows: Array) -> Array:
+    """Rows scaled to unit length. A zero row stays zero."""
+    return rows / np.maximum(row_norms(rows), np.finfo(rows.dtype).tiny)[..., None]
+
+
+def inner(left: Array, right: Array) -> Array:
+    """One inner product per fit."""
+    return np.vecdot(left.reshape(len(left), -1), right.reshape(len(right), -1))
+
+
+def choose(condition: Array, chosen: Array, otherwise: Array) -> Array:
+    """`numpy.where` with one condition per fit."""
+    return np.where(condition.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)

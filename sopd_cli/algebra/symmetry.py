@@ -1,0 +1,70 @@
+"""The symmetry spec: one letter per mode, where modes with the same letter share a factor."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache
+from math import comb, prod
+
+from sopd_cli.errors import SopdError, UsageError
+
+MODE_NAMES = "ijklmnopqrstuvwxyzabcdefgh"
+
+
+class Symmetry:
+    """A parsed spec such as `iik`. Get one from `parse_symmetry`."""
+
+    def __init__(self, spec: str) -> None:
+        self.spec = spec
+        self.order = len(spec)
+        self.counts = dict(Counter(spec))  # by letter, in order of first appearance
+        self.letters = tuple(self.counts)
+        self.modes = {
+            letter: tuple(mode for mode, name in enumerate(spec) if name == letter)
+            for letter in self.letters
+        }
+        self.shared = tuple(letter for letter in self.letters if self.counts[letter] > 1)
+        self.unshared = tuple(letter for letter in self.letters if self.counts[letter] == 1)
+
+    def __repr__(self) -> str:
+        return f"Symmetry({self.spec!r})"
+
+    def untied(self) -> "Symmetry":
+        """The spec of the same order in which no modes share a factor."""
+        return parse_symmetry(MODE_NAMES[: self.order])
+
+    def sizes(self, shape: Sequence[int]) -> dict[str, int]:
+        """The size of each letter's modes, which must agree."""
+        if len(shape) != self.order:
+            raise SopdError(
+                f"symmetry '{self.spec}' has {self.order} letters, but the tensor has "
+                f"{len(shape)} modes (shape {format_shape(shape)}); give one letter per mode"
+            )
+        sizes = dict(zip(self.spec, shape, strict=True))
+        for letter, size in zip(self.spec, shape, strict=True):
+            if size != sizes[letter]:
+                raise SopdError(
+                    f"symmetry '{self.spec}' ties modes of sizes {size} and {sizes[letter]} (shape "
+                    f"{format_shape(shape)}); give the same letter only to modes of equal size"
+                )
+        return sizes
+
+    def dimension(self, shape: Sequence[int], modes: Iterable[int] | None = None) -> int:
+        """How many entries are free under this symmetry, over all modes or the given ones."""
+        sizes = dict(zip(self.spec, shape, strict=True))
+        counts = self.counts if modes is None else Counter(self.spec[mode] for mode in modes)
+        return prod(comb(sizes[letter] + count - 1, count) for letter, count in counts.items())
+
+
+@cache
+def parse_symmetry(spec: str) -> Symmetry:
+    if not re.fullmatch("[a-z]{2,26}", spec):
+        raise UsageError(
+            f"{spec!r} is not a symmetry spec; give one lower-case letter per mode, at least two, "
+            "such as iik, iiii or ijk"
+        )
+    return Symmetry(spec)
+
+
+def format_shape(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape)) or "scalar"

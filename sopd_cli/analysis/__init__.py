@@ -1,0 +1,1 @@
+"""What a fitted model means: diagnostics, rank choice, comparison and plots."""

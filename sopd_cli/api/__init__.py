@@ -1,0 +1,1 @@
+"""The Python interface. The commands call the same functions."""

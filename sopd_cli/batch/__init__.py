@@ -1,0 +1,1 @@
+"""Inputs become jobs, and jobs run on workers: signals, resuming and resources."""

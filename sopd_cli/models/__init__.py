@@ -1,0 +1,1 @@
+"""Each model plans its stages and returns a result."""

@@ -1,0 +1,28 @@
+"""The options of a CP decomposition."""
+
+from dataclasses import dataclass, field
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.errors import UsageError
+from sopd_cli.models.settings import MAX_RANK, Settings, require_count, require_nonnegative
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpSettings(Settings):
+    model = "cp"
+    methods = ("auto", "pcls", "pcls-power", "als", "lbfgs", "ncg", "gauss-newton")
+
+    rank: int | tuple[int, ...] | str  # one rank, several to choose from, or "auto"
+    ridge: float = 0.0
+    nonnegative: str = ""  # letters
+    orthogonal: str = ""  # letters
+    basis: dict[str, Array] = field(default_factory=dict)  # design matrices by letter
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rank == ():
+            raise UsageError("--rank names no rank; give one such as 5, a range or auto")
+        if self.rank != "auto":
+            for rank in self.rank if isinstance(self.rank, tuple) else (self.rank,):
+                require_count("--rank", rank, 1, MAX_RANK)
+        require_nonnegative("--ridge", self.ridge)

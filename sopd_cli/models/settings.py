@@ -1,0 +1,94 @@
+"""What a user asks of a fit. Each model extends `Settings` with its own fields."""
+
+import math
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.errors import UsageError
+from sopd_cli.models.result import Result
+
+INITS = ("auto", "algebraic", "svd", "random")
+MAX_RANK = 10_000
+MAX_STARTS = 100_000
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where a fit runs. None of these changes which model is asked for."""
+
+    max_memory: int | None = None  # bytes
+    device: str = "cpu"
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of every model. Building one raises `UsageError` for a wrong value."""
+
+    model: ClassVar[str]  # its module in `models/`, and the result's `model`
+    methods: ClassVar[tuple[str, ...]]
+
+    symmetry: str | None = None
+    symmetrize: bool = False
+    ignore_diagonal: bool = False
+    each: bool = False
+    method: str = "auto"
+    init: str | Result = "auto"
+    starts: int | None = None
+    seed: int = 0
+    tol: float = 1e-8
+    target_error: float | None = None
+    max_iterations: int = 2000
+    resources: Resources = field(default_factory=Resources)
+
+    def __post_init__(self) -> None:
+        if self.symmetry is not None:
+            parse_symmetry(self.symmetry)
+        require_choice("--method", self.method, self.methods)
+        if not isinstance(self.init, Result):
+            require_choice("--init", self.init, INITS)
+        if self.starts is not None:
+            require_count("--starts", self.starts, 1, MAX_STARTS)
+        require_count("--seed", self.seed, 0)
+        require_count("--max-iterations", self.max_iterations, 0)
+        require_nonnegative("--tol", self.tol)
+        if self.target_error is not None:
+            require_nonnegative("--target-error", self.target_error)
+
+    def options(self) -> dict[str, Any]:
+        """The values that decide the result, as JSON. An array or a result stands as a digest."""
+        return {name: _plain(value) for name, value in vars(self).items() if name != "resources"}
+
+
+def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise UsageError(f"{option} can't be {value!r}; choose from {', '.join(choices)}")
+
+
+def require_count(option: str, value: Any, lowest: int, highest: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= value <= highest:
+        limits = f"of {lowest} or more" if highest == math.inf else f"from {lowest} to {highest}"
+        raise UsageError(f"{option} can't be {value!r}; give a whole number {limits}")
+
+
+def require_nonnegative(option: str, value: Any) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise UsageError(f"{option} can't be {value!r}; give a finite number of 0 or more")
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    if isinstance(value, Result):
+        return _plain(value.factors)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list | range):
+        return [_plain(item) for item in value]
+    import hashlib
+
+    return "sha256:" + hashlib.sha256(value.tobytes()).hexdigest()

@@ -1,0 +1,1 @@
+"""Value, gradient and normal matrices of the least-squares problem."""

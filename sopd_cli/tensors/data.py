@@ -1,0 +1,25 @@
+"""An input as it was read, before a model decides how to hold it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sopd_cli.algebra.arrays import Array
+
+
+@dataclass
+class Data:
+    """What every reader returns and every model accepts.
+
+    `entries` is one of three things, each with `shape`, `ndim` and `dtype`:
+
+    - a NumPy array of any real dtype, byte order and memory order, where NaN marks a gap;
+    - a `scipy.sparse.coo_array` of any order, without repeated coordinates;
+    - a `tensors.stored.StoredArray`, which stays in its file and is read by blocks.
+    """
+
+    entries: Any
+    observed: Array | None = None  # false where an entry is to be ignored
+    unlisted_missing: bool = False  # for sparse entries: the rest are gaps, not zeros
+    labels: dict[int, list[str]] = field(default_factory=dict)  # by mode
+    notes: dict[str, Any] = field(default_factory=dict)  # such as a recording's "sample_rate"
+    warnings: list[str] = field(default_factory=list)
