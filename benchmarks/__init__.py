@@ -1,0 +1,1 @@
+"""Measurements of sopd beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,228 @@
+"""Time to reach a target error, for sopd and its peers in one run.
+
+Our time is the mean of whole calls with default settings, whose result must reach the target.
+
+A peer enters once per variant (start, line search). A run is stopped at the first iteration that
+reaches the target, and the clock stands still while we look. A variant's time is its total over
+five seeds divided by its successes, under whichever stopping tolerance makes that least: the
+recorded errors tell where each tolerance would have ended each run. A library that never gets
+there yields a lower bound, the longest that one of its variants tried.
+
+No ratio counts above 100, and only the fastest peer counts. So a run is cut off at 100 times our
+time or at the best peer's time so far, and a variant that is past that mark after two seeds and
+half a second gets no further ones.
+"""
+
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.harness import Row, Suite, format_seconds, timed
+
+SEEDS = 5
+MAX_ITERATIONS = 1000
+MAX_SECONDS = 120.0
+MAX_RATIO = 100.0
+TOLERANCES = (0.0, *(10.0**-digits for digits in range(2, 13)))
+REPEAT_SECONDS = 0.5  # runs are repeated for at least this long
+SETTLE_SECONDS = 0.05  # idle BLAS threads spin for a while, and would slow the next contestant
+
+
+class Finished(BaseException):
+    """Leaves a peer's loop. It is no `Exception`, so that the peer can't catch it."""
+
+
+class Trial:
+    """The clock and the record of one run of a peer."""
+
+    def __init__(self, target: float, limit: float) -> None:
+        self.target, self.limit = target, limit
+        self.history: list[tuple[float, float]] = []  # seconds and relative error
+        self.began = time.perf_counter()
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.began
+
+    def discount(self, seconds: float) -> None:
+        self.began += seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Work that isn't charged to the peer."""
+        before = self.elapsed()
+        yield
+        self.discount(self.elapsed() - before)
+
+    def check(self, relative_error: Callable[[], float]) -> None:
+        """Record an iteration's error, free of charge. Ends the run on arrival or out of time."""
+        seconds = self.elapsed()
+        with self.paused():
+            error = relative_error()
+            self.history.append((seconds, error))
+        if error <= self.target or seconds >= self.limit or not math.isfinite(error):
+            raise Finished
+
+    def outcome(self, tolerance: float) -> tuple[float, bool]:
+        """The time and success of this run, had it stopped on a change below `tolerance`."""
+        seconds, previous = 0.0, math.inf
+        for seconds, error in self.history:
+            if error <= self.target:
+                return seconds, True
+            if abs(previous - error) < tolerance:
+                break
+            previous = error
+        return seconds, False
+
+
+@dataclass(frozen=True)
+class Peer:
+    """One way to run a library. `run(trial, seed)` calls `trial.check` after each iteration."""
+
+    library: str
+    variant: str
+    run: Callable[[Trial, int], object]
+    seeded: bool = True  # false where every seed would repeat the same run
+
+
+@dataclass(frozen=True)
+class Race:
+    """One problem. `error` recomputes the relative error of what `ours` returns."""
+
+    target: float
+    ours: Callable[[], Any]
+    error: Callable[[Any], float]
+    peers: Callable[[], Sequence[Peer]]  # the likeliest winners first, which cuts the rest short
+
+
+class Timing(NamedTuple):
+    seconds: float
+    lower_bound: bool
+
+
+def score(trials: Sequence[Trial]) -> Timing:
+    """Total time per success at the best tolerance, or without a success the time spent."""
+    per_success = []
+    for tolerance in TOLERANCES:
+        seconds, successes = np.sum([trial.outcome(tolerance) for trial in trials], axis=0)
+        if successes:
+            per_success.append(float(seconds / successes))
+    if per_success:
+        return Timing(min(per_success), False)
+    return Timing(sum(trial.outcome(0.0)[0] for trial in trials), True)
+
+
+def run_trial(peer: Peer, seed: int, target: float, limit: float) -> Trial:
+    with warnings.catch_warnings(action="ignore"):
+        trial = Trial(target, limit)
+        with suppress(Finished):
+            try:
+                peer.run(trial, seed)
+            except np.linalg.LinAlgError:  # a singular system ends this start, as a failure
+                trial.check(lambda: math.inf)
+    return trial
+
+
+def time_peer(peer: Peer, target: float, cutoff: float) -> Timing:
+    time.sleep(SETTLE_SECONDS)
+    trials: list[Trial] = []
+    spent = 0.0
+    for seed in range(SEEDS):
+        trials.append(run_trial(peer, seed, target, min(cutoff, MAX_SECONDS - spent)))
+        spent += trials[-1].outcome(0.0)[0]
+        timing = score(trials)
+        if peer.seeded:
+            enough = seed > 0 and timing.seconds >= cutoff and spent >= REPEAT_SECONDS
+        else:
+            enough = timing.lower_bound or spent >= REPEAT_SECONDS
+        if enough or spent >= MAX_SECONDS:
+            break
+    return timing
+
+
+def time_peers(peers: Sequence[Peer], target: float, our_seconds: float) -> Row:
+    """The fastest library's time, with every variant's beside it."""
+    cutoff = MAX_RATIO * our_seconds
+    timings: dict[Peer, Timing] = {}
+    for peer in peers:
+        timings[peer] = time_peer(peer, target, cutoff)
+        if not timings[peer].lower_bound:
+            cutoff = min(cutoff, timings[peer].seconds)
+
+    def best_variant(library: str) -> Peer:
+        variants = [peer for peer in peers if peer.library == library]
+        arrived = [peer for peer in variants if not timings[peer].lower_bound]
+        return min(arrived, key=timings.get) if arrived else max(variants, key=timings.get)
+
+    fastest = min(map(best_variant, {peer.library for peer in peers}), key=timings.get)
+    return {
+        "peer": f"{fastest.library}, {fastest.variant}",
+        "peer_seconds": timings[fastest].seconds,
+        "lower_bound": timings[fastest].lower_bound,
+        "variants": {f"{peer.library}, {peer.variant}": timings[peer] for peer in peers},
+    }
+
+
+def time_ours(race: Race) -> Row:
+    time.sleep(SETTLE_SECONDS)
+    first, result = timed(race.ours)  # also loads whatever the call imports
+    repeats = min(max(round(REPEAT_SECONDS / first), 1), 50)
+    seconds = statistics.mean(timed(race.ours)[0] for _ in range(repeats))
+    return {"target": race.target, "error": race.error(result), "seconds": seconds}
+
+
+def run_race(race: Race) -> Row:
+    ours = time_ours(race)
+    return ours | time_peers(race.peers(), race.target, ours["seconds"])
+
+
+def present(row: Row) -> Row:
+    cells = {"case": row["case"], "target": f"{row['target']:.5g}"}
+    cells["sopd"] = format_seconds(row["seconds"])
+    if "peer" in row:
+        mark = "≥ " if row["lower_bound"] else ""
+        ratio = row["peer_seconds"] / row["seconds"]
+        cells["fastest peer"] = row["peer"]
+        cells["its time"] = mark + format_seconds(row["peer_seconds"])
+        cells["ratio"] = f"{mark}{ratio:.{1 if ratio < 99.95 else 0}f}"
+    if not _arrived(row):
+        cells["ratio"] = f"missed: {row['error']:.7g}"
+    return cells
+
+
+def summarise(rows: list[Row]) -> str:
+    ratios = [
+        min(row["peer_seconds"] / row["seconds"], MAX_RATIO)
+        for row in rows
+        if "peer" in row and _arrived(row)
+    ]
+    sentences = []
+    if ratios:
+        sentences.append(
+            f"Geometric mean of {len(ratios)} ratios, each capped at {MAX_RATIO:.0f}: "
+            f"**{statistics.geometric_mean(ratios):.1f}**. Lowest: {min(ratios):.1f}."
+        )
+    if missed := sum(not _arrived(row) for row in rows):
+        sentences.append(f"**sopd missed the target in {missed} of {len(rows)} cases.**")
+    return " ".join(sentences)
+
+
+def race_suite(cases: Mapping[str, Any], prepare: Callable[[Any], Race]) -> Suite:
+    """A suite in which each case is a race to a target error."""
+    return Suite(
+        cases,
+        measure=lambda case: run_race(prepare(case)),
+        measure_ours=lambda case: time_ours(prepare(case)),
+        present=present,
+        summarise=summarise,
+    )
+
+
+def _arrived(row: Row) -> bool:
+    return row["error"] <= row["target"]
