@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import sys
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
@@ -61,7 +62,12 @@ def markdown(suite: Suite, rows: list[Row]) -> str:
 
 
 def update_docs(name: str, suite: Suite) -> None:
-    """Put the saved rows between `<!-- benchmark NAME -->` and `<!-- end -->`, on any page."""
+    """Put the saved rows between `<!-- benchmark NAME -->` and `<!-- end -->`, on any page.
+
+    Figures that the suite saved as NAME-*.png go to docs/figures.
+    """
+    for figure in OUT.glob(f"{name}-*.png"):
+        shutil.copy(figure, ROOT / "docs" / "figures")
     record = load_record(name)
     rows = [record["rows"][case] for case in suite.cases if case in record["rows"]]
     if not rows:

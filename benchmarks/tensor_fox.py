@@ -15,6 +15,8 @@ from numba.core import event
 from benchmarks.cp_peers import Problem
 from benchmarks.race import MAX_ITERATIONS, Trial
 
+ENTRY_SIZE = 10  # its start and damping depend on scale, and at unit norm it often fails
+
 fox = import_module("TensorFox.TensorFox")
 newton = import_module("TensorFox.GaussNewton")
 
@@ -34,7 +36,8 @@ class FreeCompilation(event.Listener):
 
 def run_tensor_fox(problem: Problem, trial: Trial, seed: int, init: str) -> None:
     compress, step, bases, stages = fox.mlsvd, newton.compute_step, [], []
-    _, ordering = fox.sort_dims(problem.tensor)
+    tensor = problem.tensor * (ENTRY_SIZE * problem.tensor.size**0.5)
+    _, ordering = fox.sort_dims(tensor)
 
     def watched_compress(*arguments):
         outcome = compress(*arguments)
@@ -65,4 +68,4 @@ def run_tensor_fox(problem: Problem, trial: Trial, seed: int, init: str) -> None
         event.install_listener("numba:compiler_lock", FreeCompilation(trial)),
     ):
         trial.discount(trial.elapsed())
-        fox.cpd(problem.tensor, problem.rank, options)
+        fox.cpd(tensor, problem.rank, options)
