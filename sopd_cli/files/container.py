@@ -1,0 +1,183 @@
+"""What every format offers: named variables whose size is known before they are read."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sopd_cli.algebra.symmetry import MODE_NAMES, format_shape
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.files.sources import ReadOptions
+from sopd_cli.machine import require_memory
+from sopd_cli.tensors.data import Data
+
+MAX_ORDER = len(MODE_NAMES)
+FLOAT = np.dtype(np.float64)
+_NOT_REAL = {
+    "c": "complex numbers",
+    "O": "objects",
+    "V": "records",
+    **dict.fromkeys("SUT", "text"),
+    **dict.fromkeys("mM", "dates or durations"),
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    """An input's size in memory. Text doesn't state its shape, so its `nbytes` is an estimate."""
+
+    shape: tuple[int, ...] | None
+    dtype: np.dtype[Any]
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Variable:
+    header: Header
+    load: Callable[[], Data]
+    listed: bool = False  # stored as coordinates and values
+
+    @classmethod
+    def dense(cls, shape: Iterable[int], dtype: Any, load: Callable[[], Data]) -> "Variable":
+        sizes, dtype = tuple(map(int, shape)), np.dtype(dtype)
+        return cls(Header(sizes, dtype, math.prod(sizes) * dtype.itemsize), load)
+
+    @classmethod
+    def sparse(cls, shape: Iterable[int], count: int, load: Callable[[], Data]) -> "Variable":
+        sizes = tuple(map(int, shape))
+        return cls(Header(sizes, FLOAT, 8 * count * (len(sizes) + 1)), load, listed=True)
+
+    @classmethod
+    def unreadable(cls, dtype: str = "O") -> "Variable":
+        """Something that is no array of numbers, such as a cell array."""
+        return cls.dense((), dtype, lambda: Data(np.empty((), dtype)))
+
+    @property
+    def is_real(self) -> bool:
+        return self.header.dtype.kind not in _NOT_REAL
+
+    @property
+    def order(self) -> int:
+        """The order, where an empty array or a MATLAB vector counts as less than a matrix."""
+        shape = self.header.shape or ()
+        if 0 in shape or self.header.dtype.kind not in "biufc":
+            return 0
+        return 1 if len(shape) == 2 and 1 in shape else len(shape)
+
+    def __str__(self) -> str:
+        content = _NOT_REAL.get(self.header.dtype.kind)
+        return content or format_shape(self.header.shape or ())
+
+
+class Container:
+    """An open file. A format without names has one variable, whose name is empty."""
+
+    is_text = False
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
+        self.options = options
+
+    def names(self) -> list[str]:
+        return [""]
+
+    def variable(self, name: str) -> Variable | None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Let go of the file."""
+
+    def variables(self) -> dict[str, Variable]:
+        return {name: found for name in sorted(self.names()) if (found := self.variable(name))}
+
+    def choose(self, name: str | None) -> Variable:
+        """The named variable, or the only tensor, or failing that the only matrix."""
+        if name is not None:
+            if variable := self.variable(name.strip("/")):
+                return variable
+            if self.names() == [""]:
+                raise SopdError("this format has no named datasets; drop the dataset's name")
+            raise SopdError(f"there is no dataset {name!r}; it has {_listing(self.variables())}")
+        variables = self.variables()
+        if len(variables) == 1:
+            return variables.popitem()[1]
+        for order in (3, 2, 1):
+            fitting = {name: found for name, found in variables.items() if found.order >= order}
+            if len(fitting) == 1:
+                return fitting.popitem()[1]
+            if fitting and order > 1:
+                raise SopdError(
+                    f"there are several arrays: {_listing(fitting)}; "
+                    "choose one with --dataset NAME or FILE::NAME"
+                )
+        raise SopdError(f"holds no tensor; it has {_listing(variables)}")
+
+
+def check_header(variable: Variable, max_memory: int | None, min_order: int = 2) -> None:
+    """Refuse what is no real tensor, or too large, before anything is allocated for it."""
+    header = variable.header
+    if header.dtype.kind == "c":
+        raise SopdError("holds complex numbers; save their real part or their magnitude")
+    if not variable.is_real:
+        raise SopdError(f"holds no tensor, but {variable}; save a plain array of real numbers")
+    if header.shape is None:
+        return
+    check_shape(header.shape, min_order)
+    if variable.listed:  # the factors are dense, however few entries there are
+        needed = header.nbytes + 8 * sum(header.shape)
+    elif header.dtype.kind == "f":
+        needed = header.nbytes
+    else:
+        needed = 8 * math.prod(header.shape)
+    require_memory(needed, f"a {format_shape(header.shape)} tensor", max_memory)
+
+
+def check_shape(shape: tuple[int, ...], min_order: int = 2) -> None:
+    if len(shape) > MAX_ORDER:
+        raise SopdError(f"has {len(shape)} modes, and the limit is {MAX_ORDER}; merge some")
+    if min(shape, default=1) < 1:
+        raise SopdError(f"holds no tensor: its shape, {format_shape(shape)}, has no entries")
+    if len(shape) < min_order:
+        found = f"a vector of length {shape[0]}" if shape else "a single number"
+        raise SopdError(f"holds no tensor, but {found}; a tensor has two modes or more")
+
+
+@contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Turn whatever goes wrong with a file into one message that begins with its name."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except SopdError as error:
+        raise SopdError(f"{source}: {error}") from error
+    except MemoryError as error:
+        raise SopdError(f"{source}: doesn't fit in this job's memory; run it with more") from error
+    except UnicodeError as error:
+        raise SopdError(
+            f"{source}: is neither UTF-8 text nor .npy, .npz, HDF5, MATLAB or netCDF; "
+            "if it is a table, save it as 'CSV UTF-8'"
+        ) from error
+    except Exception as error:  # each format's library has its own kinds, and few are documented
+        if isinstance(error, OSError) and error.errno:
+            raise SopdError(f"{source}: {os.strerror(error.errno).lower()}") from error
+        raise SopdError(
+            f"{source}: is damaged or truncated ({error}); copy or save it again"
+        ) from error
+
+
+def shown(text: str, width: int = 40) -> str:
+    """A user's text in quotes: short, and with nothing that a terminal would obey."""
+    return repr(text if len(text) <= width else text[: width - 1] + "…")
+
+
+def _listing(variables: dict[str, Variable], limit: int = 20) -> str:
+    parts = [f"{shown(name, 200)} ({found})" for name, found in list(variables.items())[:limit]]
+    if len(variables) > limit:
+        parts.append(f"and {len(variables) - limit} more")
+    return ", ".join(parts) or "no arrays"

@@ -1,0 +1,91 @@
+"""HDF5, and netCDF-4, which is HDF5 with conventions for gaps, packing and coordinates."""
+
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from sopd_cli.errors import SopdError
+from sopd_cli.files.container import Container, Variable
+from sopd_cli.files.external import GuardedFile
+from sopd_cli.files.labels import coordinate_labels
+from sopd_cli.files.packing import Packing, default_fill, text_attribute
+from sopd_cli.files.result_layout import BARE_DIMENSION, FORMAT
+from sopd_cli.files.sources import ReadOptions
+from sopd_cli.machine import require_memory
+from sopd_cli.tensors.data import Data
+
+
+class Hdf5File(Container):
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        self.file = GuardedFile(path, options.allow_external)
+
+    def names(self) -> list[str]:
+        return self.file.names()
+
+    def choose(self, name: str | None) -> Variable:
+        if name is None and text_attribute(self.file.root.attrs, "format") == FORMAT:
+            raise SopdError(
+                "is a result, not a tensor; `sopd export RESULT tensor` rebuilds its tensor"
+            )
+        return super().choose(name)
+
+    def variable(self, name: str) -> Variable | None:
+        dataset = self.file.find(name)
+        if not isinstance(dataset, h5py.Dataset):
+            return None
+        shape, stored = dataset.shape or (), entry_type(dataset)
+        if stored.kind not in "iuf":
+            return Variable.dense(shape, stored, lambda: Data(self.entries(name)))
+        packing = Packing(dataset.attrs, stored, _implied_fill(dataset))
+
+        def load() -> Data:
+            return Data(packing.unpack(self.entries(name)), labels=self._labels(name))
+
+        return Variable.dense(shape, packing.dtype, load)
+
+    def close(self) -> None:
+        self.file.close()
+
+    def entries(self, name: str) -> Any:
+        return read_dataset(self.file, self.file.find(name), self.options.max_memory)
+
+    def _labels(self, name: str) -> dict[int, list[str]]:
+        """The coordinates that dimension scales give to the modes."""
+        dataset, labels = self.file.find(name), {}
+        if "DIMENSION_LIST" not in dataset.attrs:
+            return {}
+        for mode, references in enumerate(dataset.attrs["DIMENSION_LIST"]):
+            for scale in (dataset.file[reference] for reference in references[:1]):
+                is_bare = text_attribute(scale.attrs, "NAME").startswith(BARE_DIMENSION)
+                if not is_bare and scale.shape == (dataset.shape[mode],):
+                    labels[mode] = coordinate_labels(read_dataset(self.file, scale))
+        return labels
+
+
+def entry_type(dataset: h5py.Dataset) -> np.dtype[Any]:
+    """The dtype, with each program's way of storing text and complex numbers recognised."""
+    dtype = dataset.dtype
+    if h5py.check_string_dtype(dtype):
+        return np.dtype(str)
+    if dtype.names in (("real", "imag"), ("re", "im"), ("r", "i"), ("re_", "im_")):
+        return np.dtype(complex)
+    return dtype
+
+
+def read_dataset(file: GuardedFile, dataset: h5py.Dataset, max_memory: int | None = None) -> Any:
+    require_memory(dataset.nbytes, "a dataset", max_memory)
+    return file.checked(dataset)[()]
+
+
+def _implied_fill(dataset: h5py.Dataset) -> Any:
+    """The value that marks a gap without an attribute saying so: R's NA, or netCDF's default."""
+    dtype = dataset.dtype
+    if dtype.kind == "i" and "rhdf5-NA.OK" in dataset.attrs:
+        is_logical = text_attribute(dataset.attrs, "storage.mode") == "logical"
+        return np.iinfo(dtype).min if is_logical or dtype.itemsize >= 4 else None
+    if "DIMENSION_LIST" in dataset.attrs and dataset.fillvalue == default_fill(dtype):
+        return dataset.fillvalue
+    return None

@@ -1,0 +1,57 @@
+"""Names for the rows of a mode."""
+
+import unicodedata
+from pathlib import Path
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.symmetry import MODE_NAMES
+from sopd_cli.errors import SopdError
+from sopd_cli.files.container import blaming, shown
+from sopd_cli.files.sources import ReadOptions
+
+
+def tidy(label: str) -> str:
+    """One spelling for what looks the same: no outer spaces, and accents composed."""
+    return unicodedata.normalize("NFC", " ".join(label.split()))
+
+
+def coordinate_labels(coordinates: Array) -> list[str]:
+    return [
+        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        for value in coordinates
+    ]
+
+
+def mode_letters(order: int, options: ReadOptions) -> str:
+    """A letter for each mode: the stated spec, or i, j, k and so on. `each`'s mode has a space."""
+    if options.symmetry is None:
+        return " " * options.each + MODE_NAMES[: order - options.each]
+    if len(options.symmetry) + options.each != order:
+        raise SopdError(
+            f"symmetry '{options.symmetry}' has {len(options.symmetry)} letters, but the tensor "
+            f"has {order - options.each} modes; give one letter per mode"
+        )
+    return " " * options.each + options.symmetry
+
+
+def given_labels(order: int, options: ReadOptions) -> dict[int, list[str]]:
+    """The labels of `--labels`, by mode."""
+    labels = {}
+    for letter, path in options.labels.items():
+        letters = mode_letters(order, options)
+        if letter not in set(letters.strip()):
+            raise SopdError(f"--labels names {shown(letter)}, but the modes are {letters.strip()}")
+        names = _read_labels(path)
+        labels |= {mode: names for mode, name in enumerate(letters) if name == letter}
+    return labels
+
+
+def _read_labels(path: str) -> list[str]:
+    """One label a line. A spreadsheet puts those with a comma in quotes."""
+    with blaming(path):
+        lines = [tidy(line) for line in Path(path).read_text("utf-8-sig").split("\n")]
+    return [
+        line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line
+        for line in lines
+        if line
+    ]

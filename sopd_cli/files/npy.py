@@ -1,0 +1,119 @@
+"""NumPy's `.npy` and `.npz`, read straight into the final array and never unpickled."""
+
+import io
+import math
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.errors import SopdError
+from sopd_cli.files.container import Container, Variable
+from sopd_cli.files.pipes import MAGIC_BYTES, Pipe
+from sopd_cli.files.sources import ReadOptions
+from sopd_cli.tensors.data import Data
+
+BLOCK_BYTES = 2**24
+
+
+class NpyFile(Container):
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        self.file = path.open("rb")
+
+    def variable(self, name: str) -> Variable | None:
+        self.file.seek(0)
+        return None if name else _variable(self.file, self.file.read(MAGIC_BYTES))
+
+    def close(self) -> None:
+        self.file.close()
+
+
+class NpyPipe(Container):
+    def __init__(self, pipe: Pipe) -> None:
+        self.only = _variable(pipe.stream, pipe.magic)
+
+    def variable(self, name: str) -> Variable | None:
+        return None if name else self.only
+
+
+class NpzFile(Container):
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        import zipfile
+
+        super().__init__(path, options)
+        self.archive = zipfile.ZipFile(path)
+        members = self.archive.namelist()
+        self.members = {name.removesuffix(".npy") for name in members if name.endswith(".npy")}
+        if not self.members:
+            raise SopdError(
+                "is a zip archive without NumPy arrays, such as a spreadsheet or a PyTorch file; "
+                "save it as CSV or .npy"
+            )
+        self.is_sparse = {"format", "shape", "data"} <= self.members  # from `sparse.save_npz`
+
+    def names(self) -> list[str]:
+        return [""] if self.is_sparse else list(self.members)
+
+    def variable(self, name: str) -> Variable | None:
+        if self.is_sparse:
+            return None if name else self._sparse()
+        return self._member(name) if name in self.members else None
+
+    def close(self) -> None:
+        self.archive.close()
+
+    def _member(self, name: str) -> Variable:
+        member = self.archive.open(f"{name}.npy")
+        return _variable(member, member.read(MAGIC_BYTES))
+
+    def _sparse(self) -> Variable:
+        from scipy import sparse
+
+        from sopd_cli.files.coordinates import from_scipy
+        from sopd_cli.machine import require_memory
+
+        stored = sum(self._member(name).header.nbytes for name in self.members)
+        require_memory(stored, "this sparse array", self.options.max_memory)
+        return from_scipy(sparse.load_npz(self.path), self.options)
+
+
+def write_npy(array: Array, file: IO[bytes]) -> None:
+    """`numpy.save` for any stream: that function fails on a pipe."""
+    header = npy_format.header_data_from_array_1_0(array)
+    npy_format.write_array_header_1_0(file, header)
+    file.write(raw_bytes(array.T if header["fortran_order"] else array).data)
+
+
+def raw_bytes(array: Array) -> Array:
+    """The bytes of an array in C order: a view, if it is stored that way."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _variable(stream: Any, magic: bytes) -> Variable:
+    """The array whose header follows `magic` in a stream."""
+    major, _ = npy_format.read_magic(io.BytesIO(magic))
+    parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    shape, fortran_order, dtype = parse(stream)
+
+    def load() -> Data:
+        array = np.empty(math.prod(shape), dtype)
+        _fill(raw_bytes(array).data, stream)
+        return Data(array.reshape(shape, order="F" if fortran_order else "C"))
+
+    return Variable.dense(shape, dtype, load)
+
+
+def _fill(buffer: memoryview, stream: Any) -> None:
+    """Read by blocks, since a zip member copies whatever it is asked for."""
+    done = 0
+    while done < len(buffer):
+        count = stream.readinto(buffer[done : done + BLOCK_BYTES])
+        if not count:
+            raise SopdError(
+                f"is truncated: it has {done:,} of the {len(buffer):,} bytes that its header "
+                "declares; copy or save it again"
+            )
+        done += count

@@ -1,0 +1,93 @@
+"""Where an input is and how to read it. Nothing here loads NumPy, so planning a batch is quick."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.errors import UsageError
+
+STREAM = "-"  # stdin as an input, stdout as an output
+LAYOUTS = ("auto", "long", "matrix")
+UNLISTED = ("zero", "missing")
+
+# What a folder is searched for. A file that is named directly is recognised by its content.
+SUFFIXES = (
+    *(".npy", ".npz", ".h5", ".hdf5", ".hdf", ".he5", ".mat", ".nc", ".nc4", ".cdf"),
+    *(".tns", ".csv", ".tsv", ".tns.gz", ".csv.gz", ".tsv.gz"),
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or stdin, and where it holds several arrays, the name of one."""
+
+    path: str
+    dataset: str | None = None
+
+    @classmethod
+    def parse(cls, source: "SourceLike") -> "Source":
+        """Split `FILE::DATASET`, unless a file has that very name."""
+        if isinstance(source, Source):
+            return source
+        text = os.fspath(source)
+        path, separator, dataset = text.rpartition("::")
+        if not separator or os.path.lexists(text):
+            return cls(text)
+        return cls(path, dataset.strip("/") or None)
+
+    def __str__(self) -> str:
+        return self.path if self.dataset is None else f"{self.path}::{self.dataset}"
+
+    @property
+    def is_stdin(self) -> bool:
+        return self.path == STREAM
+
+    @property
+    def stem(self) -> str:
+        """The file's name without the suffix of its format."""
+        path = Path("stdin" if self.is_stdin else self.path)
+        return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+SourceLike = Source | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    symmetry: str | None = None  # modes of one letter share their labels and their size
+    each: bool = False  # the first mode counts tensors, and has no letter
+    directed: bool = False  # modes of one letter need not hold mirrored entries
+
+    observed: Source | None = None
+    unlisted: str = "zero"
+    mirror: bool = False
+    labels: dict[str, str] = field(default_factory=dict)  # paths by letter
+
+    layout: str = "auto"
+    columns: str | None = None
+    count_rows: bool = False
+
+    allow_external: bool = False
+    max_memory: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.unlisted not in UNLISTED:
+            raise UsageError(f"--unlisted can't be {self.unlisted!r}; choose zero or missing")
+        if self.layout not in LAYOUTS:
+            raise UsageError(f"--layout can't be {self.layout!r}; choose from {', '.join(LAYOUTS)}")
+        if self.count_rows and self.layout == "matrix":
+            raise UsageError("--count-rows reads a long table; drop it or --layout matrix")
+        if self.symmetry is None:
+            return
+        symmetry = parse_symmetry(self.symmetry)
+        if self.mirror and not symmetry.shared:
+            raise UsageError(
+                f"--mirror swaps modes that share a letter, and '{self.symmetry}' repeats none; "
+                "give a symmetry such as iik"
+            )
+        if unknown := sorted(set(self.labels) - set(symmetry.letters)):
+            raise UsageError(f"--labels names {unknown[0]!r}, which is not in '{self.symmetry}'")
+
+
+DEFAULTS = ReadOptions()
