@@ -1,0 +1,64 @@
+"""The options that say how to read an input, for every command that reads one."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from sopd_cli.errors import UsageError
+from sopd_cli.files.sources import LAYOUTS, UNLISTED, ReadOptions, Source
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "observed": {"metavar": "FILE", "help": "A mask that is false where an entry is missing."},
+    "unlisted": {
+        "type": click.Choice(UNLISTED),
+        "default": "zero",
+        "help": "What the entries that a list omits are.  [default: zero]",
+    },
+    "mirror": {"is_flag": True, "help": "Fill the other half of a list that names each pair once."},
+    "labels": {
+        "metavar": "LETTER=FILE",
+        "multiple": True,
+        "help": "Names for a mode's rows, one a line. Repeat it for more modes.",
+    },
+    "layout": {
+        "type": click.Choice(LAYOUTS),
+        "default": "auto",
+        "help": "Whether a text table lists entries or is a matrix.  [default: auto]",
+    },
+    "columns": {
+        "metavar": "LIST",
+        "help": "The columns of a table to read: 2-9, or from,to,count.",
+    },
+    "count_rows": {"is_flag": True, "help": "A long table has no values: each row counts as 1."},
+    "allow_external": {"is_flag": True, "help": "Let HDF5 refer to files outside its folder."},
+}
+
+
+def read_options(command: Command) -> Command:
+    for name, settings in reversed(_OPTIONS.items()):
+        command = click.option(f"--{name.replace('_', '-')}", **settings)(command)
+    return command
+
+
+def pop_read_options(parameters: dict[str, Any], **others: Any) -> ReadOptions:
+    """Take these options out of a command's parameters. `others` are further `ReadOptions`."""
+    given = {name: parameters.pop(name) for name in _OPTIONS}
+    given["observed"] = Source.parse(given["observed"]) if given["observed"] else None
+    given["labels"] = files_by_letter("--labels", given["labels"])
+    return ReadOptions(**given | others)
+
+
+def files_by_letter(option: str, pairs: tuple[str, ...]) -> dict[str, str]:
+    """Parse the values of a repeated `LETTER=FILE` option."""
+    files = {}
+    for pair in pairs:
+        letter, _, path = pair.partition("=")
+        if len(letter) != 1 or not path:
+            raise UsageError(f"{option} can't be {pair!r}; give LETTER=FILE, such as i=names.txt")
+        if letter in files:
+            raise UsageError(f"{option} names {letter!r} twice; give each letter one file")
+        files[letter] = path
+    return files
