@@ -1,0 +1,116 @@
+"""What `--resume` makes of the files that earlier runs left under an output's name.
+
+| The file                               | Becomes                                    |
+|----------------------------------------|--------------------------------------------|
+| finished, same input and options       | the outcome, unless it hit a limit since raised |
+| interrupted, same input and options    | the start of this fit                      |
+| made from an input that has changed    | replaced, once the new fit has finished    |
+| made with other options, or no result  | a refusal, or with `--force` replaced      |
+"""
+
+import json
+import os
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from sopd_cli.batch.outcome import summarise
+from sopd_cli.batch.outputs import partial_of
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.files import results
+from sopd_cli.files.sources import Source
+from sopd_cli.models.result import Result
+from sopd_cli.status import Status
+
+
+@dataclass(frozen=True)
+class Earlier:
+    finished: Any = None  # the summary of a result to reuse
+    unfinished: Result | None = None  # a result to continue
+    replace: bool = False  # whether a new result may replace the output
+    partial_is_spent: bool = False
+
+
+class _Verdict(Enum):
+    ABSENT = auto()
+    CURRENT = auto()
+    OUTDATED = auto()
+    FOREIGN = auto()
+
+
+@dataclass(frozen=True)
+class _Found:
+    verdict: _Verdict
+    summary: Any = None
+    objection: str = ""
+
+
+def find_earlier(
+    output: str, source: Source, digest: str, options: dict[str, Any], force: bool
+) -> Earlier:
+    whole = _judge(output, source, digest, options)
+    partial = _judge(partial_of(output), source, digest, options)
+    current = partial.verdict is _Verdict.CURRENT
+    if whole.verdict is _Verdict.CURRENT and not _may_go_further(whole.summary, options):
+        return Earlier(finished=whole.summary, partial_is_spent=current)
+    replace = force or whole.verdict is not _Verdict.ABSENT
+    if current:  # beside a foreign result, only a run under --force can have left it
+        return Earlier(unfinished=results.load(Source(partial_of(output))), replace=replace)
+    for found in (whole, partial):
+        if found.verdict is _Verdict.FOREIGN and not force:
+            raise UsageError(f"{found.objection}; choose another output, or add --force to redo it")
+    continued = results.load(Source(output)) if whole.verdict is _Verdict.CURRENT else None
+    return Earlier(unfinished=continued, replace=replace)
+
+
+def _judge(path: str, source: Source, digest: str, options: dict[str, Any]) -> _Found:
+    if not Path(path).exists():
+        return _Found(_Verdict.ABSENT)
+    try:
+        summary = results.read_summary(Source(path))
+    except SopdError:
+        return _Found(_Verdict.FOREIGN, objection=f"{path} exists and is no readable result")
+    if changes := _changes(summary.options, options):
+        return _Found(_Verdict.FOREIGN, objection=f"{path} was made with {changes}")
+    if summary.source_digest == digest:
+        return _Found(_Verdict.CURRENT, summary)
+    if _is_another_file(Source.parse(summary.source), source):
+        return _Found(_Verdict.FOREIGN, objection=f"{path} is the result of {summary.source}")
+    return _Found(_Verdict.OUTDATED)
+
+
+def _changes(before: dict[str, Any], now: dict[str, Any]) -> str:
+    """How the options differ, in words. A raised limit is no difference."""
+    if not before.keys() >= now.keys():
+        return "another command"
+    names = [name for name in now if before[name] != now[name]]
+    if before["max_iterations"] < now["max_iterations"]:
+        names.remove("max_iterations")
+    return " and ".join(
+        f"--{name.replace('_', '-')} {_spell(before[name])} (not {_spell(now[name])})"
+        for name in names
+    )
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, dict) and value:
+        return "from a file"
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "unset" if value in (None, "", {}) else json.dumps(value).strip('"')
+
+
+def _may_go_further(summary: Any, options: dict[str, Any]) -> bool:
+    if summary.options["max_iterations"] == options["max_iterations"]:
+        return False
+    facts = summarise(summary)
+    return Status.MAX_ITERATIONS in facts.get("counts", [facts["status"]])
+
+
+def _is_another_file(stored: Source, source: Source) -> bool:
+    """Whether the input that a result names is still there, and is not this one."""
+    if stored.is_stdin or not os.path.isfile(stored.path):  # noqa: PTH113  (never raises)
+        return False
+    same_file = not source.is_stdin and Path(stored.path).samefile(source.path)
+    return not same_file or stored.dataset != source.dataset

@@ -1,0 +1,157 @@
+"""One input's way to its result: read, look at earlier work, fit, and write."""
+
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from sopd_cli.api.fitting import fit
+from sopd_cli.batch.earlier import Earlier, find_earlier
+from sopd_cli.batch.outcome import Outcome, explain, summarise
+from sopd_cli.batch.outputs import is_stream, partial_of
+from sopd_cli.batch.stopping import Stop
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.files import reading, results
+from sopd_cli.files.atomic import OutputExists
+from sopd_cli.files.sources import ReadOptions, Source
+from sopd_cli.models.result import Result
+from sopd_cli.models.settings import Settings
+from sopd_cli.monitor import Interrupted, Monitor, Progress
+from sopd_cli.status import Status
+from sopd_cli.tensors.data import Data
+
+Reader = Callable[[Source, ReadOptions], Data]
+
+CHECKPOINT_SHARE = 0.05  # of a fit's time, at most, unless the user sets the interval
+CHECKPOINT_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    sources: tuple[Source, ...]
+    output: str
+    slices: tuple[str, ...] | None = None  # under --join, the label of each source
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is the same for every job."""
+
+    settings: Settings
+    read_options: ReadOptions
+    reader: Reader = reading.read
+    force: bool = False
+    resume: bool = False
+    checkpoint_every: float | None = None
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """What decides a result, beside the input."""
+        read = self.read_options
+        shaping = {
+            name: getattr(read, name)
+            for name in ("unlisted", "mirror", "layout", "columns", "count_rows")
+        }
+        return shaping | {"observed": read.observed is not None} | self.settings.options()
+
+
+def run_job(job: Job, task: Task, stop: Stop, report: Callable[[Progress], None]) -> Outcome:
+    """Whatever goes wrong becomes the outcome, so that one bad input never stops the others."""
+    try:
+        return _Attempt(job, task, stop, report).run()
+    except Interrupted:
+        return Outcome.without_model(job.name, Status.INTERRUPTED)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        expected = isinstance(error, SopdError | OSError | MemoryError)
+        return Outcome.without_model(
+            job.name,
+            Status.FAILED,
+            error=explain(error),
+            misuse=isinstance(error, UsageError),
+            traceback=None if expected else traceback.format_exc(),
+        )
+
+
+class _Attempt(Monitor):
+    def __init__(
+        self, job: Job, task: Task, stop: Stop, report: Callable[[Progress], None]
+    ) -> None:
+        self.job, self.task, self.stop, self._report = job, task, stop, report
+        self.streamed = is_stream(job.output)
+        self.partial = job.output if self.streamed else partial_of(job.output)
+        self.digest = ""
+        self._next_checkpoint = time.monotonic() + (task.checkpoint_every or CHECKPOINT_SECONDS)
+
+    def run(self) -> Outcome:
+        with self.stop.abruptly():
+            self.report(Progress("reading"))
+            data = self._read()
+            self.digest = reading.digest(data)
+        earlier = self._earlier() if self.task.resume else Earlier(replace=self.task.force)
+        if earlier.finished is not None:
+            return self._reuse(earlier)
+        result = self._signed(fit(data, self.task.settings, self, earlier.unfinished))
+        facts = summarise(result)
+        if facts["status"] == Status.FAILED and not result.each:
+            raise SopdError(" ".join(result.warnings) or Status.FAILED.advice)
+        self.report(Progress("writing", facts["iterations"], facts["relative_error"]))
+        if facts["status"] == Status.INTERRUPTED:
+            results.save(result, self.partial, replace=True)
+            return Outcome(self.job.name, self.partial, facts)
+        try:
+            results.save(result, self.job.output, replace=earlier.replace)
+        except OutputExists:
+            if self.task.resume and (overlapping := self._earlier()).finished is not None:
+                return self._reuse(overlapping)
+            raise
+        self._drop_partial()
+        return Outcome(self.job.name, self.job.output, facts)
+
+    def _read(self) -> Data:
+        if self.job.slices is None:
+            return self.task.reader(self.job.sources[0], self.task.read_options)
+        from sopd_cli.batch.joining import read_joined
+
+        return read_joined(self.job, self.task)
+
+    def _earlier(self) -> Earlier:
+        job, task = self.job, self.task
+        return find_earlier(job.output, job.sources[0], self.digest, task.options, task.force)
+
+    def _reuse(self, earlier: Earlier) -> Outcome:
+        if earlier.partial_is_spent:
+            self._drop_partial()
+        return Outcome(self.job.name, self.job.output, summarise(earlier.finished), reused=True)
+
+    def _drop_partial(self) -> None:
+        if not self.streamed:
+            Path(self.partial).unlink(missing_ok=True)
+
+    def _signed(self, result: Result) -> Result:
+        name = self.job.name.encode(errors="replace").decode()  # a file name may be any bytes
+        options = result.options | self.task.options
+        return replace(result, source=name, source_digest=self.digest, options=options)
+
+    def report(self, progress: Progress) -> None:
+        self._report(progress)
+
+    def should_stop(self) -> bool:
+        return self.stop.requested
+
+    def wants_checkpoint(self) -> bool:
+        return not self.streamed and time.monotonic() >= self._next_checkpoint
+
+    def save_checkpoint(self, partial: Result) -> None:
+        started = time.monotonic()
+        with suppress(SopdError):  # a disk that is full now may have room by the end of the fit
+            results.save(self._signed(partial), self.partial, replace=True)
+        now = time.monotonic()
+        affordable = max(CHECKPOINT_SECONDS, (now - started) / CHECKPOINT_SHARE)
+        self._next_checkpoint = now + (self.task.checkpoint_every or affordable)

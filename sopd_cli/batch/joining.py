@@ -1,0 +1,122 @@
+"""Many inputs as the slices of one tensor, along a new last mode."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.batch.job import Job, Task
+from sopd_cli.errors import SopdError
+from sopd_cli.machine import require_memory
+from sopd_cli.tensors.data import Data
+
+
+def read_joined(job: Job, task: Task) -> Data:
+    """Slices with labels are matched by label, and span all the labels that any of them has."""
+    first = task.reader(job.sources[0], task.read_options)
+    if not _is_sparse(first):
+        _require_room((*first.entries.shape, len(job.sources)), task)
+    slices = [first, *(task.reader(source, task.read_options) for source in job.sources[1:])]
+    _require_alike(job, slices)
+    labels = {
+        mode: list(dict.fromkeys(label for part in slices for label in part.labels[mode]))
+        for mode in first.labels
+    }
+    sizes = [len(labels.get(mode, range(size))) for mode, size in enumerate(first.entries.shape)]
+    shape = (*sizes, len(slices))
+    places = [_places(part, labels) for part in slices]
+    joined = replace(
+        first,
+        labels=labels | {len(sizes): list(job.slices or ())},
+        warnings=list(dict.fromkeys(warning for part in slices for warning in part.warnings)),
+    )
+    if first.observed is not None:
+        joined.observed = np.stack([part.observed for part in slices], axis=-1)  # type: ignore[misc]
+    if all(_is_sparse(part) for part in slices):
+        joined.entries = _join_sparse(slices, places, shape)
+    else:
+        _require_room(shape, task)
+        unlisted_zero = task.read_options.unlisted == "zero"
+        joined.entries = _join_dense(slices, places, shape, 0.0 if unlisted_zero else np.nan)
+        joined.unlisted_missing = False
+    return joined
+
+
+def _require_room(shape: tuple[int, ...], task: Task) -> None:
+    what = f"the joined {format_shape(shape)} tensor"
+    require_memory(8 * math.prod(shape), what, task.read_options.max_memory)
+
+
+def _require_alike(job: Job, slices: list[Data]) -> None:
+    def outline(part: Data) -> list[int | None]:
+        sizes = enumerate(part.entries.shape)
+        return [None if mode in part.labels and part.observed is None else n for mode, n in sizes]
+
+    first = slices[0]
+    for source, part in zip(job.sources, slices, strict=True):
+        if part.labels.keys() != first.labels.keys():
+            raise SopdError(
+                f"only one of {job.sources[0]} and {source} has labels, so their rows can't be "
+                "matched; join inputs of one kind"
+            )
+        if outline(part) != outline(first):
+            raise SopdError(
+                f"{source} is {format_shape(part.entries.shape)}, but {job.sources[0]} is "
+                f"{format_shape(first.entries.shape)}; --join needs slices of one shape"
+            )
+        if part.observed is not None and part.labels != first.labels:
+            raise SopdError(
+                f"{job.sources[0]} and {source} have different labels, so one --observed mask "
+                "can't serve both; mark the gaps in each input instead"
+            )
+
+
+def _places(part: Data, labels: dict[int, list[str]]) -> list[Array] | None:
+    """Where each index of a slice goes in the whole, or None where they all stay."""
+    if part.labels == labels:
+        return None
+    places = [np.arange(size) for size in part.entries.shape]
+    for mode, names in labels.items():
+        position = {name: index for index, name in enumerate(names)}
+        places[mode] = np.array([position[name] for name in part.labels[mode]])
+    return places
+
+
+def _is_sparse(part: Data) -> bool:
+    return hasattr(part.entries, "coords")
+
+
+def _join_dense(
+    slices: list[Data], places: list[list[Array] | None], shape: tuple[int, ...], unlisted: float
+) -> Array:
+    """Each slice is let go once it is copied, so memory holds little more than the whole."""
+    whole = np.empty(shape, order="F")
+    for target, part, place in zip(np.moveaxis(whole, -1, 0), slices, places, strict=True):
+        entries, part.entries = part.entries, None
+        if hasattr(entries, "coords"):
+            listed, entries = entries, np.full(entries.shape, unlisted)
+            entries[listed.coords] = listed.data
+        if place is None:
+            target[...] = entries
+        else:
+            target[...] = unlisted
+            target[np.ix_(*place)] = entries
+    return whole
+
+
+def _join_sparse(
+    slices: list[Data], places: list[list[Array] | None], shape: tuple[int, ...]
+) -> object:
+    from scipy.sparse import coo_array
+
+    blocks = []
+    for index, (part, place) in enumerate(zip(slices, places, strict=True)):
+        own = part.entries.coords
+        moved = own if place is None else [to[at] for to, at in zip(place, own, strict=True)]
+        blocks.append(np.array([*moved, np.full(part.entries.nnz, index)]))
+    coordinates = np.concatenate(blocks, axis=1)
+    order = np.lexsort(coordinates[::-1])
+    values = np.concatenate([part.entries.data for part in slices])
+    return coo_array((values[order], tuple(coordinates[:, order])), shape=shape)

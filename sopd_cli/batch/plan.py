@@ -1,0 +1,178 @@
+"""From a user's request to checked jobs. Planning writes nothing."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sopd_cli.batch.inputs import (
+    Input,
+    find_inputs,
+    is_collection,
+    is_tensor_file,
+    parse_arguments,
+    read_list,
+)
+from sopd_cli.batch.job import Job, Task
+from sopd_cli.batch.outcome import Outcome
+from sopd_cli.batch.outputs import Naming, is_stream, partial_of, refuse_existing, refuse_shared
+from sopd_cli.batch.resources import Cpus
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.files import reading
+from sopd_cli.files.sources import STREAM, Source
+from sopd_cli.machine import memory_limit
+from sopd_cli.status import Status
+
+PROCESS_BYTES = 80_000_000  # Python with NumPy, h5py and BLAS buffers
+WORKING_FACTOR = 1.6  # a fit's peak memory over the size of its tensor
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which inputs to fit, and where their results go."""
+
+    arguments: tuple[str, ...] = ()
+    files_from: str | None = None
+    dataset: str | None = None
+    join: bool = False
+    output: str | None = None
+    shard: tuple[int, int] | None = None
+    side_files: tuple[str, ...] = ()  # read beside the inputs: never fitted, never overwritten
+
+
+@dataclass
+class Plan:
+    task: Task
+    cpus: Cpus
+    jobs: list[Job]
+    unlisted: list[Outcome] = field(default_factory=list)  # inputs that failed while being listed
+    makes_folders: bool = False
+
+    @property
+    def total(self) -> int:
+        return len(self.jobs) + len(self.unlisted)
+
+    @property
+    def memory(self) -> int:
+        return self.task.settings.resources.max_memory or memory_limit()
+
+    @property
+    def workers(self) -> int:
+        if self.cpus.jobs is None and self.task.settings.resources.device != "cpu":
+            return 1  # fits would compete for the card's memory
+        return self.cpus.workers(len(self.jobs))
+
+    def threads(self, memory: int) -> int:
+        """A job too large to run beside others has their CPUs. Timing plays no part in this."""
+        return self.cpus.threads_among(max(1, min(self.workers, self.memory // memory)))
+
+    def action(self, job: Job) -> str:
+        """What a job will do if its input and the options are those of any earlier run."""
+        exists = not is_stream(job.output) and Path(job.output).exists()
+        if self.task.resume and Path(partial_of(job.output)).exists():
+            return "continue"
+        return ("reuse" if self.task.resume else "replace") if exists else "fit"
+
+    def memory_needed(self, job: Job) -> int:
+        """An estimate from headers. Whatever can't be read here fails when its job runs."""
+        size = 0
+        for source in job.sources:
+            try:
+                header = reading.describe_header(source, self.task.read_options)
+            except SopdError:
+                continue
+            widening = 1 if header.dtype.itemsize >= 8 else 1 + 8 / header.dtype.itemsize
+            size += math.ceil(header.nbytes * widening)
+        return PROCESS_BYTES + int(WORKING_FACTOR * size)
+
+
+def make_plan(request: Request, task: Task, cpus: Cpus) -> Plan:
+    listed = [] if request.files_from is None else read_list(request.files_from)
+    sources = parse_arguments([*request.arguments, *listed], request.dataset)
+    inputs = _find_all(sources, request, task)
+    _refuse_second_reader_of_stdin(inputs, request)
+    patterns = [Source(source.path, source.dataset or request.dataset) for source in sources]
+    many = request.files_from is not None or any(map(is_collection, patterns))
+    naming = Naming.choose(request.output, many and not request.join, _fields(task))
+    if request.join:
+        pairs = [_joined(sources, inputs, naming)] if inputs else []
+    else:
+        pairs = [
+            (item, Job(str(item.source), (item.source,), naming.output_of(item))) for item in inputs
+        ]
+    refuse_shared((job.name, job.output) for item, job in pairs if not item.problem)
+    if request.shard:
+        pairs = [(item, job) for item, job in pairs if item.in_shard(*request.shard)]
+    jobs = [job for item, job in pairs if not item.problem]
+    _refuse_overwriting(jobs, inputs, request, task)
+    unlisted = [
+        Outcome.without_model(job.name, Status.FAILED, error=item.problem)
+        for item, job in pairs
+        if item.problem
+    ]
+    return Plan(task, cpus, jobs, unlisted, naming.makes_folders)
+
+
+def _find_all(sources: list[Source], request: Request, task: Task) -> list[Input]:
+    aside = {os.path.realpath(path) for path in (*request.side_files, request.files_from) if path}
+
+    def wanted(path: str) -> bool:
+        return is_tensor_file(path) and not (aside and os.path.realpath(path) in aside)
+
+    return [
+        item
+        for source in sources
+        for item in find_inputs(source, request.dataset, task.read_options, wanted)
+    ]
+
+
+def _refuse_second_reader_of_stdin(inputs: list[Input], request: Request) -> None:
+    readers = [*{item.source.path for item in inputs}, *request.side_files, request.files_from]
+    if readers.count(STREAM) > 1:
+        raise UsageError("stdin can be read only once; give - for one input or option only")
+
+
+def _fields(task: Task) -> dict[str, str]:
+    """The values that a template can name, from the options alone."""
+    options = task.options
+    fields = {"model": task.settings.model, "method": options["method"], "seed": options["seed"]}
+    if "rank" in options:
+        rank = options["rank"] or "auto"
+        fields["rank"] = "_".join(map(str, rank)) if isinstance(rank, list) else rank
+    return {name: str(value) for name, value in fields.items()}
+
+
+def _joined(sources: list[Source], inputs: list[Input], naming: Naming) -> tuple[Input, Job]:
+    """One job for all inputs, named after the folder or file that holds them."""
+    first = sources[0]
+    stem = "joined"
+    if len(sources) == 1 and Path(first.path).exists():
+        stem = Path(first.path).resolve().name if Path(first.path).is_dir() else first.stem
+    name = str(first) + (f" and {len(sources) - 1} more" if sources[1:] else "")
+    problems = (f"{item.source}: {item.problem}" for item in inputs if item.problem)
+    whole = Input(first, stem, next(problems, None))
+    parts = tuple(item.source for item in inputs)
+    return whole, Job(name, parts, naming.output_of(whole), _slice_labels(inputs))
+
+
+def _slice_labels(inputs: list[Input]) -> tuple[str, ...]:
+    """The shortest kind of name that tells the inputs apart."""
+    one_file = len({item.source.path for item in inputs}) == 1
+    datasets = [item.source.dataset or item.stem for item in inputs]
+    short = [[name.rpartition("/")[2] for name in datasets], datasets] if one_file else []
+    for labels in (*short, [item.stem for item in inputs], [str(item.source) for item in inputs]):
+        if len(set(labels)) == len(inputs):
+            return tuple(label.encode(errors="replace").decode() for label in labels)
+    raise UsageError("--join has an input twice; name each input once")
+
+
+def _refuse_overwriting(jobs: list[Job], inputs: list[Input], request: Request, task: Task) -> None:
+    files = [job.output for job in jobs if not is_stream(job.output)]
+    if task.resume and len(files) < len(jobs):
+        raise UsageError("--resume needs a file to resume from; give --output a file or folder")
+    refuse_existing(
+        [path for output in files for path in (output, partial_of(output))],
+        [*(item.source.path for item in inputs), *request.side_files, request.files_from or STREAM],
+        allowed=task.force or task.resume,
+        remedy="--resume keeps finished work and continues the rest, and --force starts again",
+    )

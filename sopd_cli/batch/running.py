@@ -1,0 +1,60 @@
+"""A plan's jobs, run here or on workers, and what the batch as a whole deserves a word about."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from sopd_cli.batch.job import Job, run_job
+from sopd_cli.batch.outcome import Outcome
+from sopd_cli.batch.outputs import is_stream
+from sopd_cli.batch.plan import Plan
+from sopd_cli.batch.resources import use_threads
+from sopd_cli.batch.stopping import Stop
+from sopd_cli.batch.watching import Watcher
+from sopd_cli.models.result import model_module
+from sopd_cli.status import Status
+
+JOINABLE = ("cp", "tucker", "dedicom")  # models of which a matrix is more likely a slice
+
+
+def run_plan(plan: Plan, stop: Stop, watcher: Watcher) -> None:
+    for outcome in plan.unlisted:
+        watcher.finish(outcome)
+    if len(plan.jobs) <= 1 or any(is_stream(job.sources[0].path) for job in plan.jobs):
+        unstarted = _run_here(plan, stop, watcher)  # no other process can read our pipes
+    else:
+        from sopd_cli.batch.pool import Pool
+
+        model_module(plan.task.settings.model)  # loaded once, for every worker to inherit
+        unstarted = Pool(plan, stop, watcher).run()
+    for job in unstarted:
+        watcher.finish(Outcome.without_model(job.name, Status.INTERRUPTED))
+
+
+def _run_here(plan: Plan, stop: Stop, watcher: Watcher) -> list[Job]:
+    use_threads(plan.cpus.threads_among(1))
+    for index, job in enumerate(plan.jobs):
+        if stop.requested:
+            return plan.jobs[index:]
+        watcher.finish(run_job(job, plan.task, stop, partial(watcher.advance, job.name)))
+    return []
+
+
+def review(plan: Plan, outcomes: Sequence[Outcome]) -> list[str]:
+    """Warnings about the batch that no single input could give."""
+    warnings = []
+    fitted = [outcome.facts for outcome in outcomes if outcome.facts["symmetry"]]
+    symmetries = Counter(facts["symmetry"] for facts in fitted)
+    if len(symmetries) > 1 and plan.task.settings.symmetry is None:
+        found = ", ".join(f"{count} {spec}" for spec, count in symmetries.most_common())
+        warnings.append(
+            f"the inputs' measured symmetries differ ({found}), so their models do too; "
+            "state --symmetry to fit them alike"
+        )
+    matrices = all(len(facts["shape"]) == 2 and "counts" not in facts for facts in fitted)
+    if len(fitted) > 1 and matrices and plan.task.settings.model in JOINABLE:
+        warnings.append(
+            "every input is a matrix, and each was fitted alone; "
+            "--join fits them as the slices of one tensor"
+        )
+    return warnings

@@ -1,0 +1,65 @@
+"""Signals and the time limit, turned into one request to stop."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from sopd_cli.monitor import Interrupted
+
+SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGALRM, signal.SIGHUP)
+
+
+class Stop:
+    """A flag that fits look at between iterations, so that they end with their best model."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        self.by_keyboard = False
+        self._abrupt = False
+
+    @contextmanager
+    def listening(self, time_limit: float | None = None) -> Iterator["Stop"]:
+        previous = self.listen()
+        signal.setitimer(signal.ITIMER_REAL, time_limit or 0)
+        try:
+            yield self
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            if not self.requested:  # otherwise a repeated TERM could replace the exit code
+                for number, handler in previous.items():
+                    signal.signal(number, handler)
+
+    def listen(self) -> dict:
+        """Handle the signals from now on, and return their previous handlers."""
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        return {
+            number: signal.signal(number, self._receive)
+            for number in SIGNALS
+            if not (number == signal.SIGHUP and under_nohup)
+        }
+
+    @contextmanager
+    def abruptly(self) -> Iterator[None]:
+        """Raise `Interrupted` on a signal: for work that saves nothing and may wait for ever."""
+        self._abrupt = True
+        try:
+            if self.requested:
+                raise Interrupted
+            yield
+        finally:
+            self._abrupt = False
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        # Schedulers repeat TERM as a matter of course, but a second Ctrl-C means "now".
+        if number == signal.SIGINT:
+            if self.by_keyboard:
+                if os.isatty(2):
+                    os.write(2, b"\x1b[?25h\n")  # the live display hid the cursor
+                os._exit(130)
+            self.by_keyboard = True
+        self.requested = True
+        if self._abrupt:
+            self._abrupt = False
+            raise Interrupted

@@ -1,0 +1,45 @@
+"""`sopd decompose`: the CP model, with any symmetry."""
+
+from typing import Any
+
+import click
+
+from sopd_cli.cli.fitting import fitting_command
+from sopd_cli.cli.run import Run
+from sopd_cli.cli.types import LETTER_FILE, RANK, by_letter, merge_ranks
+
+
+@fitting_command(methods="auto, pcls, pcls-power, als, lbfgs, ncg, gauss-newton")
+@click.option(
+    "-r",
+    "--rank",
+    type=RANK,
+    multiple=True,
+    required=True,
+    callback=merge_ranks,
+    help="Components: 17, a range such as 1-8, or auto. Repeat it for a list.",
+)
+@click.option("--nonnegative", metavar="LETTERS", help="Keep these factors non-negative.")
+@click.option("--orthogonal", metavar="LETTERS", help="Keep these factors orthogonal.")
+@click.option(
+    "--basis",
+    type=LETTER_FILE,
+    multiple=True,
+    callback=by_letter,
+    help="Keep a factor in the span of a design matrix.",
+)
+@click.option("--ridge", type=float, help="Penalise large components, to bound a degenerate fit.")
+def decompose(run: Run, basis: dict[str, str], **fields: Any) -> None:
+    """Fit a sum of rank-one terms (CP), with any symmetry.
+
+    An INPUT is a file, FILE::DATASET, a folder, a pattern, or - for stdin.
+
+    \b
+      sopd decompose tensor.npy -r 5
+      sopd decompose scan.h5::covariances -s iik -r 1-8
+      sopd decompose data/ -r 5 -o results/ --resume
+    """
+    from sopd_cli.models.cp.settings import CpSettings
+
+    bases = {letter: run.read_matrix(path) for letter, path in basis.items()}
+    run.fit(CpSettings, basis=bases, **fields)

@@ -1,0 +1,63 @@
+"""`fitting_command`: the shared options, and the one path from inputs to results."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import click
+
+from sopd_cli.cli.options import PATH, SECTIONS
+from sopd_cli.cli.read_options import read_options
+from sopd_cli.cli.run import Run
+
+
+class FittingCommand(click.Command):
+    """A command whose function gets a `Run` and its own options, and no shared one."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.own = {param.name for param in self.params}
+        self.sections = {"Model": [p for p in self.params if isinstance(p, click.Option)]}
+
+    def share(self, section: str, options: list[click.Option]) -> None:
+        options = [option for option in options if option.name not in self.own]
+        self.sections.setdefault(section, []).extend(options)
+        self.params.extend(options)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, options in self.sections.items():
+            with formatter.section(title):
+                formatter.write_dl([row for item in options if (row := item.get_help_record(ctx))])
+
+    def invoke(self, ctx: click.Context) -> None:
+        assert self.callback is not None
+        own = {name: value for name, value in ctx.params.items() if name in self.own}
+        run = Run({name: value for name, value in ctx.params.items() if name not in self.own})
+        with run.listening():
+            ctx.invoke(self.callback, run, **own)
+        ctx.exit(run.exit_code)
+
+
+def fitting_command(
+    methods: str = "auto", without: Collection[str] = (), inputs: str = "INPUT..."
+) -> Callable[[Callable[..., None]], FittingCommand]:
+    """Use in place of `click.command`.
+
+    `methods` is for the help page. `without` names the shared options that don't apply, as in
+    "--each". An option of the command's own replaces the shared one of the same name.
+    """
+
+    def build(function: Callable[..., None]) -> FittingCommand:
+        command = click.command(cls=FittingCommand)(function)
+        command.params.append(click.Argument(["inputs"], nargs=-1, type=PATH, metavar=inputs))
+        for section, declarations in SECTIONS.items():
+            options = [click.Option(**declaration) for declaration in declarations]
+            if section == "Input":
+                options += click.command()(read_options(lambda: None)).params  # type: ignore[arg-type]
+            command.share(section, [item for item in options if item.opts[-1] not in without])
+        for option in (option for options in command.sections.values() for option in options):
+            option.help = (option.help or "").replace("{methods}", methods)
+            name = option.opts[-1].lstrip("-").replace("-", "_")
+            option.envvar = [f"SOPD_{command.name}_{name}".upper(), f"SOPD_{name}".upper()]
+        return command
+
+    return build

@@ -1,0 +1,145 @@
+"""`sopd inspect`: what a tensor or a result holds."""
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sopd_cli.batch.outcome import explain, summarise
+from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.cli.options import PATH
+from sopd_cli.cli.read_options import pop_read_options, read_options
+from sopd_cli.cli.text import json_line, naming, say
+from sopd_cli.cli.types import BYTES
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.files.sources import ReadOptions, Source
+
+if TYPE_CHECKING:
+    from sopd_cli.batch.inputs import Input
+
+Facts = dict[str, Any]
+
+TABLE_COLUMNS = {
+    "tensor": ("file", "shape", "dtype", "symmetry", "missing", "norm"),
+    "result": ("file", "symmetry", "rank", "status", "relative_error", "iterations", "seconds"),
+}
+SHOWN_WEIGHTS = 12
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=PATH, metavar="FILE...")
+@click.option(
+    "--format",
+    "layout_name",
+    type=click.Choice(["table", "json", "csv"]),
+    help="[default: table at a terminal, otherwise lines of JSON]",
+)
+@click.option("--json", is_flag=True, help="The same as --format json.")
+@click.option("--dataset", metavar="NAME", help="The dataset in every file, or a pattern.")
+@click.option("--files-from", type=PATH, metavar="LIST", help="More files, one a line; - is stdin.")
+@click.option("--max-memory", type=BYTES, help="Such as 8GB. [default: what the job has]")
+@read_options
+def inspect(files: tuple[str, ...], layout_name: str | None, json: bool, **params: Any) -> None:
+    """Describe tensors and results.
+
+    A folder stands for the results in it, or where it has none for its tensors.
+
+    \b
+      sopd inspect tensor.npy
+      sopd inspect results/ --format csv > summary.csv
+    """
+    if not files and params["files_from"] is None:
+        raise click.UsageError("Give a file, a folder, or - for stdin.")
+    if json and layout_name not in (None, "json"):
+        raise UsageError(f"--json and --format {layout_name} contradict each other; give one")
+    layout_name = layout_name or ("table" if sys.stdout.isatty() and not json else "json")
+    preset_threads(find_cpus().threads_among(1))
+    options = pop_read_options(params, directed=True, max_memory=params["max_memory"])
+    rows = []
+    for item in _find(files, params["files_from"], params["dataset"], options):
+        rows.append(row := _describe(item, options))
+        if "error" in row:
+            say(f"error: {naming(row['file'], row['error'])}")
+        if layout_name == "json":
+            click.echo(json_line(row))
+    if layout_name == "csv":
+        _write_csv(rows)
+    elif layout_name == "table":
+        _show([row for row in rows if "error" not in row])
+    sys.exit(1 if any("error" in row for row in rows) else 0)
+
+
+def _find(
+    files: tuple[str, ...], files_from: str | None, dataset: str | None, options: ReadOptions
+) -> Iterator["Input"]:
+    from sopd_cli.batch import inputs
+
+    listed = [] if files_from is None else inputs.read_list(files_from)
+    for source in inputs.parse_arguments([*files, *listed], dataset):
+        found = list(inputs.find_inputs(source, dataset, options, inputs.is_result_file))
+        if all(item.problem for item in found):
+            found = list(inputs.find_inputs(source, dataset, options))
+        yield from found
+
+
+def _describe(item: "Input", options: ReadOptions) -> Facts:
+    from sopd_cli.files.results import is_result
+
+    name = {"file": str(item.source)}
+    try:
+        if item.problem:
+            raise SopdError(item.problem)
+        if is_result(item.source):
+            return name | _describe_result(item.source)
+        return name | _describe_tensor(item.source, options)
+    except (SopdError, OSError, MemoryError) as error:
+        return name | {"error": explain(error)}
+
+
+def _describe_tensor(source: Source, options: ReadOptions) -> Facts:
+    from sopd_cli.files.reading import read
+    from sopd_cli.tensors.describe import describe
+
+    data = read(source, options)
+    facts = describe(data)
+    return {"kind": "tensor", **facts, "warnings": facts.get("warnings", data.warnings)}
+
+
+def _describe_result(source: Source) -> Facts:
+    from sopd_cli.files.results import read_summary
+
+    summary = read_summary(source)
+    return {"kind": "result", "source": summary.source, **summarise(summary), "seed": summary.seed}
+
+
+def _write_csv(rows: list[Facts]) -> None:
+    from sopd_cli.files.tables import write_records
+
+    write_records(rows)
+
+
+def _show(rows: list[Facts]) -> None:
+    from sopd_cli.cli.tables import fact_sheet, fact_table, show
+
+    if len(rows) == 1:
+        is_result = rows[0]["kind"] == "result"
+        show(fact_sheet(rows[0] | (_at_a_glance(rows[0]["file"]) if is_result else {})))
+        return
+    for kind, columns in TABLE_COLUMNS.items():
+        if alike := [row for row in rows if row["kind"] == kind]:
+            show(fact_table(alike, columns))
+
+
+def _at_a_glance(file: str) -> Facts:
+    """What a person who looks at one result wants beside its summary."""
+    from sopd_cli.files.results import load
+
+    result = load(file)
+    if result.each:
+        return {}
+    weights = [] if result.weights is None else result.weights.tolist()
+    return {
+        "weights": weights[:SHOWN_WEIGHTS] + ["…"] * (len(weights) > SHOWN_WEIGHTS),
+        "stages": list(dict.fromkeys(map(str, result.convergence.get("stage", ())))),
+    }

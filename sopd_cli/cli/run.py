@@ -1,0 +1,180 @@
+"""One call of a fitting command: its shared options become a plan, which is run and reported.
+
+NumPy sizes its thread pool as it loads, so everything that needs it is imported after `listening`.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sopd_cli.batch.outcome import exit_code
+from sopd_cli.batch.outputs import prepare_folders
+from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.batch.stopping import Stop
+from sopd_cli.cli.options import MODEL
+from sopd_cli.cli.read_options import pop_read_options
+from sopd_cli.cli.report import Style, open_report
+from sopd_cli.cli.text import say
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.files.sources import STREAM, ReadOptions, Source
+from sopd_cli.monitor import Interrupted
+
+if TYPE_CHECKING:
+    from sopd_cli.algebra.arrays import Array
+    from sopd_cli.batch.job import Reader
+    from sopd_cli.batch.plan import Plan
+    from sopd_cli.models.result import Result
+    from sopd_cli.models.settings import Settings
+
+_MODEL_FIELDS = [item["param_decls"][-1][2:].replace("-", "_") for item in MODEL]
+
+
+class Run:
+    """A command reads its side files through this, and then calls `fit` once."""
+
+    def __init__(self, shared: dict[str, Any]) -> None:
+        self.shared = shared
+        self.cpus = find_cpus(shared.get("jobs"), shared.get("threads"))
+        self.stop = Stop()
+        self.side_files: list[str] = []
+        self.exit_code = 0
+        if not shared["inputs"] and shared.get("files_from") is None:
+            raise click.UsageError("Give an input: a file, a folder, or - for stdin.")
+        if shared["quiet"] and shared["verbose"]:
+            raise UsageError("--quiet and --verbose contradict each other; give one")
+        if shared["output"] == STREAM and not shared["dry_run"]:
+            if sys.stdout.isatty():
+                raise UsageError("-o - writes an HDF5 file; redirect it, or pipe it to sopd export")
+            if shared["json"]:
+                raise UsageError("with -o -, stdout holds only the result; drop --json")
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        preset_threads(self.cpus.threads_among(1))
+        with self.stop.listening(self.shared.get("time_limit")):
+            try:
+                yield
+            except Interrupted:
+                if not self.shared["quiet"]:
+                    say("interrupted before any fit began")
+                self.exit_code = 75
+        if self.exit_code == 75 and self.stop.by_keyboard:
+            self.exit_code = 130
+
+    def read_matrix(self, path: str) -> "Array":
+        """A matrix that an option names, such as a basis."""
+        from sopd_cli.files.reading import read_matrix
+
+        options = ReadOptions(allow_external=bool(self.shared.get("allow_external")))
+        with self._side_file(path):
+            return read_matrix(path, options).entries
+
+    def load_result(self, path: str) -> "Result":
+        """A result that an option or an argument names."""
+        from sopd_cli.files.results import load
+
+        with self._side_file(path):
+            return load(path)
+
+    def fit(
+        self,
+        settings_class: "type[Settings]",
+        *,
+        reader: "Reader | None" = None,
+        reading: dict[str, Any] | None = None,
+        **fields: Any,
+    ) -> None:
+        """Fit every input. A field that is None keeps its default.
+
+        `reader` replaces `files.reading.read`, and `reading` sets fields of `ReadOptions`.
+        """
+        from sopd_cli.batch.job import Task
+        from sopd_cli.batch.plan import Request, make_plan
+        from sopd_cli.files.reading import read
+
+        shared = self.shared
+        settings = self._settings(settings_class, fields)
+        task = Task(
+            settings,
+            self._read_options(settings, reading or {}),
+            reader or read,
+            shared["force"],
+            shared["resume"],
+            shared.get("checkpoint_every"),
+        )
+        names = ("files_from", "dataset", "join", "output", "shard")
+        request = Request(
+            shared["inputs"],
+            side_files=tuple(self.side_files),
+            **{name: shared[name] for name in names if name in shared},
+        )
+        with self.stop.abruptly():
+            plan = make_plan(request, task, self.cpus)
+        style = Style(shared["quiet"], shared["verbose"], shared["json"], request.output == STREAM)
+        if shared["dry_run"]:
+            from sopd_cli.cli.dry_run import show_plan
+
+            with self.stop.abruptly():
+                self.exit_code = show_plan(plan, replace(style, result_on_stdout=False))
+        else:
+            self._execute(plan, style)
+
+    def _execute(self, plan: "Plan", style: Style) -> None:
+        from sopd_cli.batch.running import review, run_plan
+
+        prepare_folders((job.output for job in plan.jobs), create=plan.makes_folders)
+        with open_report(plan.total, style) as report:
+            run_plan(plan, self.stop, report)
+        report.conclude(review(plan, report.outcomes))
+        self.exit_code = exit_code(report.outcomes, self.shared.get("accept") or ())
+
+    def _settings(self, settings_class: "type[Settings]", fields: dict[str, Any]) -> "Settings":
+        from sopd_cli.models.settings import INITS, Resources
+
+        shared = self.shared
+        given = {name: shared.get(name) for name in _MODEL_FIELDS}
+        given = {name: value for name, value in given.items() if value is not False} | fields
+        if isinstance(start := given["init"], str) and start not in INITS:
+            try:
+                given["init"] = self.load_result(start)
+            except UsageError as error:
+                raise UsageError(f"--init takes {', '.join(INITS)} or a result: {error}") from None
+        resources = Resources(
+            shared.get("max_memory"), shared.get("device", "cpu"), shared.get("scheduler")
+        )
+        chosen = {name: value for name, value in given.items() if value is not None}
+        return settings_class(resources=resources, **chosen)
+
+    def _read_options(self, settings: "Settings", own: dict[str, Any]) -> ReadOptions:
+        symmetry = settings.symmetry
+        if symmetry and self.shared.get("join"):
+            if symmetry[-1] in symmetry[:-1] or len(symmetry) < 3:
+                raise UsageError(
+                    f"--join adds a last mode with a letter of its own, which '{symmetry}' lacks; "
+                    "give a symmetry such as iik for joined symmetric matrices"
+                )
+            symmetry = symmetry[:-1]
+        derived = {
+            "symmetry": symmetry,
+            "each": settings.each,
+            "directed": settings.symmetrize,
+            "max_memory": settings.resources.max_memory,
+        }
+        options = pop_read_options(dict(self.shared), **derived | own)
+        self.side_files += options.labels.values()
+        self.side_files += [options.observed.path] if options.observed else []
+        return options
+
+    @contextmanager
+    def _side_file(self, path: str) -> Iterator[None]:
+        """No input can be fitted without this file, so a fault in it is one of usage."""
+        self.side_files.append(Source.parse(path).path)
+        try:
+            with self.stop.abruptly():
+                yield
+        except SopdError as error:
+            raise UsageError(str(error)) from None

@@ -1,0 +1,65 @@
+"""Facts as rich tables, for stdout at a terminal. Every value is text, never markup."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from sopd_cli.cli.text import format_fact, printable
+
+COLOURS = {"converged": "green", "failed": "red", "interrupted": "magenta"}
+HEADINGS = {"relative_error": "error", "seconds": "time"}
+NAMES = ("input", "output", "file")
+
+
+def show(renderable: RenderableType) -> None:
+    Console(highlight=False).print(renderable)
+
+
+def status_text(status: str, text: str | None = None) -> Text:
+    return Text(text or printable(status), COLOURS.get(status, "yellow"))
+
+
+def fact_sheet(facts: dict[str, Any]) -> Table:
+    """One row per fact that has a value."""
+    sheet = Table.grid(padding=(0, 2))
+    sheet.add_column(style="bold", no_wrap=True)
+    sheet.add_column(overflow="fold")
+    for name, value in facts.items():
+        if value not in (None, "", [], {}) and (name, value) != ("reused", False):
+            sheet.add_row(Text(printable(name).replace("_", " ")), _nested(name, value))
+    return sheet
+
+
+def fact_table(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> Table:
+    """One row per record, in those of the columns that hold anything."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    columns = [name for name in columns if any(row.get(name) is not None for row in rows)]
+    for name in columns:
+        numeric = any(type(row.get(name)) in (int, float) for row in rows)
+        table.add_column(
+            Text(HEADINGS.get(name, printable(name).replace("_", " "))),
+            justify="right" if numeric else "left",
+            overflow="fold",
+            no_wrap=name in ("status", "shape", *HEADINGS),
+        )
+    for row in rows:
+        table.add_row(*(_cell(name, row.get(name)) for name in columns))
+    return table
+
+
+def _cell(name: str, value: Any) -> Text:
+    return status_text(value) if name == "status" and value else Text(format_fact(name, value))
+
+
+def _nested(name: str, value: Any) -> RenderableType:
+    """Findings keep their form: a sheet within the sheet, a table, or a sentence a line."""
+    if isinstance(value, dict) and name != "counts":
+        return fact_sheet(value)
+    if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+        return fact_table(value, list(dict.fromkeys(key for item in value for key in item)))
+    if isinstance(value, list) and all(isinstance(item, str) and " " in item for item in value):
+        return Text("\n".join(map(printable, value)))
+    return _cell(name, value)
