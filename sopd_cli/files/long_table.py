@@ -1,0 +1,120 @@
+"""Long tables: a row for each entry, with its labels first and its value last."""
+
+import math
+import re
+from itertools import combinations, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sopd_cli.errors import SopdError
+from sopd_cli.files.container import check_shape, shown
+from sopd_cli.files.coordinates import Groups, from_coordinates, tied_modes
+from sopd_cli.files.labels import given_labels
+from sopd_cli.files.sources import ReadOptions
+from sopd_cli.files.table_cells import Column, read_columns
+from sopd_cli.files.table_layout import Layout
+from sopd_cli.files.table_numbers import any_number
+from sopd_cli.tensors.data import Data
+
+# Words that tell the two ends of a pair apart. Without them, the ends' names are equal.
+_ENDS = re.compile(
+    r"(?<![a-z])(from|to|source|target|src|dst|sender|receiver|recipient|origin|destination|"
+    r"ego|alter|head|tail|[abuvij])(?![a-z])|[^a-z]"
+)
+
+
+def read_long_table(path: Path, layout: Layout, columns: list[int], options: ReadOptions) -> Data:
+    modes, numbers = (columns, []) if options.count_rows else (columns[:-1], columns[-1:])
+    if numbers and not layout.is_numeric(numbers[0]):
+        text = next(cell for cell in layout.column(columns[-1]) if any_number(cell) is None)
+        raise SopdError(
+            f"the values belong in the last column, but it holds {shown(text)}; write plain "
+            "numbers, put the values last with --columns, or give --count-rows if there are none"
+        )
+    if len(modes) < 2:
+        raise SopdError(
+            "holds no tensor: a long table needs two columns of labels and one of values; "
+            "give --count-rows if it has no values"
+        )
+    check_shape((1,) * len(modes))
+    values, cells = read_columns(path, layout, numbers, modes, options.max_memory)
+    groups = tied_modes(len(modes), options)
+    if options.symmetry is None:
+        groups = _likely_groups(cells, [layout.name(i) for i in modes], options.each) or groups
+
+    labels = given_labels(len(modes), options)
+    alone = [[mode] for mode in range(len(modes)) if not any(mode in group for group in groups)]
+    coordinates: list[Any] = [None] * len(modes)
+    for group in groups + alone:
+        given = next((labels[mode] for mode in group if mode in labels), None)
+        shared = given or _ordered({label for mode in group for label in cells[mode].labels})
+        positions = {label: position for position, label in enumerate(shared)}
+        if len(positions) < len(shared):
+            raise SopdError("--labels names a label twice; list each once")
+        for mode in group:
+            if unknown := [label for label in cells[mode].labels if label not in positions]:
+                raise SopdError(f"has the label {shown(unknown[0])}; add it to the --labels file")
+            renumbered = np.array([positions[label] for label in cells[mode].labels], np.int32)
+            coordinates[mode], labels[mode] = renumbered[cells[mode].codes], shared
+    shape = tuple(len(labels[mode]) for mode in range(len(modes)))
+    weights = np.ones(len(values)) if options.count_rows else values[:, 0]
+    return from_coordinates(coordinates, weights, shape, groups, options, labels)
+
+
+def _likely_groups(cells: list[Column], names: list[str], each: bool) -> Groups:
+    """The columns that draw on one set of labels, where no spec says so.
+
+    Two do if they are named as the ends of a pair and overlap, or if half the labels of one occur
+    in the other. Numbers overlap by accident (user 3, month 3), so for them only names count.
+    """
+    sets = [set(column.labels) for column in cells]
+    stems = [_ENDS.sub("", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()) for name in names]
+    group_of = {mode: [mode] for mode in range(each, len(cells))}
+    for first, second in combinations(group_of, 2):
+        common = sets[first] & sets[second]
+        namesakes = [
+            mode for mode, stem in enumerate(stems) if names[mode] and stem == stems[first]
+        ]
+        is_pair = namesakes == [first, second]
+        if all(_as_number(label) is not None for label in common):
+            is_shared = is_pair and bool(common)
+        else:
+            smaller = min(len(sets[first]), len(sets[second]))
+            is_shared = is_pair or 2 * len(common) >= smaller
+        if is_shared and group_of[second] == [second]:
+            group_of[first].append(second)
+            group_of[second] = group_of[first]
+    return [group for mode, group in group_of.items() if len(group) > 1 and group[0] == mode]
+
+
+def _ordered(labels: set[str]) -> list[str]:
+    """Numbers by value and text as in a dictionary, so that the order of rows has no effect."""
+    numbers = {label: _as_number(label) for label in labels}
+    is_numeric = None not in numbers.values()
+    keys: dict[str, Any] = numbers if is_numeric else {text: _natural(text) for text in labels}
+    ordered = sorted(labels, key=keys.__getitem__)
+    if len(set(keys.values())) < len(labels):
+        twins = next(sorted(pair) for pair in pairwise(ordered) if keys[pair[0]] == keys[pair[1]])
+        raise SopdError(
+            f"has the labels {shown(twins[0])} and {shown(twins[1])}, which may be one; "
+            "spell them alike, or list all labels with --labels to keep them apart"
+        )
+    return ordered
+
+
+def _as_number(label: str) -> float | None:
+    try:
+        if label.isdecimal():
+            return int(label)  # a long identifier is exact as an integer
+        number = float(label.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and "_" not in label else None
+
+
+def _natural(label: str) -> tuple[str, str]:
+    """Puts `s2` before `s10`."""
+    folded = label.casefold()
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), folded), folded

@@ -1,0 +1,175 @@
+"""Reading a table's columns, a block of lines at a time.
+
+NumPy's parser takes a clean block. Any other goes through the `csv` module, which copes with
+empty rows, gaps and decimal commas, and can name the line that is at fault.
+"""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.errors import SopdError
+from sopd_cli.files.container import shown
+from sopd_cli.files.labels import tidy
+from sopd_cli.files.table_layout import COMMENTS, Layout, Row, open_text, read_line, split_rows
+from sopd_cli.files.table_numbers import BadCell, NumberParser
+from sopd_cli.machine import require_memory
+
+BLOCK_CHARACTERS = 2**18
+WORKING_COPIES = 3  # of the parsed columns, while they are joined and sorted
+
+
+@dataclass
+class Column:
+    """Text, as each row's position in a list of the distinct labels."""
+
+    codes: Array
+    labels: list[str]
+
+
+def read_columns(
+    path: Path, layout: Layout, numbers: list[int], labels: list[int], max_memory: int | None
+) -> tuple[Array, list[Column]]:
+    """The columns `numbers` as one matrix, and each of the columns `labels`."""
+    parser = _BlockParser(layout, numbers, labels)
+    blocks, nbytes = [], 0
+    for first_line, text in text_blocks(path, layout.skip):
+        blocks.append(parser.parse(text, first_line))
+        nbytes += sum(array.nbytes for array in blocks[-1])
+        require_memory(WORKING_COPIES * nbytes, "the first part of this table", max_memory)
+    if not nbytes:
+        raise SopdError("holds no tensor: it has no rows of data")
+    values, *codes = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+    return values, [book.column(rows) for book, rows in zip(parser.books, codes, strict=True)]
+
+
+def text_blocks(path: Path, skip: int) -> Iterator[tuple[int, str]]:
+    """Whole lines, with the number of the first. A block doesn't end inside quotes."""
+    with open_text(path) as file:
+        for _ in range(skip):
+            read_line(file)
+        first_line = skip + 1
+        while text := file.read(BLOCK_CHARACTERS) + read_line(file):
+            for _ in range(100):
+                if '"' not in text or text.count('"') % 2 == 0:
+                    break
+                text += read_line(file)
+            if not text.isspace():
+                yield first_line, text
+            first_line += text.count("\n")
+
+
+class _CodeBook(dict[str, int]):
+    """Gives each cell the code of its tidy label."""
+
+    def __init__(self) -> None:
+        self.codes: dict[str, int] = {}
+
+    def __missing__(self, cell: str) -> int:
+        label = tidy(cell)
+        if not label:
+            raise ValueError("an empty label")
+        self[cell] = code = self.codes.setdefault(label, len(self.codes))
+        return code
+
+    def column(self, codes: Array) -> Column:
+        """Leaves out labels that were met only in a block that had to be parsed again."""
+        used = np.bincount(codes, minlength=len(self.codes)) > 0
+        labels = [
+            label for label, is_used in zip(self.codes, used.tolist(), strict=True) if is_used
+        ]
+        return Column(codes if used.all() else (np.cumsum(used) - 1)[codes], labels)
+
+
+class _BlockParser:
+    def __init__(self, layout: Layout, numbers: list[int], labels: list[int]) -> None:
+        self.layout, self.numbers, self.labels = layout, numbers, labels
+        self.books = [_CodeBook() for _ in labels]
+        self.number_parser = NumberParser(layout.separator)
+        self.converters = {i: book.__getitem__ for i, book in zip(labels, self.books, strict=True)}
+        unused = set(range(layout.width)).difference(numbers, labels)
+        self.converters |= dict.fromkeys(unused, len)  # `usecols` would let a ragged row pass
+
+    def parse(self, text: str, first_line: int) -> list[Array]:
+        lines = text.removesuffix("\n").split("\n")
+        # NumPy takes a quote after a space as part of the label.
+        is_plain = self.layout.separator is None or ' "' not in text
+        if is_plain and (self.number_parser.expects_points or not self.numbers):
+            try:
+                return self._parse_clean(lines)
+            except ValueError:
+                pass
+        rows, line_numbers = self._rows(lines, first_line)
+        try:
+            cells = [row[index] for row in rows for index in self.numbers]
+            values = self.number_parser.parse(cells).reshape(len(rows), len(self.numbers))
+        except BadCell as fault:
+            row, position = divmod(fault.position, len(self.numbers))
+            raise self._error(line_numbers[row], self.numbers[position], str(fault)) from None
+        return [values, *(self._codes(rows, line_numbers, index) for index in self.labels)]
+
+    def _parse_clean(self, lines: list[str]) -> list[Array]:
+        table = np.loadtxt(
+            lines,
+            delimiter=self.layout.separator,
+            comments=None,
+            quotechar='"',
+            converters=self.converters,  # type: ignore[arg-type]
+            ndmin=2,
+        )
+        if table.shape[1] != self.layout.width:
+            raise ValueError("another width")
+        values = table.take(self.numbers, axis=1)
+        if self.number_parser.mark is None and (values > np.floor(values)).any():
+            self.number_parser.mark = "."
+        return [values, *(table[:, index].astype(np.int32) for index in self.labels)]
+
+    def _rows(self, lines: list[str], first_line: int) -> tuple[list[Row], list[int]]:
+        width, rows, line_numbers = self.layout.width, [], []
+        reader = split_rows((line + "\n" for line in lines), self.layout.separator)
+        following = first_line
+        try:
+            for row in reader:
+                line = following
+                following = first_line + getattr(reader, "line_num", line - first_line + 1)
+                is_regular = len(row) == width and row[0][:1] not in "#% \t"
+                if is_regular or self._is_data(row, line):
+                    rows.append(row)
+                    line_numbers.append(line)
+        except csv.Error as error:
+            raise SopdError(f"line {following}: {error}; look for a stray quote") from None
+        return rows, line_numbers
+
+    def _is_data(self, row: Row, line: int) -> bool:
+        """False for an empty row or a comment. A label may begin with a comment's sign."""
+        width = self.layout.width
+        if not "".join(row).strip():
+            return False
+        is_whole = len(row) >= width and not "".join(row[width:]).strip()
+        is_marked = row[0].lstrip().startswith(COMMENTS) and row[0].upper() != "#N/A"
+        if is_marked and not (is_whole and all(row[:width]) and 0 not in self.numbers):
+            return False
+        if not is_whole:
+            text = shown((self.layout.separator or " ").join(row))
+            raise SopdError(
+                f"line {line} has {len(row)} cells where the others have {width} ({text}); "
+                "mend or remove it, and put quotes around a cell that holds the separator"
+            )
+        return True
+
+    def _codes(self, rows: list[Row], line_numbers: list[int], index: int) -> Array:
+        cells = [row[index] for row in rows]
+        try:
+            return np.fromiter(map(self.converters[index], cells), np.int32, len(cells))
+        except ValueError:
+            row = next(position for position, cell in enumerate(cells) if not tidy(cell))
+            fault = "the label is empty; fill it in, or remove the row if it is a total"
+            raise self._error(line_numbers[row], index, fault) from None
+
+    def _error(self, line: int, index: int, fault: str) -> SopdError:
+        name = self.layout.name(index)
+        return SopdError(f"line {line}, column {shown(name) if name else index + 1}: {fault}")

@@ -1,0 +1,119 @@
+"""Text inputs: telling a `.tns` file, a long table and a plain matrix apart."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from sopd_cli.errors import SopdError
+from sopd_cli.files.container import FLOAT, MAX_ORDER, Container, Header, Variable
+from sopd_cli.files.long_table import read_long_table
+from sopd_cli.files.table_cells import read_columns
+from sopd_cli.files.table_layout import COMMENTS, Layout, find_layout, first_lines, pick_columns
+from sopd_cli.files.table_numbers import any_number
+from sopd_cli.files.tns import read_frostt, toolbox_variable
+from sopd_cli.tensors.data import Data
+
+BYTES_PER_CHARACTER = 6  # while a list of short numbers is parsed and sorted
+COMPRESSION = 4
+
+
+class TextFile(Container):
+    is_text = True
+
+    def variable(self, name: str) -> Variable | None:
+        if name:
+            return None
+        options, lines = self.options, first_lines(self.path)
+        if variable := toolbox_variable(self.path, lines, options):
+            self.is_text = False
+            return variable
+        if self.path.name.lower().endswith((".tns", ".tns.gz")) and not options.columns:
+            rows = [line.split() for line in lines.values() if not line.startswith(COMMENTS)]
+            layout = Layout(None, len(rows[0]) if rows else 0, 0)
+            if options.layout != "matrix":
+                return self._sized(partial(read_frostt, self.path, layout, options), listed=True)
+
+        layout = find_layout(lines)
+        if options.columns:
+            columns = pick_columns(options.columns, layout.header or [], layout.width)
+        else:
+            columns = layout.filled_columns()
+        if not self._is_long(layout, columns):
+            return self._sized(partial(self._read_matrix, layout, columns), listed=False)
+        is_bare = layout.separator is None and not layout.header and not options.columns
+        if is_bare and all(map(layout.is_numeric, columns)):
+            return self._sized(partial(read_frostt, self.path, layout, options), listed=True)
+        if not options.columns and _numbers_the_rows(layout, columns[0]):
+            columns = columns[1:]
+        load = partial(read_long_table, self.path, layout, columns, options)
+        return self._sized(load, listed=True)
+
+    def _sized(self, load: Callable[[], Data], listed: bool) -> Variable:
+        characters = self.path.stat().st_size * (COMPRESSION if self.path.suffix == ".gz" else 1)
+        return Variable(Header(None, FLOAT, BYTES_PER_CHARACTER * characters), load, listed)
+
+    def _is_long(self, layout: Layout, columns: list[int]) -> bool:
+        options = self.options
+        if options.layout != "auto":
+            return options.layout == "long"
+        if options.count_rows or options.mirror or options.unlisted == "missing":
+            return True
+        if len(columns) > MAX_ORDER + 2:
+            return False
+        if not all(map(layout.is_numeric, columns[1:])):
+            return True
+        has_row_names = _has_row_names(layout, columns[0])
+        names = layout.column(columns[0])
+        if has_row_names and len(set(names)) == len(names):
+            if _numbers_the_rows(layout, columns[0]):
+                return _lists_entries(layout, columns[1:], options.symmetry)
+            return False
+        return has_row_names or _lists_entries(layout, columns, options.symmetry)
+
+    def _read_matrix(self, layout: Layout, columns: list[int]) -> Data:
+        has_row_names = len(columns) > 1 and _has_row_names(layout, columns[0])
+        named, columns = (columns[:1], columns[1:]) if has_row_names else ([], columns)
+        values, row_names = read_columns(self.path, layout, columns, named, self.options.max_memory)
+        data = Data(values)
+        for names in row_names:
+            data.labels[0] = [names.labels[code] for code in names.codes.tolist()]
+        if layout.header:
+            data.labels[1] = [layout.header[index] for index in columns]
+        return data
+
+
+def _has_row_names(layout: Layout, first: int) -> bool:
+    return not layout.is_numeric(first) or bool(layout.header and not layout.name(first))
+
+
+def _numbers_the_rows(layout: Layout, first: int) -> bool:
+    """Whether a column is the unnamed index that R and pandas write."""
+    cells = layout.column(first)
+    is_unnamed = bool(layout.header) and not layout.name(first)
+    return is_unnamed and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
+
+
+def _lists_entries(layout: Layout, columns: list[int], symmetry: str | None) -> bool:
+    """Whether a table of nothing but numbers is a long table rather than a matrix."""
+    if len(columns) < 3:
+        return False
+    if symmetry is not None and len(symmetry) > 2:
+        return True
+    if len(layout.sample) == len(columns):
+        return False
+    *leading, last = ([any_number(cell) for cell in layout.column(i)] for i in columns)
+
+    def are_indices(values: list[float | None]) -> bool:
+        return all(v is not None and 0 <= v < math.inf and v == int(v) for v in values)
+
+    if all(map(are_indices, leading)):
+        if layout.header or not are_indices(last):
+            return True
+    elif not layout.header:
+        return False
+    elif all(are_indices(values) or 2 * len(set(values)) <= len(values) for values in leading):
+        return True
+    raise SopdError(
+        "could be a matrix, or a list of coordinates with a value in its last column; "
+        "give --layout matrix or --layout long"
+    )
