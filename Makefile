@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SUITES ?= core planted real overcomplete reliability passes process
 
-.PHONY: demo test lint bench paper samples
+.PHONY: demo test test-slurm lint bench paper samples
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -26,6 +26,9 @@ demo: .venv/with-demo compiled
 
 test: .venv/with-dev compiled
 	$(BIN)/pytest -q
+
+test-slurm: .venv/with-dev compiled
+	sh tests/slurm/run.sh $(BIN)/python
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -1,7 +1,14 @@
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from click.testing import CliRunner
+
+from sopd_cli.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -13,3 +20,33 @@ def shared():
     if not (folder / "data" / "reference.json").is_file():
         pytest.skip(f"no reference data in {folder}; set SOPD_SHARED to the folder that holds it")
     return folder.resolve()
+
+
+class Sopd:
+    """Runs the command line. Arguments are one string to split, or several values."""
+
+    def __call__(self, *arguments, input=None, env=None):
+        """Click's result of a run in this process, with `lines`: stdout's JSON, where it is any."""
+        with mock.patch.dict(os.environ):
+            run = CliRunner().invoke(main, self._words(arguments), input, env, False)
+        is_json = run.stdout_bytes.startswith(b"{")
+        run.lines = [json.loads(line) for line in run.stdout.splitlines()] if is_json else []
+        return run
+
+    def start(self, *arguments, **options):
+        """A real process with real pipes, buffered as users have them."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        environment = os.environ | {"PYTHONUNBUFFERED": "", "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-m", "sopd_cli", *self._words(arguments)]
+        return subprocess.Popen(command, **{"env": environment} | pipes | options)
+
+    @staticmethod
+    def _words(arguments):
+        return str(arguments[0]).split() if len(arguments) == 1 else list(map(str, arguments))
+
+
+@pytest.fixture
+def sopd(tmp_path, monkeypatch):
+    """The command line, in an empty working folder: `sopd("decompose a.npy -r 2").lines`."""
+    monkeypatch.chdir(tmp_path)
+    return Sopd()
