@@ -18,6 +18,7 @@ COMMANDS = (
     "decompose",
     "generate",
     "inspect",
+    "export",
 )
 
 

@@ -25,27 +25,27 @@ def write_array(
     array: Array, destination: Destination, *, replace: bool = False, format: str | None = None
 ) -> None:
     """Write `npy`, `h5` or `mat`. The last two call the array `tensor`."""
-    write_arrays({"tensor": array}, destination, replace, format or array_format(destination))
-
-
-def write_arrays(
-    arrays: dict[str, Any], destination: Destination, replace: bool, format: str
-) -> None:
-    """Write named arrays. Only `h5` and `mat` have room for more than one."""
+    format = format or array_format(destination)
     if format == "npy":
-        (array,) = arrays.values()
         with open_output(destination, replace) as file:
             write_npy(array, file)
-    elif format == "h5":
-        with new_hdf5(destination, replace) as hdf5:
-            hdf5.update(arrays)
     else:
-        from scipy.io import savemat
+        {"h5": write_hdf5, "mat": write_matlab}[format]({"tensor": array}, destination, replace)
 
-        if any(getattr(array, "nbytes", 0) >= MATLAB_MAX_BYTES for array in arrays.values()):
-            raise SopdError(f"{destination}: a .mat array holds 2 GB at most; write .h5 instead")
-        with open_output(destination, replace, seekable=True) as file:
-            savemat(file, arrays, oned_as="column", long_field_names=True)
+
+def write_hdf5(arrays: dict[str, Array], destination: Destination, replace: bool) -> None:
+    with new_hdf5(destination, replace) as file:
+        for path, array in arrays.items():
+            file[path] = array.tolist() if array.dtype.kind in "UO" else array
+
+
+def write_matlab(variables: dict[str, Any], destination: Destination, replace: bool) -> None:
+    from scipy.io import savemat
+
+    if any(getattr(value, "nbytes", 0) >= MATLAB_MAX_BYTES for value in variables.values()):
+        raise SopdError(f"{destination}: a .mat array holds 2 GB at most; write .h5 instead")
+    with open_output(destination, replace, seekable=True) as file:
+        savemat(file, variables, oned_as="column", long_field_names=True)
 
 
 @contextmanager

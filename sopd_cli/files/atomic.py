@@ -39,7 +39,7 @@ def open_output(
     With `seekable`, what goes to a pipe or a device is spooled first.
     """
     with _reporting(destination):
-        if not _is_stream(destination):
+        if not is_stream(destination):
             path = Path(destination).resolve()
             with _temporary(path.parent) as file:
                 yield file
@@ -63,7 +63,7 @@ def open_output(
 def check_writable(destination: Destination, replace: bool = False) -> None:
     """Raise now what `open_output` would raise after the work is done."""
     with _reporting(destination):
-        if _is_stream(destination):
+        if is_stream(destination):
             return
         path = Path(destination).resolve()
         if path.is_dir():
@@ -88,7 +88,8 @@ def remove_stale(folder: Destination) -> None:
             path.unlink()
 
 
-def _is_stream(destination: Destination) -> bool:
+def is_stream(destination: Destination) -> bool:
+    """Whether an output is stdout, a device or a pipe, which is written to and never replaced."""
     path = Path(destination)
     return destination == STREAM or path.is_char_device() or path.is_fifo()
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from sopd_cli.algebra.symmetry import MODE_NAMES, format_shape
+from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.machine import require_memory
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.opening import MAX_ORDER, check_entries
 
-MAX_ORDER = len(MODE_NAMES)
 FLOAT = np.dtype(np.float64)
 _NOT_REAL = {
     "c": "complex numbers",
@@ -34,6 +34,10 @@ class Header:
     shape: tuple[int, ...] | None
     dtype: np.dtype[Any]
     nbytes: int
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape or ())
 
 
 @dataclass(frozen=True)
@@ -104,8 +108,8 @@ class Container:
                 raise SopdError("this format has no named datasets; drop the dataset's name")
             raise SopdError(f"there is no dataset {name!r}; it has {_listing(self.variables())}")
         variables = self.variables()
-        if len(variables) == 1:
-            return variables.popitem()[1]
+        if "" in variables:
+            return variables[""]
         for order in (3, 2, 1):
             fitting = {name: found for name, found in variables.items() if found.order >= order}
             if len(fitting) == 1:
@@ -118,33 +122,33 @@ class Container:
         raise SopdError(f"holds no tensor; it has {_listing(variables)}")
 
 
-def check_header(variable: Variable, max_memory: int | None, min_order: int = 2) -> None:
+def check_header(variable: Variable, options: ReadOptions) -> None:
     """Refuse what is no real tensor, or too large, before anything is allocated for it."""
     header = variable.header
-    if header.dtype.kind == "c":
-        raise SopdError("holds complex numbers; save their real part or their magnitude")
-    if not variable.is_real:
-        raise SopdError(f"holds no tensor, but {variable}; save a plain array of real numbers")
     if header.shape is None:
         return
-    check_shape(header.shape, min_order)
+    if header.dtype.hasobject:
+        raise SopdError(
+            "holds objects, such as pickles or cells, which are never loaded; "
+            "save a plain array of numbers"
+        )
+    check_entries(header, options.each)
     if variable.listed:  # the factors are dense, however few entries there are
         needed = header.nbytes + 8 * sum(header.shape)
     elif header.dtype.kind == "f":
         needed = header.nbytes
     else:
         needed = 8 * math.prod(header.shape)
-    require_memory(needed, f"a {format_shape(header.shape)} tensor", max_memory)
+    require_memory(needed, f"a {format_shape(header.shape)} tensor", options.max_memory)
 
 
-def check_shape(shape: tuple[int, ...], min_order: int = 2) -> None:
-    if len(shape) > MAX_ORDER:
-        raise SopdError(f"has {len(shape)} modes, and the limit is {MAX_ORDER}; merge some")
-    if min(shape, default=1) < 1:
-        raise SopdError(f"holds no tensor: its shape, {format_shape(shape)}, has no entries")
-    if len(shape) < min_order:
-        found = f"a vector of length {shape[0]}" if shape else "a single number"
-        raise SopdError(f"holds no tensor, but {found}; a tensor has two modes or more")
+def check_order(order: int, options: ReadOptions) -> None:
+    """Refuse a list of entries from its width."""
+    if not 2 <= order - options.each <= MAX_ORDER:
+        raise SopdError(
+            f"holds no tensor: it has {max(order, 0)} columns of indices or labels before its "
+            f"values, and needs 2 to {MAX_ORDER}; give --count-rows if it has no values"
+        )
 
 
 @contextmanager

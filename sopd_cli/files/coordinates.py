@@ -56,7 +56,7 @@ def from_coordinates(
 ) -> Data:
     """Coordinates count from 0, and may repeat."""
     data = Data(None, labels=labels or {})
-    check_header(Variable.sparse(shape, len(values), lambda: data), options.max_memory)
+    check_header(Variable.sparse(shape, len(values), lambda: data), options)
     for mode, (indices, size) in enumerate(zip(coordinates, shape, strict=True)):
         if indices.min(initial=0) < 0 or indices.max(initial=0) >= size:
             raise SopdError(f"an index of mode {mode + 1} lies outside its size, {size}; mend it")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.errors import SopdError
-from sopd_cli.files.container import check_shape, shown
+from sopd_cli.files.container import check_order, shown
 from sopd_cli.files.coordinates import Groups, from_coordinates, tied_modes
 from sopd_cli.files.labels import given_labels
 from sopd_cli.files.sources import ReadOptions
@@ -33,12 +33,7 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
             f"the values belong in the last column, but it holds {shown(text)}; write plain "
             "numbers, put the values last with --columns, or give --count-rows if there are none"
         )
-    if len(modes) < 2:
-        raise SopdError(
-            "holds no tensor: a long table needs two columns of labels and one of values; "
-            "give --count-rows if it has no values"
-        )
-    check_shape((1,) * len(modes))
+    check_order(len(modes), options)
     values, cells = read_columns(path, layout, numbers, modes, options.max_memory)
     groups = tied_modes(len(modes), options)
     if options.symmetry is None:

@@ -13,13 +13,14 @@ import h5py
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.files.container import Container, Variable, check_header
+from sopd_cli.files.container import Container, Variable
 from sopd_cli.files.coordinates import from_coordinates, from_scipy, tied_modes
 from sopd_cli.files.hdf5 import Hdf5File, entry_type
 from sopd_cli.files.packing import text_attribute
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.files.tns import whole_numbers
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.opening import check_entries
 
 CLASSES = {
     "double": "float64",
@@ -68,7 +69,7 @@ class Matlab5File(Container):
     def _plain(self, name: str, kind: str) -> Data:
         """The listing doesn't tell complex arrays, and whole doubles are stored as integers."""
         array = self._load(name)
-        check_header(_in_memory(array), None, min_order=0)
+        check_entries(array)
         return Data(array.astype(CLASSES[kind], copy=False))
 
     def _loaded(self, name: str, value: Any) -> Iterator[tuple[str, Variable]]:

@@ -37,17 +37,17 @@ REFUSALS = {
 
 def read(source: SourceLike, options: ReadOptions = DEFAULTS) -> Data:
     """The tensor in a file or a pipe."""
-    return _read(Source.parse(source), options, min_order=2)
+    return _read(Source.parse(source), options)
 
 
 def read_matrix(source: SourceLike, options: ReadOptions = DEFAULTS) -> Data:
     """A dense matrix, such as a design or a recording. A vector becomes one column."""
     source = Source.parse(source)
-    data = _read(source, options, min_order=1, text_layout="matrix")
+    data = _read(source, options, as_matrix=True)
     with blaming(source):
         if data.entries.ndim > 2:
             raise SopdError(f"has the shape {format_shape(data.entries.shape)}; give a matrix")
-        data.entries = _dense(data.entries, options).reshape(data.entries.shape[0], -1)
+        data.entries = _dense(data.entries, options)
     return data
 
 
@@ -82,18 +82,25 @@ def digest(data: Data) -> str:
     return f"xxh3:{state.hexdigest()}"
 
 
-def _read(source: Source, options: ReadOptions, min_order: int, text_layout: str = "") -> Data:
+def _read(source: Source, options: ReadOptions, as_matrix: bool = False) -> Data:
     with _opened(source, options) as container:
-        if container.is_text and text_layout:
-            container.options = replace(options, layout=text_layout)
+        if container.is_text and as_matrix:
+            container.options = replace(options, layout="matrix")
         variable = container.choose(source.dataset)
         _refuse_idle_options(container, variable, options)
-        check_header(variable, options.max_memory, min_order)
+        if as_matrix and variable.header.ndim == 1:
+            variable = _as_column(variable)
+        check_header(variable, options)
         data = variable.load()
         _add_labels(data, options)
         if options.observed is not None:
             data.observed = _read_mask(options.observed, data.entries.shape, options)
     return data
+
+
+def _as_column(vector: Variable) -> Variable:
+    shape = (*(vector.header.shape or ()), 1)
+    return Variable.dense(shape, vector.header.dtype, lambda: Data(vector.load().entries[:, None]))
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def named_arrays(result: Result) -> Iterator[tuple[str, Array, tuple[str, ...]]]
     def entry(path: str, values: Any, *axes: str) -> tuple[str, Array, tuple[str, ...]]:
         array = np.asarray(values)
         if result.each and array.ndim == len(axes) + 1:
-            axes = ("tensor", *axes)
+            axes = ("member", *axes)
         if array.ndim != len(axes):
             axes = tuple(f"{path.replace('/', '_')}_{axis}" for axis in range(array.ndim))
         return path, array, tuple(f"mode_{axis}" if len(axis) == 1 else axis for axis in axes)

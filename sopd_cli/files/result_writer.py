@@ -4,7 +4,6 @@ A result is some thirty small datasets, and a batch writes thousands of results,
 h5py's low-level calls, which cost a fraction of `create_dataset` and `attrs`.
 """
 
-import json
 from functools import cache, lru_cache
 from typing import Any
 
@@ -21,6 +20,7 @@ from sopd_cli.files.result_layout import (
     TEXT_ATTRIBUTES,
     named_arrays,
 )
+from sopd_cli.files.strict_json import strict_json
 from sopd_cli.models.result import Result
 from sopd_cli.version import VERSION
 
@@ -77,15 +77,6 @@ def _attributes(result: Result) -> dict[str, Any]:
         **{name: getattr(result, name) for name in TEXT_ATTRIBUTES},
         **{name: strict_json(getattr(result, name)) for name in JSON_ATTRIBUTES},
     }
-
-
-def strict_json(value: Any) -> str:
-    """JSON that every parser accepts: NumPy's values as Python's, and null for NaN and Inf."""
-    options: dict[str, Any] = {"default": lambda array: array.tolist()}
-    try:
-        return json.dumps(value, allow_nan=False, **options)
-    except ValueError:
-        return json.dumps(json.loads(json.dumps(value, **options), parse_constant=lambda _: None))
 
 
 def _write_array(group: h5g.GroupID, path: str, array: Array) -> h5d.DatasetID:

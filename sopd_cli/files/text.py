@@ -5,13 +5,14 @@ from collections.abc import Callable
 from functools import partial
 
 from sopd_cli.errors import SopdError
-from sopd_cli.files.container import FLOAT, MAX_ORDER, Container, Header, Variable
+from sopd_cli.files.container import FLOAT, Container, Header, Variable
 from sopd_cli.files.long_table import read_long_table
 from sopd_cli.files.table_cells import read_columns
 from sopd_cli.files.table_layout import COMMENTS, Layout, find_layout, first_lines, pick_columns
 from sopd_cli.files.table_numbers import any_number
 from sopd_cli.files.tns import read_frostt, toolbox_variable
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.opening import MAX_ORDER
 
 BYTES_PER_CHARACTER = 6  # while a list of short numbers is parsed and sorted
 COMPRESSION = 4

@@ -15,7 +15,7 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import MODE_NAMES
 from sopd_cli.errors import SopdError
-from sopd_cli.files.container import FLOAT, Variable, check_shape, shown
+from sopd_cli.files.container import FLOAT, Variable, check_order, shown
 from sopd_cli.files.coordinates import from_coordinates, tied_modes
 from sopd_cli.files.labels import given_labels
 from sopd_cli.files.sources import ReadOptions
@@ -66,7 +66,7 @@ def read_frostt(
 ) -> Data:
     """Rows of indices and a value. Indices count from 1, unless one of them is 0."""
     order = layout.width - (not options.count_rows)
-    check_shape((1,) * order)
+    check_order(order, options)
     table = np.empty((0, layout.width))
     if count != 0:
         table, _ = read_columns(path, layout, list(range(layout.width)), [], options.max_memory)

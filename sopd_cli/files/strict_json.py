@@ -1,0 +1,17 @@
+"""JSON that every parser accepts."""
+
+import json
+from typing import Any
+
+
+def strict_json(value: Any) -> str:
+    """NumPy's values go as Python's, and NaN and Inf as null."""
+    try:
+        return json.dumps(value, allow_nan=False, default=_plain)
+    except ValueError:
+        loose = json.dumps(value, default=_plain)
+        return json.dumps(json.loads(loose, parse_constant=lambda _: None))
+
+
+def _plain(array: Any) -> Any:
+    return array.tolist()
