@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from sopd_cli.cli.fitting import fitting_command
+from sopd_cli.cli.read_options import files_by_letter
 from sopd_cli.cli.run import Run
-from sopd_cli.cli.types import LETTER_FILE, RANK, by_letter, merge_ranks
+from sopd_cli.cli.types import RANK, merge_ranks
 
 
 @fitting_command(methods="auto, pcls, pcls-power, als, lbfgs, ncg, gauss-newton")
@@ -23,13 +24,12 @@ from sopd_cli.cli.types import LETTER_FILE, RANK, by_letter, merge_ranks
 @click.option("--orthogonal", metavar="LETTERS", help="Keep these factors orthogonal.")
 @click.option(
     "--basis",
-    type=LETTER_FILE,
+    metavar="LETTER=FILE",
     multiple=True,
-    callback=by_letter,
     help="Keep a factor in the span of a design matrix.",
 )
 @click.option("--ridge", type=float, help="Penalise large components, to bound a degenerate fit.")
-def decompose(run: Run, basis: dict[str, str], **fields: Any) -> None:
+def decompose(run: Run, basis: tuple[str, ...], **fields: Any) -> None:
     """Fit a sum of rank-one terms (CP), with any symmetry.
 
     An INPUT is a file, FILE::DATASET, a folder, a pattern, or - for stdin.
@@ -41,5 +41,6 @@ def decompose(run: Run, basis: dict[str, str], **fields: Any) -> None:
     """
     from sopd_cli.models.cp.settings import CpSettings
 
-    bases = {letter: run.read_matrix(path) for letter, path in basis.items()}
+    paths = files_by_letter("--basis", basis)
+    bases = {letter: run.read_matrix(path) for letter, path in paths.items()}
     run.fit(CpSettings, basis=bases, **fields)

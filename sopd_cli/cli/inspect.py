@@ -31,7 +31,7 @@ SHOWN_WEIGHTS = 12
 @click.argument("files", nargs=-1, type=PATH, metavar="FILE...")
 @click.option(
     "--format",
-    "layout_name",
+    "form",
     type=click.Choice(["table", "json", "csv"]),
     help="[default: table at a terminal, otherwise lines of JSON]",
 )
@@ -40,7 +40,7 @@ SHOWN_WEIGHTS = 12
 @click.option("--files-from", type=PATH, metavar="LIST", help="More files, one a line; - is stdin.")
 @click.option("--max-memory", type=BYTES, help="Such as 8GB. [default: what the job has]")
 @read_options
-def inspect(files: tuple[str, ...], layout_name: str | None, json: bool, **params: Any) -> None:
+def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any) -> None:
     """Describe tensors and results.
 
     A folder stands for the results in it, or where it has none for its tensors.
@@ -51,9 +51,9 @@ def inspect(files: tuple[str, ...], layout_name: str | None, json: bool, **param
     """
     if not files and params["files_from"] is None:
         raise click.UsageError("Give a file, a folder, or - for stdin.")
-    if json and layout_name not in (None, "json"):
-        raise UsageError(f"--json and --format {layout_name} contradict each other; give one")
-    layout_name = layout_name or ("table" if sys.stdout.isatty() and not json else "json")
+    if json and form not in (None, "json"):
+        raise UsageError(f"--json and --format {form} contradict each other; give one")
+    form = form or ("table" if sys.stdout.isatty() and not json else "json")
     preset_threads(find_cpus().threads_among(1))
     options = pop_read_options(params, directed=True, max_memory=params["max_memory"])
     rows = []
@@ -61,11 +61,11 @@ def inspect(files: tuple[str, ...], layout_name: str | None, json: bool, **param
         rows.append(row := _describe(item, options))
         if "error" in row:
             say(f"error: {naming(row['file'], row['error'])}")
-        if layout_name == "json":
+        if form == "json":
             click.echo(json_line(row))
-    if layout_name == "csv":
+    if form == "csv":
         _write_csv(rows)
-    elif layout_name == "table":
+    elif form == "table":
         _show([row for row in rows if "error" not in row])
     sys.exit(1 if any("error" in row for row in rows) else 0)
 

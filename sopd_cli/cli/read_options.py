@@ -45,9 +45,9 @@ def read_options(command: Command) -> Command:
 
 def pop_read_options(parameters: dict[str, Any], **others: Any) -> ReadOptions:
     """Take these options out of a command's parameters. `others` are further `ReadOptions`."""
-    given = {name: parameters.pop(name) for name in _OPTIONS}
-    given["observed"] = Source.parse(given["observed"]) if given["observed"] else None
-    given["labels"] = files_by_letter("--labels", given["labels"])
+    given = {name: parameters.pop(name) for name in _OPTIONS if name in parameters}
+    given["observed"] = Source.parse(given["observed"]) if given.get("observed") else None
+    given["labels"] = files_by_letter("--labels", given.get("labels", ()))
     return ReadOptions(**given | others)
 
 

@@ -90,9 +90,6 @@ BYTES = Parsed("size", _bytes, "1MiB or more, such as 500MB or 8G")
 DURATION = Parsed("time", _seconds, "a time such as 90s, 30m, 1h30m or 01:30:00")
 SHARD = Parsed("K/N", _shard, "K/N with K from 0 to N-1, such as 0/8")
 STATUSES = Parsed("status,...", _statuses, "any of max_iterations,stalled,degenerate")
-LETTER_FILE = Parsed(
-    "letter=file", lambda text: _groups("((?-i:[a-z]))=(.+)", text), "LETTER=FILE, such as i=a.csv"
-)
 
 
 def merge_ranks(
@@ -105,10 +102,3 @@ def merge_ranks(
         raise click.BadParameter("auto searches every rank, so give it alone")
     ranks = (item if isinstance(item, tuple) else (item,) for item in given)
     return tuple(sorted(set().union(*ranks)))
-
-
-def by_letter(ctx: click.Context, param: click.Parameter, pairs: tuple) -> dict[str, str]:
-    """The callback of a repeatable `LETTER_FILE`."""
-    if len(dict(pairs)) < len(pairs):
-        raise click.BadParameter("a letter is given twice; give one file per letter")
-    return dict(pairs)
