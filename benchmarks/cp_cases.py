@@ -58,7 +58,7 @@ class Planted:
 
     def covariances(self, truth):
         """Slices A·Sₖ·Aᵀ, where Sₖ is the covariance of sources from rank / noise² samples."""
-        random = np.random.default_rng(self.seed)
+        random = np.random.default_rng([3, self.seed])
         powers = random.uniform(0.1, 1, truth.factors["k"].shape) * np.abs(truth.weights)
         samples = round(self.rank / self.noise**2)
         slices = []

@@ -17,6 +17,8 @@ from benchmarks.race import MAX_ITERATIONS, Peer, Trial
 from benchmarks.residuals import best_weighted_error
 
 LIBRARIES = ("pyttb", "TensorLy", "Tensor Fox", "qndiag")
+# Without line search TensorLy takes the same steps as pyttb, but sooner only on small tensors.
+SMALL = 200_000
 TENSORLY_VARIANTS = (
     ("svd", True),
     ("svd", False),
@@ -123,6 +125,8 @@ def cp_peers(tensor: np.ndarray, rank: int, libraries: Sequence[str] = LIBRARIES
     for init in ("normal", "random"):
         peers.append(Peer("pyttb", init, partial(problem.pyttb, init=init)))
     for init, linesearch in TENSORLY_VARIANTS:
+        if not linesearch and tensor.size > SMALL:
+            continue
         run = partial(problem.tensorly, init=init, linesearch=linesearch)
         variant = init + ", line search" * linesearch
         peers.append(Peer("TensorLy", variant, run, seeded=init != "svd" or above_a_size))

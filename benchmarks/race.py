@@ -9,8 +9,8 @@ recorded errors tell where each tolerance would have ended each run. A library t
 there yields a lower bound, the longest that one of its variants tried.
 
 No ratio counts above 100, and only the fastest peer counts. So a run is cut off at 100 times our
-time or at the best peer's time so far, and a variant that is past that mark after two seeds and
-half a second gets no further ones.
+time or at the best peer's time so far. A variant that is past that mark, and has had half a
+second, is left there, but never before a second seed has had a short try.
 """
 
 import math
@@ -32,6 +32,7 @@ MAX_SECONDS = 120.0
 MAX_RATIO = 100.0
 TOLERANCES = (0.0, *(10.0**-digits for digits in range(2, 13)))
 REPEAT_SECONDS = 0.5  # runs are repeated for at least this long
+SECOND_CHANCE = 0.25  # of the cut-off, for a second seed where the first used it all
 SETTLE_SECONDS = 0.05  # idle BLAS threads spin for a while, and would slow the next contestant
 
 
@@ -132,13 +133,14 @@ def run_trial(peer: Peer, seed: int, target: float, limit: float) -> Trial:
 def time_peer(peer: Peer, target: float, cutoff: float) -> Timing:
     time.sleep(SETTLE_SECONDS)
     trials: list[Trial] = []
-    spent = 0.0
+    spent, limit = 0.0, cutoff
     for seed in range(SEEDS):
-        trials.append(run_trial(peer, seed, target, min(cutoff, MAX_SECONDS - spent)))
+        trials.append(run_trial(peer, seed, target, min(limit, MAX_SECONDS - spent)))
         spent += trials[-1].outcome(0.0)[0]
         timing = score(trials)
         if peer.seeded:
-            enough = seed > 0 and timing.seconds >= cutoff and spent >= REPEAT_SECONDS
+            beaten = timing.seconds >= cutoff and spent >= REPEAT_SECONDS
+            enough, limit = beaten and seed > 0, cutoff * SECOND_CHANCE if beaten else cutoff
         else:
             enough = timing.lower_bound or spent >= REPEAT_SECONDS
         if enough or spent >= MAX_SECONDS:

@@ -5,10 +5,12 @@ are no part of its method are removed: an input check that sleeps for a second, 
 MKL, which it uses on sparse tensors only.
 """
 
+from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import numba
 import numpy as np
 from numba.core import event
 
@@ -17,8 +19,10 @@ from benchmarks.race import MAX_ITERATIONS, Trial
 
 ENTRY_SIZE = 10  # its start and damping depend on scale, and at unit norm it often fails
 
-fox = import_module("TensorFox.TensorFox")
-newton = import_module("TensorFox.GaussNewton")
+# Caching spares later runs half a minute of compiling.
+with patch.object(numba, "njit", partial(numba.njit, cache=True)):
+    fox = import_module("TensorFox.TensorFox")
+    newton = import_module("TensorFox.GaussNewton")
 
 
 class FreeCompilation(event.Listener):
