@@ -1,0 +1,56 @@
+"""LAPACK over a leading axis, where a singular or non-finite member fails alone.
+
+NumPy raises for a whole stack when one member fails. These versions fill that member's outputs
+with NaN instead, which the loop then retires as a failed fit.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+
+
+def _failing_alone(routine: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(matrices: Array, *operands: Array) -> Any:
+        try:
+            return routine(matrices, *operands)
+        except np.linalg.LinAlgError:
+            pass
+        if len(matrices) == 1:
+            harmless = np.broadcast_to(np.eye(*matrices.shape[-2:]), matrices.shape)
+            return _each_output(lambda output: output * np.nan, routine(harmless, *operands))
+        halves = (slice(len(matrices) // 2), slice(len(matrices) // 2, None))
+        parts = [apply(*(array[half] for array in (matrices, *operands))) for half in halves]
+        return _each_output(lambda *outputs: np.concatenate(outputs), *parts)
+
+    return apply
+
+
+def _each_output(function: Callable[..., Array], *results: Any) -> Any:
+    if isinstance(results[0], tuple):
+        return tuple(map(function, *results))
+    return function(*results)
+
+
+inv = _failing_alone(np.linalg.inv)
+solve = _failing_alone(np.linalg.solve)
+eig = _failing_alone(np.linalg.eig)
+eigh = _failing_alone(np.linalg.eigh)
+qr = _failing_alone(np.linalg.qr)
+svd = _failing_alone(lambda matrices: np.linalg.svd(matrices, full_matrices=False))
+
+
+def leading_rows(matrices: Array, count: int) -> tuple[Array, Array]:
+    """The leading left singular vectors as rows, and all squared singular values, descending.
+
+    They come from the Gram matrix of the shorter side, so directions weaker than 1e-8 of the
+    strongest are arbitrary, though still orthonormal.
+    """
+    height, width = matrices.shape[-2:]
+    if height <= width:
+        energies, vectors = eigh(matrices @ matrices.mT)
+        return np.ascontiguousarray(vectors.mT[:, ::-1][:, :count]), energies[:, ::-1]
+    right, energies = leading_rows(matrices.mT, count)
+    return np.ascontiguousarray(qr(matrices @ right.mT)[0].mT), energies

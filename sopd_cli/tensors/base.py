@@ -1,0 +1,80 @@
+"""The passes: everything that a solver may ask of a tensor's entries.
+
+A `Tensor` is a stack of `count` tensors of one shape, usually one. An argument with a leading axis
+of fits pairs with the stack member by member, and a stack of one serves any number of fits.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.errors import SopdError
+
+Memo = dict[Any, Any]  # partial products that several contractions share; the caller drops it
+
+
+class Tensor(ABC):
+    shape: tuple[int, ...]
+    count: int = 1
+    sketchable: bool = True  # whether a projection shows the tensor's symmetry, and cheaply
+    norms: Array  # (count,) Frobenius norms, far from overflow and underflow
+    units: Array  # (count,) the user's entries are these times the ones that the passes see
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def work(self) -> int:
+        """Multiplications per component in one pass, by which plans weigh their choices."""
+        return self.size
+
+    def select(self, members: Array) -> "Tensor":
+        """The stack with one member per fit."""
+        return self
+
+    @abstractmethod
+    def contract(self, rows: Sequence[Array | None]) -> Array:
+        """Contract with one (fits, rank, size) factor per mode, and keep the modes given None.
+
+        The result is (fits, rank, product of the kept sizes).
+        """
+
+    def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
+        """Contract every mode but one of `letter`'s. The tensor must have the symmetry.
+
+        Any of the letter's modes gives the same (fits, rank, size) result, so an implementation
+        picks the cheapest, and may leave in `memo` what the other letters can reuse.
+        """
+        return self.contract(rows_but(symmetry.modes[letter][-1], symmetry, factors))
+
+    @abstractmethod
+    def project(self, bases: Sequence[Array | None]) -> Array:
+        """Multiply each mode by a (count, new size, size) matrix, or by None for the identity.
+
+        The result is a (count, *new shape) array, which the caller must not change.
+        """
+
+    def multiply(self, modes: Sequence[int], block: Array) -> Array:
+        """Multiply a (fits, rank, product of the modes' sizes) block by that unfolding."""
+        raise SopdError("this method needs a dense tensor in memory; use --method auto or lbfgs")
+
+    @abstractmethod
+    def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
+        """‖T − Σᵣ ⊗ₘ rows[m][r]‖² for each fit, from the residual itself, whole or by slice."""
+
+    @abstractmethod
+    def swap_squares(self, first: int, second: int) -> Array:
+        """‖T − T with two modes swapped‖² for each member."""
+
+    @abstractmethod
+    def symmetrized(self, symmetry: Symmetry) -> "Tensor":
+        """The nearest tensor with this symmetry, in the same units."""
+
+
+def rows_but(kept: int, symmetry: Symmetry, factors: Factors) -> list[Array | None]:
+    """Factors by mode, for `Tensor.contract`, with one mode kept."""
+    return [None if mode == kept else factors[name] for mode, name in enumerate(symmetry.spec)]

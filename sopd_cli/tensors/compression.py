@@ -1,0 +1,105 @@
+"""Compression of a tensor onto one orthonormal basis per letter.
+
+A letter's basis is the leading left singular vectors of one of its unfoldings, taken after the
+other modes have been projected, so that the unfolding is small.
+
+A tensor that is small, or has no mode much longer than its basis, is truncated letter by letter as
+it shrinks (the sequentially truncated HOSVD). A larger one is touched only through projections that
+keep a single mode. Modes without a basis yet are projected on Gaussian vectors, which makes the
+first basis that of a randomised range finder, and that letter is revisited at the end, which acts
+as a power iteration.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.batched import leading_rows
+from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.algebra.trees import take
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.dense import DenseTensor
+
+SKETCH_ABOVE = 400_000  # entries; below this a Gram matrix costs less than the extra projections
+COPY_LIMIT = 20_000_000  # entries; no unfolding of a larger tensor is copied
+
+
+class Compression(NamedTuple):
+    core: Tensor
+    bases: Factors  # (count, core size, size), strongest direction first; only compressed letters
+
+    def lift(self, factors: Factors, owners: Array) -> Factors:
+        """Factors of the core as factors of the tensor."""
+        bases = self._bases_of(owners)
+        return {
+            name: rows @ bases[name] if name in bases else rows for name, rows in factors.items()
+        }
+
+    def lower(self, factors: Factors, owners: Array) -> Factors:
+        """The nearest factors of the core."""
+        bases = self._bases_of(owners)
+        return {
+            name: rows @ bases[name].mT if name in bases else rows for name, rows in factors.items()
+        }
+
+    def _bases_of(self, owners: Array) -> Factors:
+        return self.bases if self.core.count == 1 else take(self.bases, owners)
+
+
+def compress(
+    tensor: Tensor,
+    symmetry: Symmetry,
+    sizes: dict[str, int],
+    random: Callable[[], "np.random.Generator"],
+) -> Compression:
+    """Compress the letters in `sizes` to at most those sizes. Other letters stay whole."""
+    full = symmetry.sizes(tensor.shape)
+    letters = sorted(sizes, key=lambda letter: (-symmetry.counts[letter], full[letter]))
+    shrinks_much = any(full[letter] > 4 * sizes[letter] for letter in letters)
+    in_memory = isinstance(getattr(tensor, "stored", tensor), DenseTensor)
+    if in_memory and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT):
+        return _truncate_in_turn(tensor, symmetry, {letter: sizes[letter] for letter in letters})
+    return _sweep(tensor, symmetry, {letter: sizes[letter] for letter in letters}, random())
+
+
+def _truncate_in_turn(tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int]) -> Compression:
+    bases = {}
+    stack = tensor.project([None] * symmetry.order)
+    for letter, size in sizes.items():
+        bases[letter], _ = leading_rows(unfold(stack, symmetry.modes[letter][:1]), size)
+        stack = _project(
+            stack, [bases[letter] if name == letter else None for name in symmetry.spec]
+        )
+    return Compression(DenseTensor(np.ascontiguousarray(stack)), bases)
+
+
+def _sweep(
+    tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int], random: "np.random.Generator"
+) -> Compression:
+    full = symmetry.sizes(tensor.shape)
+    bases = {
+        letter: random.standard_normal((tensor.count, min(size, full[letter]), full[letter]))
+        for letter, size in sizes.items()
+    }
+    first, *others = sizes
+    # A shared letter improves on its own basis, so it can be revisited at once; and the pass for an
+    # unshared letter leaves the core.
+    turns = [first, first, *others] if first in symmetry.shared else [first, *others, first]
+    for letter in turns:
+        kept = symmetry.modes[letter][-1]
+        stack = tensor.project(
+            [None if mode == kept else bases.get(name) for mode, name in enumerate(symmetry.spec)]
+        )
+        bases[letter], _ = leading_rows(unfold(stack, [kept]), sizes[letter])
+    if letter in symmetry.shared:
+        core = tensor.project([bases.get(name) for name in symmetry.spec])
+    else:
+        core = _project(stack, [bases[name] if name == letter else None for name in symmetry.spec])
+    return Compression(DenseTensor(np.ascontiguousarray(core)), bases)
+
+
+def _project(stack: Array, bases: list[Array | None]) -> Array:
+    return DenseTensor(np.ascontiguousarray(stack)).project(bases)

@@ -1,0 +1,187 @@
+"""A dense tensor in memory, whose every pass is a matrix product on a reshaped view.
+
+Splitting the modes into a leading and a trailing group makes a C-ordered tensor a matrix without a
+copy. Multiplying it by the Khatri-Rao product of one group leaves a small tensor per component
+over the other group, from which the contraction for each of those modes follows cheaply. Two such
+passes serve every mode, and one does where each letter occurs in the group that remains.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors, inner
+from sopd_cli.algebra.products import balanced_split, contract_components, khatri_rao, unfold
+from sopd_cli.algebra.symmetry import Symmetry, parse_symmetry
+from sopd_cli.tensors.base import Memo, Tensor, rows_but
+
+BLOCK_ENTRIES = 1 << 17  # of a temporary that should stay in the cache
+# Writing and rereading one entry of a partial product, in multiplications of a matrix product.
+PARTIAL_ENTRY_COST = 40
+
+
+class Route(NamedTuple):
+    """Contract the modes from `start` up to `stop`, one end of the tensor, first."""
+
+    start: int
+    stop: int
+
+
+class DenseTensor(Tensor):
+    def __init__(
+        self, entries: Array, norms: Array | None = None, units: Array | None = None
+    ) -> None:
+        """`entries` is a C-ordered (count, *shape) array of float64."""
+        self.entries = entries
+        self.count, self.shape = len(entries), entries.shape[1:]
+        self.units = np.ones(self.count) if units is None else units
+        if norms is not None:
+            self.norms = norms
+
+    @cached_property
+    def norms(self) -> Array:  # type: ignore[override]
+        return np.sqrt(inner(self.entries, self.entries))
+
+    def select(self, members: Array) -> "DenseTensor":
+        if self.count == 1:
+            return self
+        return DenseTensor(self.entries[members], self.norms[members], self.units[members])
+
+    def contract(self, rows: Sequence[Array | None]) -> Array:
+        kept = tuple(mode for mode, factor in enumerate(rows) if factor is None)
+        return self._contract_along(_route_keeping(self.shape, kept), rows, {})
+
+    def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
+        route, mode = _routes_by_letter(self.shape, symmetry.spec)[letter]
+        return self._contract_along(route, rows_but(mode, symmetry, factors), memo)
+
+    def _contract_along(self, route: Route, rows: Sequence[Any], memo: Memo) -> Array:
+        start, stop = route
+        first = rows[start:stop]
+        key = (route, *map(id, first))
+        if key not in memo:
+            # Holding the factors keeps their ids from being reused.
+            memo[key] = first, self.multiply(range(start, stop), khatri_rao(first))
+        sizes = self.shape[:start] + self.shape[stop:]
+        return contract_components(memo[key][1], sizes, [*rows[:start], *rows[stop:]])
+
+    def multiply(self, modes: Sequence[int], block: Array) -> Array:
+        fits, rank, size = block.shape
+        if self.count == 1:
+            block = block.reshape(1, fits * rank, size)
+        if list(modes) != list(range(modes[0], modes[-1] + 1)):
+            return (block @ unfold(self.entries, modes)).reshape(fits, rank, -1)
+        view = self.entries.reshape(self.count, prod(self.shape[: modes[0]]), size, -1)
+        if view.shape[3] == 1:
+            product = block @ view[..., 0].mT
+        else:
+            product = (block[:, None] @ view).swapaxes(1, 2)
+        return product.reshape(fits, rank, -1)
+
+    def project(self, bases: Sequence[Array | None]) -> Array:
+        stack, last = self.entries, len(self.shape) - 1
+        given = {mode: basis for mode, basis in enumerate(bases) if basis is not None}
+
+        def cost(mode: int) -> float:
+            """Modes that shrink most go first, and the ends, which take a single product."""
+            new_size, size = given[mode].shape[1:]
+            return new_size / size * (1 if mode == 0 else 1.5 if mode == last else 3)
+
+        for mode in sorted(given, key=cost):
+            basis, shape = given[mode], stack.shape
+            view = stack.reshape(self.count, prod(shape[1 : mode + 1]), shape[mode + 1], -1)
+            stack = view[..., 0] @ basis.mT if view.shape[3] == 1 else basis[:, None] @ view
+            stack = stack.reshape(*shape[: mode + 1], -1, *shape[mode + 2 :])
+        return stack
+
+    def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
+        split = balanced_split(self.shape)
+        left, right = khatri_rao(rows[:split]).mT, khatri_rao(rows[split:])
+        matrix = self.entries.reshape(self.count, left.shape[1], right.shape[2])
+        on_left = by_mode is None or by_mode < split
+        sums = np.zeros((len(left), matrix.shape[1 if on_left else 2]))
+        for down, across in _tiles(matrix.shape[1], matrix.shape[2], BLOCK_ENTRIES // len(left)):
+            residual = left[:, down] @ right[..., across]
+            residual -= matrix[:, down, across]
+            if on_left:
+                sums[:, down] += np.vecdot(residual, residual)
+            else:
+                sums[:, across] += np.einsum("fij,fij->fj", residual, residual)
+        if by_mode is None:
+            return sums.sum(axis=1)
+        before = prod(self.shape[0 if on_left else split : by_mode])
+        return sums.reshape(len(sums), before, self.shape[by_mode], -1).sum(axis=(1, 3))
+
+    def swap_squares(self, first: int, second: int) -> Array:
+        swapped = self.entries.swapaxes(first + 1, second + 1)
+        total = np.zeros(self.count)
+        for down, across in _tiles(*self.shape[:2], BLOCK_ENTRIES // prod(self.shape[2:])):
+            difference = self.entries[:, down, across] - swapped[:, down, across]
+            total += inner(difference, difference)
+        return total
+
+    def symmetrized(self, symmetry: Symmetry) -> "DenseTensor":
+        return DenseTensor(symmetrize(self.entries, symmetry), units=self.units)
+
+
+def symmetrize(stack: Array, symmetry: Symmetry) -> Array:
+    """The mean of a stack of tensors over all permutations of each letter's modes.
+
+    A tensor symmetric in n − 1 modes becomes symmetric in n by averaging over the n ways to swap
+    the new mode with one of them or with itself, so n! permutations cost only n²/2 swaps.
+    """
+    for modes in symmetry.modes.values():
+        for done, mode in enumerate(modes[1:], start=1):
+            total = stack.copy()
+            for earlier in modes[:done]:
+                total += stack.swapaxes(earlier + 1, mode + 1)
+            total /= done + 1
+            stack = total
+    return stack
+
+
+def _tiles(height: int, width: int, entries: int) -> Iterator[tuple[slice, slice]]:
+    """Blocks of about `entries` entries that cover a matrix, with rows kept long."""
+    across = min(width, max(entries // min(height, 64), 1))
+    down = max(entries // across, 1)
+    for top in range(0, height, down):
+        for left in range(0, width, across):
+            yield slice(top, top + down), slice(left, left + across)
+
+
+def _route_cost(shape: tuple[int, ...], route: Route) -> int:
+    contracted = prod(shape[route.start : route.stop])
+    return prod(shape) + PARTIAL_ENTRY_COST * (contracted + prod(shape) // contracted)
+
+
+def _end_routes(order: int, split: int) -> tuple[Route, Route]:
+    return Route(0, split), Route(split, order)
+
+
+@lru_cache(maxsize=256)
+def _route_keeping(shape: tuple[int, ...], kept: tuple[int, ...]) -> Route:
+    order = len(shape)
+    routes = [route for split in range(1, order) for route in _end_routes(order, split)]
+    usable = [route for route in routes if not any(route.start <= m < route.stop for m in kept)]
+    inner_modes = [Route(mode, mode + 1) for mode in range(order) if mode not in kept]
+    return min(usable or inner_modes, key=lambda route: _route_cost(shape, route))
+
+
+@lru_cache(maxsize=256)
+def _routes_by_letter(shape: tuple[int, ...], spec: str) -> dict[str, tuple[Route, int]]:
+    """For each letter, a route and the mode to keep, so that all letters together cost least."""
+    modes = parse_symmetry(spec).modes
+    plans = []
+    for split in range(1, len(shape)):
+        leading, trailing = _end_routes(len(shape), split)
+        after = {name: (leading, own[-1]) for name, own in modes.items() if own[-1] >= split}
+        before = {name: (trailing, own[0]) for name, own in modes.items() if own[0] < split}
+        plans += [before | after, after | before]
+
+    def cost(plan: dict[str, tuple[Route, int]]) -> int:
+        return sum(_route_cost(shape, route) for route in {route for route, _ in plan.values()})
+
+    return min(plans, key=cost)

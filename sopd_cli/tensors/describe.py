@@ -1,0 +1,23 @@
+"""What `sopd inspect` says about a tensor."""
+
+from typing import Any
+
+from sopd_cli.tensors.asymmetry import NEARLY_SYMMETRIC, Asymmetry
+from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.opening import open_tensor
+
+
+def describe(data: Data) -> dict[str, Any]:
+    """Shape, dtype, gaps, norm and measured symmetry, as JSON."""
+    tensor = open_tensor(data)
+    asymmetry = Asymmetry(tensor)
+    exact, near = asymmetry.symmetry(), asymmetry.symmetry(NEARLY_SYMMETRIC)
+    return {
+        "shape": list(tensor.shape),
+        "dtype": data.entries.dtype.name,
+        "missing": 0,
+        "norm": float(tensor.norms[0]) * float(tensor.units[0]),
+        "symmetry": exact.spec,
+        "near_symmetry": None if near is exact else near.spec,
+        "asymmetry": float(asymmetry.of(near)[0]),
+    }

@@ -1,0 +1,57 @@
+"""From data as it was read to a tensor that is checked, safely scaled and of the right kind."""
+
+from typing import Any
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, inner
+from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.errors import SopdError
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.reversed import ReversedTensor
+
+MAX_ORDER = 16
+# Within this range of squared norms, even products of Gram matrices stay finite and normal.
+SAFE_SQUARES = (1e-100, 1e100)
+
+
+def open_tensor(data: Data, *, each: bool = False) -> Tensor:
+    """With `each`, the first axis of the entries counts the members of a stack."""
+    entries = data.entries
+    check_entries(entries, each)
+    if not each and entries.flags.f_contiguous and not entries.flags.c_contiguous:
+        return ReversedTensor(open_dense(entries.T[None]))
+    return open_dense(entries if each else entries[None])
+
+
+def check_entries(entries: Any, each: bool = False) -> None:
+    """Refuse what is no real tensor, from its dtype and shape alone."""
+    if entries.dtype.kind == "c":
+        raise SopdError("the data is complex; save its real part or its magnitude")
+    if entries.dtype.kind not in "biuf":
+        kind = "text" if entries.dtype.kind in "SUT" else f"of type {entries.dtype}"
+        raise SopdError(f"the data is {kind}, not numbers; save it as an array of real numbers")
+    shape = format_shape(entries.shape)
+    if not 2 <= entries.ndim - each <= MAX_ORDER:
+        after = " after the axis that --each takes" if each else ""
+        raise SopdError(f"the data has shape {shape}; a tensor needs 2 to {MAX_ORDER} modes{after}")
+    if 0 in entries.shape:
+        raise SopdError(f"the data is empty (shape {shape}); check the program that wrote it")
+
+
+def open_dense(stack: Array) -> DenseTensor:
+    """A stack in float64. It is copied only to convert it, or to scale it away from overflow."""
+    stack = np.ascontiguousarray(stack, dtype=np.float64)
+    with np.errstate(all="ignore"):
+        squares = inner(stack, stack)
+    if SAFE_SQUARES[0] < squares.min() and squares.max() < SAFE_SQUARES[1]:
+        return DenseTensor(stack, np.sqrt(squares))
+    flat = stack.reshape(len(stack), -1)
+    peaks = np.maximum(flat.max(axis=1), -flat.min(axis=1))
+    if not np.isfinite(peaks).all():
+        where = tuple(map(int, np.unravel_index(np.isfinite(flat).argmin(), stack.shape)[1:]))
+        raise SopdError(f"the entry at {where} is not finite; replace it with a number")
+    units = np.ldexp(1.0, np.frexp(peaks)[1] - 1)  # a power of two, so that scaling is exact
+    return DenseTensor((flat / units[:, None]).reshape(stack.shape), units=units)
