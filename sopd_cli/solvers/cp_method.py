@@ -1,0 +1,62 @@
+"""What the methods for a CP model have in common."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import TINY, Array, Factors
+from sopd_cli.objectives.base import Evaluation, Objective, component_sizes
+from sopd_cli.solvers.method import Method
+
+# A fit whose largest component is this many times the tensor, and which crawls, is given up.
+RUNAWAY_SIZE = 30.0
+RUNAWAY_GAIN = 1e-7  # in loss², per iteration
+
+
+class CpState(NamedTuple):
+    evaluation: Evaluation
+    gain: Array
+    memory: Any = ()  # the method's own
+
+    @property
+    def error(self) -> Array:
+        return self.evaluation.error
+
+    @property
+    def loss(self) -> Array:
+        return self.evaluation.loss
+
+
+class CpMethod(Method[CpState]):
+    def __init__(self, tol: float = 0.0, *, gives_up: bool = False) -> None:
+        """With `gives_up`, a fit stops once it is plainly degenerate."""
+        self.tol, self.gives_up = tol, gives_up
+
+    def solution(self, objective: Objective, state: CpState) -> Factors:
+        return objective.factors(state.evaluation)
+
+    def diverging(self, objective: Objective, state: CpState) -> Array | None:
+        if not self.gives_up:
+            return None
+        sizes = component_sizes(objective.symmetry, self.solution(objective, state))
+        return (sizes.max(axis=1) > RUNAWAY_SIZE) & (state.gain * state.loss**2 < RUNAWAY_GAIN)
+
+
+def first_state(evaluation: Evaluation, memory: Any = ()) -> CpState:
+    return CpState(evaluation, np.full(len(evaluation.loss), np.inf), memory)
+
+
+def relative_change(before: Evaluation, after: Evaluation) -> Array:
+    return np.abs(before.loss - after.loss) / (after.loss + TINY)
+
+
+class Measure(CpMethod):
+    """No iteration: the eliminated factor and the error of a model as it stands."""
+
+    name = "start"
+
+    def start(self, objective: Objective, factors: Factors) -> CpState:
+        return first_state(objective.evaluate(objective.unit_point(factors), slope=False))
+
+    def step(self, objective: Objective, state: CpState) -> CpState:
+        return state

@@ -1,0 +1,132 @@
+"""The stages that have run, as plain data: the log, and flattened, the checkpoint.
+
+A plan is a straight-line function whose random streams are named, so running it again asks for the
+same stages from the same starts. To resume, the plan is run again against the stored journal: a
+finished stage returns its outcome at once, and the interrupted one continues from its saved state.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.trees import leaves, map_leaves, take
+from sopd_cli.solvers.loop import Fits, Loop
+from sopd_cli.solvers.stopping import RUNNING
+from sopd_cli.status import Status
+from sopd_cli.version import VERSION
+
+STATUS_NAMES = np.array([*(status.value for status in Status)])  # RUNNING indexes "interrupted"
+
+
+class Stage(NamedTuple):
+    name: str
+    starts: Fits
+    fits: Fits
+    errors: Array  # (iterations + 1, fits)
+    seconds: Array  # (iterations + 2,) since the fit began: on entry, then after each iteration
+
+
+def convergence_table(stages: list[Stage], start: int) -> dict[str, Array]:
+    """One start's history, with a row where it enters a stage and one per iteration."""
+    rows = []
+    for stage in stages:
+        for place in np.flatnonzero(stage.fits.ids == start):
+            steps = np.arange(stage.starts.iterations[place], stage.fits.iterations[place] + 1)
+            names = np.full(len(steps), stage.name)
+            errors, seconds = stage.errors[: len(steps), place], stage.seconds[1 : len(steps) + 1]
+            rows.append((steps, names, errors, seconds))
+    columns = map(np.concatenate, zip(*rows, strict=True))
+    return dict(zip(("iteration", "stage", "relative_error", "seconds"), columns, strict=True))
+
+
+def starts_table(stages: list[Stage], count: int) -> dict[str, Array]:
+    """Where each start ended. Starts in lockstep each count the time that they ran together."""
+    errors, seconds = np.full(count, np.nan), np.zeros(count)
+    iterations, codes = np.zeros(count, int), np.full(count, RUNNING)
+    for _, starts, fits, _, clock in stages:
+        errors[fits.ids], iterations[fits.ids], codes[fits.ids] = (
+            fits.error,
+            fits.iterations,
+            fits.status,
+        )
+        seconds[fits.ids] += clock[fits.iterations - starts.iterations + 1] - clock[0]
+    return {
+        "relative_error": errors,
+        "iterations": iterations,
+        "seconds": seconds,
+        "status": STATUS_NAMES[codes],
+    }
+
+
+def last_stages(stages: list[Stage], count: int) -> Array:
+    """The name of the stage in which each start ended."""
+    numbers = np.zeros(count, int)
+    for number, stage in enumerate(stages):
+        numbers[stage.fits.ids] = number
+    return np.array([stage.name for stage in stages])[numbers]
+
+
+def flatten(stages: list[Stage], loop: Loop | None) -> dict[str, Array]:
+    """The checkpoint. If a loop is given, the last stage is that loop's, and unfinished."""
+    arrays = {"release": _release()}
+    for number, stage in enumerate(stages):
+        fields = stage.fits._asdict()
+        entry = {f"factors/{name}": rows for name, rows in fields.pop("factors").items()} | fields
+        entry |= {"errors": stage.errors, "seconds": stage.seconds}
+        entry["fingerprint"] = _fingerprint(stage.name, stage.starts)
+        if loop is not None and number == len(stages) - 1:
+            entry |= {f"state/{n}": leaf.copy() for n, leaf in enumerate(_loop_leaves(loop))}
+        arrays |= {f"stage{number}/{path}": array for path, array in entry.items()}
+    return arrays
+
+
+def is_replayable(checkpoint: dict[str, Array]) -> bool:
+    """Plans differ between releases, so only this release's journal can be replayed."""
+    return np.array_equal(checkpoint.get("release", ()), _release())
+
+
+def recall(
+    checkpoint: dict[str, Array], number: int, name: str, starts: Fits
+) -> tuple[Stage, list[Array]] | None:
+    """The stored stage, if it began from these starts, and its loop's state if it was cut short."""
+    entry = _below(checkpoint, f"stage{number}/")
+    stored, expected = entry.get("fingerprint"), _fingerprint(name, starts)
+    if stored is None or stored.shape != expected.shape or not np.allclose(stored, expected, 1e-9):
+        return None
+    fits = Fits(_below(entry, "factors/"), *(entry[field] for field in Fits._fields[1:]))
+    state = _below(entry, "state/")
+    stage = Stage(name, starts, fits, entry["errors"], entry["seconds"])
+    return stage, [state[str(n)] for n in range(len(state))]
+
+
+def restore(loop: Loop, stage: Stage, saved: list[Array]) -> None:
+    """Put a fresh loop where the stored one was cut short."""
+    remaining = iter(saved)
+    loop.state, loop.earlier_loss, loop.record = map_leaves(
+        lambda _: next(remaining).copy(), (loop.state, loop.earlier_loss, loop.record)
+    )
+    is_running = stage.fits.status == RUNNING
+    loop.running = np.flatnonzero(is_running)
+    loop.objective = loop.objective.select(loop.running)
+    loop.errors = list(stage.errors)
+    if not is_running.all():
+        loop.retired = [(np.flatnonzero(~is_running), take(stage.fits, ~is_running))]
+
+
+def _loop_leaves(loop: Loop) -> list[Array]:
+    return leaves((loop.state, loop.earlier_loss, loop.record))
+
+
+def _below(arrays: dict[str, Array], prefix: str) -> dict[str, Array]:
+    return {path.removeprefix(prefix): arrays[path] for path in arrays if path.startswith(prefix)}
+
+
+def _release() -> Array:
+    return np.frombuffer(VERSION.encode(), np.uint8)
+
+
+def _fingerprint(name: str, starts: Fits) -> Array:
+    factors = [starts.factors[key] for key in sorted(starts.factors)]
+    sums = [np.nansum(rows * np.arange(1, rows.shape[-1] + 1)) for rows in factors]
+    return np.array([*name.encode(), *(size for rows in factors for size in rows.shape), *sums])

@@ -1,0 +1,134 @@
+"""The one iteration loop. It advances many fits in lockstep and retires each as it finishes."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.trees import join, take
+from sopd_cli.solvers.method import Method, Stack
+from sopd_cli.solvers.stopping import RACE_WINDOW, RUNNING, Stopping, lost_race
+from sopd_cli.status import Status
+
+DIVERGENCE_PERIOD = 8  # iterations between checks
+
+
+class Fits(NamedTuple):
+    """Independent fits between stages."""
+
+    factors: Factors
+    ids: Array  # which start each descends from
+    owners: Array  # which tensor of the stack each fits
+    error: Array
+    loss: Array
+    status: Array  # codes of `Status`, or `RUNNING`
+    iterations: Array  # over all stages so far
+
+    def best(self) -> "Fits":
+        """The fit of lowest loss for each tensor, in the order of the tensors."""
+        if len(self.ids) == 1:
+            return self
+        order = np.lexsort((self.loss, self.owners))  # NaN sorts last
+        return take(self, order[np.unique(self.owners[order], return_index=True)[1]])
+
+
+class Loop:
+    """One stage's fits as they run. `state`, `running`, `retired` and `errors` are all of it."""
+
+    def __init__(
+        self, method: Method, objective: Stack, fits: Fits, stopping: Stopping, record: Array
+    ) -> None:
+        """`record` is each tensor's lowest loss from earlier stages, which a race must beat."""
+        self.method, self.stopping, self.fits, self.record = method, stopping, fits, record.copy()
+        self.objective = objective.select(fits.owners)
+        self.state: Any = method.start(self.objective, fits.factors)
+        self.running = np.arange(len(fits.ids))
+        self.retired: list[tuple[Array, Fits]] = []
+        self.errors: list[Array] = []  # by iteration, for every fit; a retired one keeps its last
+        self.earlier_loss = self.state.loss.copy()
+        self.limits = stopping.max_iterations - fits.iterations
+        if stopping.stage_iterations is not None:
+            self.limits = np.minimum(self.limits, stopping.stage_iterations)
+
+    def __iter__(self) -> Iterator[int]:
+        """Run to the end, yielding each iteration's number while some fits still run."""
+        soonest_limit = self.limits.min()
+        goal, least_gain = self.stopping.goal, self.stopping.least_gain
+        while True:
+            iteration, state = len(self.errors), self.state
+            if iteration:
+                state = self.state = self.method.step(self.objective, state)
+            errors = self.errors[-1].copy() if iteration else np.empty(len(self.running))
+            errors[self.running] = state.error
+            self.errors.append(errors)
+            is_uneventful = (
+                iteration < soonest_limit
+                and (iteration == 0 or iteration % RACE_WINDOW)
+                and ((state.error > goal) & (state.gain > least_gain)).all()
+            )
+            if not is_uneventful:
+                self._retire(self._verdict(iteration))
+                if not len(self.running):
+                    return
+            yield iteration
+
+    def outcome(self) -> Fits:
+        """Every fit as it stands now, in the order given."""
+        parts = self.retired
+        if len(self.running):
+            codes = np.full(len(self.running), RUNNING)
+            parts = [*parts, (self.running, self._as_fits(self.state, self.running, codes))]
+        if len(parts) == 1:
+            return parts[0][1]
+        places, fits = join(*parts)
+        return take(fits, np.argsort(places))
+
+    def _verdict(self, iteration: int) -> Array:
+        state = self.state
+        codes = self.stopping.verdict(state, iteration >= self.limits[self.running])
+        if iteration and iteration % DIVERGENCE_PERIOD == 0:
+            diverging = self.method.diverging(self.objective, state)
+            if diverging is not None:
+                codes[diverging & (codes == RUNNING)] = Status.DEGENERATE.code
+        if self.stopping.patience is not None and len(self.fits.ids) > 1:
+            self._judge_race(codes, iteration, self.stopping.patience)
+        return codes
+
+    def _judge_race(self, codes: Array, iteration: int, patience: float) -> None:
+        owners, loss = self.fits.owners[self.running], self.state.loss
+        is_running = codes == RUNNING
+        np.fmin.at(self.record, owners[~is_running], loss[~is_running])
+        finisher = self.record[owners]
+        lost = finisher <= self.stopping.goal
+        if iteration % RACE_WINDOW == 0:
+            leaders = self.record.copy()
+            np.fmin.at(leaders, owners, loss)
+            earlier = self.earlier_loss[self.running]
+            lost |= lost_race(loss, earlier, leaders[owners], finisher, patience)
+            self.earlier_loss[self.running] = loss
+        codes[lost & is_running] = Status.DROPPED.code
+
+    def _retire(self, codes: Array) -> None:
+        done = codes != RUNNING
+        if done.all():
+            self.retired.append((self.running, self._as_fits(self.state, self.running, codes)))
+            self.running = self.running[:0]
+        elif done.any():
+            places = self.running[done]
+            self.retired.append(
+                (places, self._as_fits(take(self.state, done), places, codes[done]))
+            )
+            self.state, self.running = take(self.state, ~done), self.running[~done]
+            self.objective = self.objective.select(np.flatnonzero(~done))
+
+    def _as_fits(self, state: Any, places: Array, codes: Array) -> Fits:
+        return Fits(
+            self.method.solution(self.objective, state),
+            self.fits.ids[places],
+            self.fits.owners[places],
+            state.error,
+            state.loss,
+            codes,
+            self.fits.iterations[places] + len(self.errors) - 1,
+        )

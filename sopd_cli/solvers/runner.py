@@ -1,0 +1,133 @@
+"""The stage runner: what lies between loops, and the link to the monitor."""
+
+from collections.abc import Callable
+from time import perf_counter
+from zlib import crc32
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.monitor import Interrupted, Monitor, Progress
+from sopd_cli.solvers import journal
+from sopd_cli.solvers.journal import Stage
+from sopd_cli.solvers.loop import Fits, Loop
+from sopd_cli.solvers.method import Method, Stack
+from sopd_cli.solvers.stopping import RUNNING, Stopping
+
+Lift = Callable[[Factors, Array], Factors]  # a stage's factors, with their owners, as the model's
+
+
+class Runner:
+    def __init__(
+        self,
+        stopping: Stopping,
+        seed: int,
+        monitor: Monitor,
+        *,
+        count: int = 1,
+        checkpoint: dict[str, Array] | None = None,
+        on_checkpoint: Callable[["Runner"], None] | None = None,
+    ) -> None:
+        """`count` is the number of tensors in the stack; `checkpoint` is a journal to replay."""
+        self.stopping, self.seed, self.monitor, self.count = stopping, seed, monitor, count
+        self.stages: list[Stage] = []
+        self.start_count = 0
+        self._stored, self._on_checkpoint = checkpoint or {}, on_checkpoint
+        self._lifts: list[Lift | None] = []
+        self._loop: Loop | None = None
+        self._origin = perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return perf_counter() - self._origin
+
+    def random(self, purpose: str, number: int = 0) -> "np.random.Generator":
+        """A stream that depends only on the seed and these labels, not on what was drawn before."""
+        key = (crc32(purpose.encode()), number)
+        return np.random.default_rng(np.random.SeedSequence(int(self.seed), spawn_key=key))
+
+    def enter(self, factors: Factors, owners: Array | None = None) -> Fits:
+        """Register new starts. Without `owners`, they are shared out evenly, tensor by tensor."""
+        width = len(next(iter(factors.values())))
+        ids = np.arange(self.start_count, self.start_count + width)
+        self.start_count += width
+        if owners is None:
+            owners = np.arange(width) * self.count // width
+        unknown = np.full(width, np.inf)
+        return Fits(factors, ids, owners, unknown, unknown, np.full(width, RUNNING), ids * 0)
+
+    def announce(self, stage: str) -> None:
+        """Report work that is no loop, and stop before it if asked to."""
+        self.monitor.report(Progress(stage))
+        if self.monitor.should_stop() and self.stages:
+            raise Interrupted
+
+    def run(
+        self,
+        method: Method,
+        objective: Stack,
+        starts: Fits,
+        stopping: Stopping | None = None,
+        *,
+        lift: Lift | None = None,
+        record: Array | None = None,
+        name: str | None = None,
+    ) -> Fits:
+        """Run one stage. Where its factors aren't yet the model's, `lift` makes them so."""
+        name = name or method.name
+        recalled = (
+            journal.recall(self._stored, len(self.stages), name, starts) if self._stored else None
+        )
+        if recalled is None:
+            self._stored = {}
+        else:
+            self._origin = perf_counter() - recalled[0].seconds[-1]
+            if not recalled[1]:
+                return self._log(recalled[0], lift)
+        clock = [self.seconds] if recalled is None else list(recalled[0].seconds)
+        record = np.full(self.count, np.inf) if record is None else record
+        loop = Loop(method, objective, starts, stopping or self.stopping, record)
+        if recalled is not None:
+            journal.restore(loop, *recalled)
+
+        def so_far() -> Stage:
+            return Stage(name, starts, loop.outcome(), np.array(loop.errors), np.array(clock))
+
+        try:
+            for iteration in loop:
+                clock.append(self.seconds)
+                self.monitor.report(
+                    Progress(name, iteration, float(np.fmin.reduce(loop.errors[-1])))
+                )
+                if self.monitor.should_stop():
+                    raise Interrupted
+                if self._on_checkpoint and self.monitor.wants_checkpoint():
+                    self._log(so_far(), lift, loop)
+                    self._on_checkpoint(self)
+                    del self.stages[-1], self._lifts[-1]
+        except Interrupted:  # also from within a long pass, which leaves the last state intact
+            if loop.errors:
+                self._log(so_far(), lift, loop)
+            raise
+        clock.append(self.seconds)
+        return self._log(so_far(), lift)
+
+    def best_so_far(self) -> Fits | None:
+        """The lowest loss of any stage on a single tensor, as factors of the model."""
+        found = [
+            (stage.fits.best(), lift) for stage, lift in zip(self.stages, self._lifts, strict=True)
+        ]
+        found = [(fit, lift) for fit, lift in reversed(found) if np.isfinite(fit.loss[0])]
+        if not found:
+            return None
+        fit, lift = min(found, key=lambda pair: pair[0].loss[0])
+        return fit._replace(factors=lift(fit.factors, fit.owners)) if lift else fit
+
+    def checkpoint(self) -> dict[str, Array]:
+        return journal.flatten(self.stages, self._loop)
+
+    def _log(self, stage: Stage, lift: Lift | None, unfinished: Loop | None = None) -> Fits:
+        self.stages.append(stage)
+        self._lifts.append(lift)
+        self._loop = unfinished
+        return stage.fits

@@ -1,0 +1,126 @@
+"""Starting points for a CP model: random, singular vectors, and an eigenproblem.
+
+The algebraic start needs two modes p and q at least as long as the rank. Contracting the other
+modes with two sets of vectors gives matrices S₁ = Aᵀ D₁ B and S₂ = Aᵀ D₂ B, with diagonal D. In
+bases of exactly R vectors these are square, and the eigenvectors of S₁S₂⁻¹ = Aᵀ D₁D₂⁻¹ A⁻ᵀ are the
+rows of A. The dual basis of A then isolates each component, whose other factors follow by power
+steps. On exact data this is the answer. Noise may merge two close eigenvalues into a complex pair,
+whose real and imaginary parts still span the right plane.
+"""
+
+import numpy as np
+
+from sopd_cli.algebra import batched
+from sopd_cli.algebra.arrays import Array, Factors, unit_rows
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.tensors.base import Tensor, rows_but
+
+
+def random_start(
+    sizes: dict[str, int], rank: int, fits: int, random: "np.random.Generator"
+) -> Factors:
+    """Gaussian factors. Each fit's draw is the same however many fits follow it."""
+    draws = random.standard_normal((fits, rank, sum(sizes.values())))
+    parts = np.split(draws, np.cumsum(list(sizes.values()))[:-1], axis=-1)
+    return dict(zip(sizes, parts, strict=True))
+
+
+def svd_start(bases: Factors, rank: int, random: "np.random.Generator") -> Factors:
+    """Each letter's leading singular vectors, filled up with random rows where they run out."""
+    factors = {}
+    for letter, basis in bases.items():
+        count, available, size = basis.shape
+        filler = random.standard_normal((1, max(rank - available, 0), size))
+        factors[letter] = np.concatenate([basis[:, :rank], filler.repeat(count, axis=0)], axis=1)
+    return factors
+
+
+def pencil_modes(
+    symmetry: Symmetry, shape: tuple[int, ...], rank: int, avoided: str
+) -> tuple[int, int] | None:
+    """Two modes that serve the algebraic start, if there are any. A shared pair is preferred."""
+    long = [
+        mode for mode, size in enumerate(shape) if size >= rank and symmetry.spec[mode] != avoided
+    ]
+    pairs = [
+        (p, q)
+        for p in long
+        for q in long
+        if p < q
+        and (rank == 1 or any(size > 1 for mode, size in enumerate(shape) if mode not in (p, q)))
+    ]
+    return min(
+        pairs, key=lambda pair: symmetry.spec[pair[0]] != symmetry.spec[pair[1]], default=None
+    )
+
+
+def algebraic_start(
+    core: Tensor,
+    symmetry: Symmetry,
+    rank: int,
+    modes: tuple[int, int],
+    wanted: tuple[str, ...],
+    random: "np.random.Generator",
+    fits: int = 1,
+) -> Factors:
+    """The `wanted` factors, where the first R coordinates of both modes span the components.
+
+    A stack gets one start per member; a single tensor gets `fits`, from different mixtures.
+    """
+    p, q = modes
+    fits = max(fits, core.count)
+    mixtures = [
+        None if mode in modes else _mixtures(size, fits, core.count, random)
+        for mode, size in enumerate(core.shape)
+    ]
+    slices = core.contract(mixtures).reshape(fits, 2, core.shape[p], core.shape[q])
+    first, second = slices[:, 0, :rank, :rank], slices[:, 1, :rank, :rank]
+    values, vectors = batched.eig(batched.solve(second.mT, first.mT).mT)
+    rows = np.where(values.imag[:, None] < 0, vectors.imag, vectors.real).mT
+    rows = np.where(np.isfinite(rows), rows, np.eye(rank))  # after a singular pencil
+    factors = {symmetry.spec[p]: _pad(rows, core.shape[p])}
+    if set(wanted) <= set(factors):
+        return factors
+    return factors | _isolated_factors(
+        core, symmetry, p, _pad(batched.inv(rows).mT, core.shape[p]), random
+    )
+
+
+def _mixtures(size: int, fits: int, count: int, random: "np.random.Generator") -> Array:
+    """Two vectors per fit. Members of a stack share theirs, so that none depends on the rest."""
+    return np.broadcast_to(random.standard_normal((fits // count, 2, size)), (fits, 2, size))
+
+
+def _isolated_factors(
+    core: Tensor, symmetry: Symmetry, mode: int, dual: Array, random: "np.random.Generator"
+) -> Factors:
+    """The other letters' factors, by power steps on each component's own tensor."""
+    fits, rank, _ = dual.shape
+    factors = {
+        letter: np.broadcast_to(random.standard_normal((1, rank, size)), (fits, rank, size))
+        for letter, size in symmetry.sizes(core.shape).items()
+    }
+    others = [letter for letter in symmetry.letters if letter != symmetry.spec[mode]]
+    for letter in others * 2:
+        rows = rows_but(symmetry.modes[letter][0], symmetry, factors)
+        for own in symmetry.modes[symmetry.spec[mode]]:
+            rows[own] = dual
+        factors[letter] = unit_rows(core.contract(rows))
+    return {letter: factors[letter] for letter in others}
+
+
+def matrix_start(core: Tensor, symmetry: Symmetry, rank: int) -> Factors:
+    """The optimum for a matrix: its dominant eigenvectors or singular vectors."""
+    matrices = core.project([None, None])
+    if symmetry.shared:
+        values, vectors = batched.eigh(matrices)
+        order = np.argsort(-np.abs(values), axis=1)[:, :rank, None]
+        return {symmetry.spec[0]: np.take_along_axis(vectors.mT, order, axis=1)}
+    left, _, right = batched.svd(matrices)
+    return dict(zip(symmetry.spec, (left.mT[:, :rank], right[:, :rank]), strict=True))
+
+
+def _pad(rows: Array, size: int) -> Array:
+    if rows.shape[-1] == size:
+        return rows
+    return np.concatenate([rows, np.zeros((*rows.shape[:-1], size - rows.shape[-1]))], axis=-1)

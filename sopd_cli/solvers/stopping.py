@@ -1,0 +1,52 @@
+"""When a fit stops. Every tolerance is relative, since errors are."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.solvers.method import Standing
+from sopd_cli.status import Status
+
+RUNNING = -1  # among the codes of `Status`
+EXACT = 1e-12  # a relative error that rounding alone can explain
+AGREEMENT = 1e-5  # losses this close, relatively, belong to the same optimum
+RACE_WINDOW = 4  # iterations over which a racer's pace is measured
+
+
+class Stopping(NamedTuple):
+    tol: float
+    target_error: float | None
+    max_iterations: int  # of one start, over all its stages
+    stage_iterations: int | None = None
+    # In a race, a fit is dropped if it can't catch the leader in this many iterations at its pace.
+    patience: float | None = None
+
+    @property
+    def goal(self) -> float:
+        """The error at which there is nothing more to do."""
+        if self.target_error is not None:
+            return self.target_error
+        return EXACT if self.tol else -1.0
+
+    @property
+    def least_gain(self) -> float:
+        return self.tol or -1.0
+
+    def verdict(self, state: Standing, is_spent: Array) -> Array:
+        """The status code of each fit, or `RUNNING`."""
+        settled = Status.CONVERGED if self.target_error is None else Status.STALLED
+        codes = np.where(is_spent, Status.MAX_ITERATIONS.code, RUNNING)
+        codes[state.gain <= self.least_gain] = settled.code
+        codes[state.error <= self.goal] = Status.CONVERGED.code
+        codes[~np.isfinite(state.loss)] = Status.FAILED.code
+        return codes
+
+
+def lost_race(
+    loss: Array, earlier: Array, leader: Array, finisher: Array, patience: float
+) -> Array:
+    """Which fits can't catch their tensor's `leader`, or merely repeat its best `finisher`."""
+    pace = np.abs(earlier - loss) / RACE_WINDOW
+    repeats = (loss >= finisher) & (loss <= finisher * (1 + AGREEMENT))
+    return (loss - patience * pace > leader * (1 + AGREEMENT)) | repeats
