@@ -29,6 +29,7 @@ class Settings:
 
     model: ClassVar[str]  # its module in `models/`, and the result's `model`
     methods: ClassVar[tuple[str, ...]]
+    measures_symmetry: ClassVar[bool] = True  # false where the model itself fixes the spec
 
     symmetry: str | None = None
     symmetrize: bool = False
@@ -68,7 +69,11 @@ def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None
 
 
 def require_count(option: str, value: Any, lowest: int, highest: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= value <= highest:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not lowest <= int(value) <= highest
+    ):
         limits = f"of {lowest} or more" if highest == math.inf else f"from {lowest} to {highest}"
         raise UsageError(f"{option} can't be {value!r}; give a whole number {limits}")
 

@@ -1,0 +1,99 @@
+"""`sopd_cli.generate`."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, inner
+from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.machine import require_memory
+from sopd_cli.models.cp.canonical import canonical
+from sopd_cli.models.planted import WEIGHT_KINDS, draw_model, plant
+from sopd_cli.models.result import Result
+from sopd_cli.models.settings import MAX_RANK, require_choice, require_count, require_nonnegative
+from sopd_cli.status import Status
+
+
+def generate(
+    symmetry: str,
+    shape: Sequence[int],
+    rank: int,
+    *,
+    noise: float = 0.0,
+    collinearity: float = 0.0,
+    weights: str = "normal",
+    spread: float = 1.0,
+    count: int | None = None,
+    seed: int = 0,
+) -> tuple[Array, Result]:
+    """A planted tensor and its true model.
+
+    `noise` is the norm of the added noise relative to the model's, and `collinearity` the cosine
+    between columns. `weights` is "normal" (Gaussian factors), "positive" or "signed" (unit
+    columns), and `spread` scales them geometrically from 1 down to 1/spread. `count` stacks that
+    many tensors along a first axis, for `each`.
+    """
+    spec, shape = parse_symmetry(symmetry), tuple(shape)
+    _check(shape, rank, noise, collinearity, weights, spread, count, seed)
+    try:
+        sizes = spec.sizes(shape)
+    except SopdError as error:
+        raise UsageError(str(error)) from None
+    copies = 4 if noise else 1
+    require_memory(
+        8 * copies * prod(shape) * (count or 1), f"a tensor of shape {format_shape(shape)}"
+    )
+    random = np.random.default_rng(seed)
+    model = draw_model(spec, sizes, rank, count or 1, collinearity, weights, spread, random)
+    stack, noise_norms = plant(spec, model, noise, random)
+    norms = np.sqrt(inner(stack, stack))
+    true_weights, factors = canonical(spec, model)
+    member = slice(None) if count else 0
+    truth = Result(
+        model="cp",
+        symmetry=symmetry,
+        shape=shape,
+        weights=true_weights[member],
+        factors={letter: np.ascontiguousarray(rows.mT[member]) for letter, rows in factors.items()},
+        relative_error=(noise_norms / np.where(norms, norms, 1))[member],
+        status=np.full(count, Status.CONVERGED.value) if count else Status.CONVERGED.value,
+        iterations=np.zeros(count, int) if count else 0,
+        seconds=np.zeros(count) if count else 0.0,
+        norm=norms[member],
+        method="planted",
+        seed=seed,
+        options={
+            "noise": noise,
+            "collinearity": collinearity,
+            "weights": weights,
+            "spread": spread,
+        },
+    )
+    return stack[member], truth
+
+
+def _check(
+    shape: tuple[int, ...],
+    rank: int,
+    noise: float,
+    collinearity: float,
+    weights: str,
+    spread: float,
+    count: int | None,
+    seed: int,
+) -> None:
+    for size in shape:
+        require_count("a size in --shape", size, 1)
+    require_count("--rank", rank, 1, MAX_RANK)
+    require_count("--count", 1 if count is None else count, 1)
+    require_count("--seed", seed, 0)
+    require_nonnegative("--noise", noise)
+    require_choice("--weights", weights, WEIGHT_KINDS)
+    if not 0 <= collinearity < 1:
+        raise UsageError(
+            f"--collinearity can't be {collinearity!r}; give a cosine from 0 to below 1"
+        )
+    if not 1 <= spread < np.inf:
+        raise UsageError(f"--spread can't be {spread!r}; give a finite number of 1 or more")

@@ -1,0 +1,48 @@
+"""What callers pass, as the data and settings that models take."""
+
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from sopd_cli.errors import SopdError
+from sopd_cli.models.result import Result
+from sopd_cli.models.settings import INITS, Resources
+from sopd_cli.tensors.data import Data
+
+RESOURCE_NAMES = ("max_memory", "device", "scheduler")
+
+
+def as_data(array: Any, observed: Any = None) -> Data:
+    """Anything that NumPy takes for an array, a masked array, or a SciPy sparse array."""
+    if isinstance(array, Data):
+        return array
+    mask = None if observed is None else np.asarray(observed, dtype=bool)
+    if hasattr(array, "tocoo"):
+        entries = array.tocoo(copy=True)
+        entries.sum_duplicates()
+        return Data(entries, mask)
+    if hasattr(array, "filled") and np.ma.is_masked(array):
+        mask = ~array.mask if mask is None else mask & ~array.mask
+    try:
+        return Data(np.asarray(array), mask)
+    except ValueError:
+        raise SopdError("the data is ragged; give an array whose rows have equal lengths") from None
+
+
+def as_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Keyword arguments as `Settings` takes them, with resources gathered and `init` loaded."""
+    options = dict(options)
+    resources = {name: options.pop(name) for name in RESOURCE_NAMES if name in options}
+    init = options.get("init", "auto")
+    if isinstance(init, PathLike) or (isinstance(init, str) and init not in INITS):
+        options["init"] = as_result(init)
+    return options | {"resources": Resources(**resources)}
+
+
+def as_result(result: Result | str | PathLike[str]) -> Result:
+    if isinstance(result, Result):
+        return result
+    from sopd_cli.files.results import load
+
+    return load(result)

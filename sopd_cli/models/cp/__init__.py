@@ -1,0 +1,51 @@
+"""The CP model, Σᵣ weights[r] · ⊗ₘ factors[symmetry[m]][:, r], with any symmetry."""
+
+from sopd_cli.errors import SopdError
+from sopd_cli.models.cp.outcome import build, rebuild
+from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.models.cp.workspace import Workspace
+from sopd_cli.models.execution import execute
+from sopd_cli.models.problem import Problem, prepare
+from sopd_cli.models.result import Result
+from sopd_cli.monitor import Monitor
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.tensors.data import Data
+
+__all__ = ["fit", "fit_rank", "fits_stacks", "rebuild"]
+
+
+def fits_stacks(settings: CpSettings) -> bool:
+    """Whether `fit` can advance a stack of complete tensors in lockstep."""
+    return not (
+        settings.nonnegative or settings.orthogonal or settings.basis or settings.ignore_diagonal
+    )
+
+
+def fit(data: Data, settings: CpSettings, monitor: Monitor, resume: Result | None) -> Result:
+    if not isinstance(settings.rank, int):
+        raise SopdError("give one rank")
+    return fit_rank(prepare(data, settings), settings.rank, settings, monitor, resume)
+
+
+def fit_rank(
+    problem: Problem,
+    rank: int,
+    settings: CpSettings,
+    monitor: Monitor,
+    resume: Result | None = None,
+) -> Result:
+    from sopd_cli.models.cp import auto, named
+
+    details: dict = {}
+
+    def plan(runner: Runner, init: str | Result) -> Fits:
+        workspace = Workspace(problem, rank, settings, runner, details)
+        return (auto if settings.method == "auto" else named).plan(workspace, init)
+
+    def describe(best: Fits) -> Result:
+        result = build(problem, best, settings.each)
+        result.details |= details
+        return result
+
+    return execute(plan, describe, settings, monitor, resume, problem.tensor.count)

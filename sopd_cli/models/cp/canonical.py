@@ -1,0 +1,37 @@
+"""The one way to write a CP model: unit columns, fixed signs, and weights by descending size.
+
+Each column's entry of largest magnitude is made positive. Where some letter occurs an odd number of
+times, the last such letter then takes the weight's sign, so a weight is negative only if it must
+be.
+"""
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors, row_norms
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.objectives.base import WEIGHTS
+
+# Entries this close to the largest count as tied, so that rounding doesn't decide a sign.
+TIE = 1 - 1e-6
+
+
+def canonical(symmetry: Symmetry, factors: Factors) -> tuple[Array, Factors]:
+    """Weights (fits, rank) and unit factors (fits, rank, size) of the same model."""
+    weights = factors[WEIGHTS][..., 0] if WEIGHTS in factors else np.ones(1)
+    units = {}
+    for letter, count in symmetry.counts.items():
+        rows = factors[letter]
+        magnitudes = np.abs(rows)
+        leading = (magnitudes >= TIE * magnitudes.max(axis=-1, keepdims=True)).argmax(axis=-1)
+        scales = np.copysign(
+            row_norms(rows), np.take_along_axis(rows, leading[..., None], -1)[..., 0]
+        )
+        is_zero = scales == 0
+        units[letter] = rows / np.where(is_zero, 1, scales)[..., None]
+        units[letter][is_zero, 0] = 1  # a component of weight zero still has unit columns
+        weights = weights * scales**count
+    if odd := [letter for letter, count in symmetry.counts.items() if count % 2]:
+        units[odd[-1]] *= np.where(weights < 0, -1, 1)[..., None]
+        weights = np.abs(weights)
+    order = np.arange(len(weights))[:, None], np.argsort(-np.abs(weights), axis=1, kind="stable")
+    return weights[order], {letter: rows[order] for letter, rows in units.items()}

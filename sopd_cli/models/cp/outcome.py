@@ -1,0 +1,94 @@
+"""From the best fits to a result whose error is that of exactly its arrays, and back."""
+
+from math import prod
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors
+from sopd_cli.algebra.products import expand
+from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
+from sopd_cli.errors import SopdError
+from sopd_cli.machine import require_memory
+from sopd_cli.models.cp.canonical import canonical
+from sopd_cli.models.problem import Problem
+from sopd_cli.models.result import Result
+from sopd_cli.objectives.base import WEIGHTS, rows_by_mode
+from sopd_cli.solvers.journal import STATUS_NAMES
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.status import Status
+
+DEGENERATE_SIZE = 10.0  # a component this many times the size of the whole model is cancelled
+ERROR_DIGITS = 1e-11  # the relative rounding error allowed in a reported error
+
+
+def build(problem: Problem, best: Fits, each: bool) -> Result:
+    tensor, symmetry = problem.tensor, problem.symmetry
+    weights, factors = canonical(symmetry, best.factors)
+    errors = _true_errors(problem, weights, factors, best.error)
+    model_sizes = np.sqrt(np.abs(1 - errors**2))  # the residual is orthogonal to the model
+    is_degenerate = np.abs(weights[:, 0]) > DEGENERATE_SIZE * model_sizes + 1e-6
+    statuses = STATUS_NAMES[np.where(is_degenerate, Status.DEGENERATE.code, best.status)]
+    weights = weights * (tensor.norms * tensor.units)[:, None]
+    norms = problem.given.norms * problem.given.units
+    if np.isinf(weights).any() or np.isinf(norms).any():
+        raise SopdError("the tensor's norm or weights exceed the range of float64; scale it down")
+    member = slice(None) if each else 0
+    return Result(
+        model="cp",
+        symmetry=symmetry.spec,
+        shape=tensor.shape,
+        weights=weights[member],
+        factors={letter: np.ascontiguousarray(rows.mT[member]) for letter, rows in factors.items()},
+        relative_error=errors if each else float(errors[0]),
+        status=statuses if each else str(statuses[0]),
+        norm=norms if each else float(norms[0]),
+        labels=problem.labels,
+        warnings=list(problem.warnings),
+    )
+
+
+def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Array) -> Array:
+    """The solver's own figures where rounding can't have touched them, which saves a pass."""
+    rounding = EPSILON * (1 + np.vecdot(weights, weights))
+    if problem.given is problem.tensor and (rounding < ERROR_DIGITS * known**2).all():
+        return known
+    scaled = (weights * problem.tensor.norms[:, None])[..., None]
+    squares = problem.given.residual_squares(
+        rows_by_mode(problem.symmetry, factors | {WEIGHTS: scaled})
+    )
+    return np.sqrt(squares) / (problem.given.norms + TINY)
+
+
+def model_rows(result: Result) -> Factors:
+    """A result's factors and weights in the solvers' layout, with one fit per tensor."""
+    assert result.weights is not None
+    rank = result.weights.shape[-1]
+    rows = {
+        letter: columns.reshape(-1, *columns.shape[-2:]).mT
+        for letter, columns in result.factors.items()
+    }
+    return rows | {WEIGHTS: result.weights.reshape(-1, rank, 1)}
+
+
+def rebuild(result: Result) -> Array:
+    require_memory(8 * prod(result.shape) * np.size(result.status), "the rebuilt tensor")
+    stack = expand(rows_by_mode(parse_symmetry(result.symmetry), model_rows(result)))
+    return stack if result.each else stack[0]
+
+
+def start_from(result: Result, problem: Problem, rank: int) -> Factors:
+    """An earlier model's factors, checked against the problem. Its spec may tie fewer modes."""
+    wanted = f"rank {rank} and shape {format_shape(problem.tensor.shape)}"
+    if result.weights is None or (result.rank, tuple(result.shape)) != (rank, problem.tensor.shape):
+        raise SopdError(
+            f"--init is a {result.model} model of rank {result.rank} and shape "
+            f"{format_shape(result.shape)}; give a CP model of {wanted}"
+        )
+    rows, count = model_rows(result), problem.tensor.count
+    if len(rows[WEIGHTS]) not in (1, count):
+        raise SopdError(f"--init holds {len(rows[WEIGHTS])} models; give one, or one per tensor")
+    return {
+        letter: np.nan_to_num(np.broadcast_to(own, (count, *own.shape[1:])))
+        for letter, modes in problem.symmetry.modes.items()
+        for own in [rows[result.symmetry[modes[0]]]]
+    }

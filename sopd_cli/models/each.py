@@ -1,0 +1,210 @@
+"""Many small tensors in one array, fitted a block at a time, each with its own status.
+
+A model that can (`fits_stacks`) advances a whole block in lockstep. Other models, and tensors with
+gaps, are fitted one by one. The logs keep one row per tensor: where its winning start ended.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+from time import perf_counter
+from types import ModuleType
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.algebra.trees import map_leaves, take
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.models.problem import labels_by_letter
+from sopd_cli.models.result import Result
+from sopd_cli.models.settings import Settings
+from sopd_cli.monitor import Interrupted, Monitor, Progress
+from sopd_cli.status import Status
+from sopd_cli.tensors.asymmetry import SYMMETRIC, Asymmetry, typical_symmetry
+from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.opening import check_entries, open_dense
+
+BLOCK_ENTRIES = 1 << 20
+BLOCK_TENSORS = 4096
+NAMED_FAILURES = 5
+TEXT = "U14"  # holds any status or stage
+SCALARS = ("relative_error", "status", "iterations", "seconds", "norm")
+TABLES = ("factors", "arrays", "convergence", "starts")
+UNFINISHED = (Status.INTERRUPTED.value, Status.MAX_ITERATIONS.value)
+
+
+def fit_each(
+    model: ModuleType, data: Data, settings: Settings, monitor: Monitor, resume: Result | None
+) -> Result:
+    check_entries(data.entries, each=True)
+    if not isinstance(data.entries, np.ndarray):
+        raise SopdError("--each needs a dense array that fits in memory; save it in smaller parts")
+    count, size = len(data.entries), prod(data.entries.shape[1:])
+    width = min(max(BLOCK_ENTRIES // size, 1), BLOCK_TENSORS)
+    stacker = _Stacker(model, data, settings, monitor, resume, width)
+    pending = (
+        np.arange(count) if resume is None else np.flatnonzero(np.isin(resume.status, UNFINISHED))
+    )
+    try:
+        for at in range(0, len(pending), width):
+            monitor.report(
+                Progress("each", done=count - len(pending) + at, total=count, unit="tensors")
+            )
+            stacker.fit_block(pending[at : at + width])
+            if monitor.wants_checkpoint() and stacker.whole is not None:
+                monitor.save_checkpoint(stacker.result())
+    except Interrupted:
+        if stacker.whole is None:
+            raise
+    return stacker.result()
+
+
+class _OnlyStops(Monitor):
+    """Within a block there is nothing to report or save, only the request to stop."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self.should_stop = monitor.should_stop  # type: ignore[method-assign]
+
+
+class _Stacker:
+    """Fits blocks and files their results under the tensors' places."""
+
+    def __init__(
+        self,
+        model: ModuleType,
+        data: Data,
+        settings: Settings,
+        monitor: Monitor,
+        resume: Result | None,
+        width: int,
+    ) -> None:
+        self.model, self.data, self.monitor = model, data, _OnlyStops(monitor)
+        self.options = settings.options()
+        self.is_lockstep = getattr(model, "fits_stacks", lambda _: False)(settings)
+        if settings.symmetry is None and settings.measures_symmetry:
+            sample = np.nan_to_num(
+                data.entries[:: max(len(data.entries) // width, 1)], posinf=0, neginf=0
+            )
+            settings = replace(settings, symmetry=typical_symmetry(open_dense(sample)).spec)
+        if settings.symmetry is not None:
+            parse_symmetry(settings.symmetry).sizes(data.entries.shape[1:])
+        self.settings = settings
+        self.whole = None if resume is None else _map_arrays(_writable_copy, resume)
+        self.failures: dict[int, str] = {}
+
+    def fit_block(self, members: Array) -> None:
+        if self.monitor.should_stop():
+            raise Interrupted
+        together = self._are_plain(members) if self.is_lockstep else np.zeros(len(members), bool)
+        if together.any():
+            chosen = members[together]
+            block = Data(self.data.entries[chosen])
+            self._file(
+                chosen, self.model.fit(block, self._settings_for(chosen), self.monitor, None)
+            )
+        for member in members[~together]:
+            self._fit_alone(int(member))
+
+    def result(self) -> Result:
+        if self.whole is None:
+            first, reason = next(iter(self.failures.items()))
+            raise SopdError(f"no tensor could be fitted; for tensor {first}, {reason}")
+        whole = replace(self.whole, options=self.options)
+        whole.status[list(self.failures)] = Status.FAILED.value
+        whole.labels = labels_by_letter(self.data, parse_symmetry(whole.symmetry), each=True)
+        notes = [
+            f"Tensor {n} failed: {why}." for n, why in list(self.failures.items())[:NAMED_FAILURES]
+        ]
+        earlier = [note for note in whole.warnings if note.startswith("Tensor ")]
+        tallies = [
+            f"{tally} of {len(whole.status)} tensors are {status}. {status.advice}"
+            for status in (Status.STALLED, Status.MAX_ITERATIONS, Status.DEGENERATE)
+            if (tally := int((whole.status == status.value).sum()))
+        ]
+        whole.warnings = [*self.data.warnings, *earlier, *notes, *tallies]
+        return whole
+
+    def _are_plain(self, members: Array) -> Array:
+        """Which tensors are complete, finite and as symmetric as the spec says."""
+        block, observed = self.data.entries[members], self.data.observed
+        plain = np.isfinite(block).reshape(len(block), -1).all(axis=1)
+        if observed is not None:
+            plain &= (
+                np.broadcast_to(observed, self.data.entries.shape)[members]
+                .reshape(len(block), -1)
+                .all(axis=1)
+            )
+        if plain.any() and self.settings.symmetry and not self.settings.symmetrize:
+            figures = Asymmetry(open_dense(block[plain])).of(parse_symmetry(self.settings.symmetry))
+            plain[plain] = figures <= SYMMETRIC
+        return plain
+
+    def _fit_alone(self, member: int) -> None:
+        began, observed = perf_counter(), self.data.observed
+        mask = (
+            None if observed is None else np.broadcast_to(observed, self.data.entries.shape)[member]
+        )
+        settings = replace(self._settings_for(np.array([member])), each=False)
+        try:
+            result = self.model.fit(
+                Data(self.data.entries[member], mask), settings, self.monitor, None
+            )
+        except UsageError:
+            raise
+        except SopdError as error:
+            self.failures[member] = str(error)
+            return
+        if result.status == Status.INTERRUPTED:
+            raise Interrupted
+        result.seconds = perf_counter() - began
+        result.convergence = {name: column[-1:] for name, column in result.convergence.items()}
+        result.starts = {name: np.array([getattr(result, name)]) for name in result.starts}
+        self._file(np.array([member]), _map_arrays(lambda array: array[None], result))
+
+    def _settings_for(self, members: Array) -> Settings:
+        init = self.settings.init
+        if not isinstance(init, Result) or not init.each:
+            return self.settings
+        if len(init.status) != len(self.data.entries):
+            raise SopdError(f"--init holds {len(init.status)} models; give one, or one per tensor")
+        return replace(self.settings, init=_map_arrays(lambda array: take(array, members), init))
+
+    def _file(self, members: Array, part: Result) -> None:
+        if self.whole is None:
+            self.whole = _map_arrays(lambda array: _blank(array, len(self.data.entries)), part)
+            self.whole.status[:] = Status.INTERRUPTED.value
+            self.whole.details, self.whole.warnings = {}, []
+        for name, values in _arrays(part).items():
+            for target, source in _pairs(getattr(self.whole, name), values):
+                if target.shape[1:] != source.shape[1:]:
+                    raise UsageError("--each needs the same rank for every tensor; give one --rank")
+                target[members] = source
+
+
+def _arrays(result: Result) -> dict:
+    names = (*SCALARS, *TABLES) if result.weights is None else (*SCALARS, *TABLES, "weights")
+    values = {name: getattr(result, name) for name in names}
+    return values | {name: np.asarray(values[name]) for name in SCALARS}
+
+
+def _map_arrays(function: Callable[[Array], Array], result: Result) -> Result:
+    return replace(result, **map_leaves(function, _arrays(result)))
+
+
+def _pairs(targets: dict | Array, sources: dict | Array) -> list[tuple[Array, Array]]:
+    if isinstance(targets, dict):
+        return [(targets[name], sources[name]) for name in targets if name in sources]
+    return [(targets, np.asarray(sources))]
+
+
+def _writable_copy(array: Array) -> Array:
+    return array.astype(TEXT if array.dtype.kind == "U" else array.dtype)
+
+
+def _blank(like: Array, count: int) -> Array:
+    """Room for `count` members, marked as not fitted."""
+    shape = (count, *like.shape[1:])
+    if like.dtype.kind == "U":
+        return np.zeros(shape, TEXT)
+    return np.full(shape, np.nan if like.dtype.kind == "f" else 0, like.dtype)

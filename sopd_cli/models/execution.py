@@ -1,0 +1,107 @@
+"""Running a model's plan to a result: the part that every model shares."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.errors import SopdError
+from sopd_cli.models.result import Result
+from sopd_cli.models.settings import Settings
+from sopd_cli.monitor import Interrupted, Monitor
+from sopd_cli.solvers import journal
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.stopping import EXACT, Stopping
+from sopd_cli.status import Status
+
+SAME_ERROR = 1e-4  # relative difference within which a start counts as having reached the best
+
+# From the runner and the start that was asked for, to the best fit of each tensor.
+Plan = Callable[[Runner, "str | Result"], Fits]
+# From such fits to a result with its arrays, norm, status and the error of exactly those arrays.
+Build = Callable[[Fits], Result]
+
+
+def execute(
+    plan: Plan,
+    build: Build,
+    settings: Settings,
+    monitor: Monitor,
+    resume: Result | None = None,
+    count: int = 1,
+) -> Result:
+    """Run the plan, and add its history to the result.
+
+    An interrupted fit of a single tensor returns its best model so far, with the journal. A result
+    to `resume` that has no journal to replay serves as the start.
+    """
+    is_warm = resume is not None and not journal.is_replayable(resume.checkpoint)
+
+    def unfinished(runner: Runner) -> Result | None:
+        best = runner.best_so_far() if count == 1 else None
+        if best is None:
+            return None
+        # Its error may be that of a compressed tensor, so `build` must measure it afresh.
+        result = build(best._replace(error=best.error * np.nan))
+        result.status = Status.INTERRUPTED.value
+        result.checkpoint = {} if is_warm else runner.checkpoint()
+        return _add_history(result, runner, best, settings)
+
+    def save_checkpoint(runner: Runner) -> None:
+        if (partial := unfinished(runner)) is not None:
+            monitor.save_checkpoint(partial)
+
+    runner = Runner(
+        Stopping(settings.tol, settings.target_error, settings.max_iterations),
+        settings.seed,
+        monitor,
+        count=count,
+        checkpoint=resume.checkpoint if resume is not None and not is_warm else None,
+        on_checkpoint=None if settings.each else save_checkpoint,
+    )
+    with np.errstate(all="ignore"):  # the loop retires a fit that turns non-finite
+        try:
+            best = plan(runner, resume if resume is not None and is_warm else settings.init)
+        except Interrupted:
+            partial = None if settings.each else unfinished(runner)
+            if partial is None:
+                raise
+            return partial
+        if not settings.each and best.status[0] == Status.FAILED.code:
+            raise SopdError(Status.FAILED.advice)
+        return _add_history(build(best), runner, best, settings)
+
+
+def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings) -> Result:
+    result.method, result.seed, result.options = settings.method, settings.seed, settings.options()
+    starts = journal.starts_table(runner.stages, runner.start_count)
+    if result.each:
+        result.iterations = best.iterations
+        result.seconds = np.full(runner.count, runner.seconds / runner.count)
+        result.starts = {name: getattr(result, name)[:, None] for name in starts}
+        result.convergence = {
+            "iteration": best.iterations[:, None],
+            "stage": journal.last_stages(runner.stages, runner.start_count)[best.ids, None],
+            "relative_error": result.starts["relative_error"],
+            "seconds": result.starts["seconds"],
+        }
+        return result
+    winner = int(best.ids[0])
+    starts["relative_error"][winner] = result.relative_error
+    starts["status"] = np.where(
+        np.arange(runner.start_count) == winner, result.status, starts["status"]
+    )
+    result.starts = starts
+    result.convergence = journal.convergence_table(runner.stages, winner)
+    result.iterations, result.seconds = int(best.iterations[0]), runner.seconds
+    result.details["starts_at_best"] = _count_at_best(
+        starts["relative_error"], result.relative_error
+    )
+    if advice := Status(result.status).advice:
+        result.warnings.append(advice)
+    return result
+
+
+def _count_at_best(errors: Array, best: float) -> int:
+    return int((errors <= best * (1 + SAME_ERROR) + 100 * EXACT).sum())
