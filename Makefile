@@ -21,6 +21,7 @@ compiled: | $(BIN)/python
 	$(BIN)/python -m compileall -q sopd_cli
 
 demo: .venv/with-demo compiled
+	mkdir -p out
 	$(BIN)/sopd decompose sample_data/example1.npy --rank 17 --output out/demo.h5 --force
 	$(BIN)/sopd inspect out/demo.h5
 
