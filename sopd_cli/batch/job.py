@@ -12,11 +12,11 @@ from typing import Any
 from sopd_cli.api.fitting import fit
 from sopd_cli.batch.earlier import Earlier, find_earlier
 from sopd_cli.batch.outcome import Outcome, explain, summarise
-from sopd_cli.batch.outputs import is_stream, partial_of
-from sopd_cli.batch.stopping import Stop
+from sopd_cli.batch.outputs import partial_of
+from sopd_cli.batch.stopping import Abandoned, Stop
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files import reading, results
-from sopd_cli.files.atomic import OutputExists
+from sopd_cli.files.atomic import OutputExists, is_stream
 from sopd_cli.files.sources import ReadOptions, Source
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import Settings
@@ -64,7 +64,7 @@ def run_job(job: Job, task: Task, stop: Stop, report: Callable[[Progress], None]
     """Whatever goes wrong becomes the outcome, so that one bad input never stops the others."""
     try:
         return _Attempt(job, task, stop, report).run()
-    except Interrupted:
+    except (Interrupted, Abandoned):
         return Outcome.without_model(job.name, Status.INTERRUPTED)
     except BrokenPipeError:
         raise

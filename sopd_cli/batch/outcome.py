@@ -1,12 +1,13 @@
 """What became of an input: its line of JSON, and the exit code over many."""
 
-import math
+import json
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sopd_cli.errors import SopdError
+from sopd_cli.files.strict_json import strict_json
 from sopd_cli.status import Status
 
 if TYPE_CHECKING:
@@ -75,20 +76,7 @@ def summarise(result: "Result") -> dict[str, Any]:
             "seconds": result.seconds.sum(),
             "counts": {status.value: counts[status] for status in Status if status in counts},
         }
-    return strict(facts | result.details | facts)
-
-
-def strict(value: Any) -> Any:
-    """Plain Python values, with null for a number that JSON lacks."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return str(value) if isinstance(value, str) else value
+    return json.loads(strict_json(facts | result.details | facts))
 
 
 def explain(error: BaseException) -> str:

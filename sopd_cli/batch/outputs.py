@@ -9,7 +9,7 @@ from string import Formatter
 from typing import TYPE_CHECKING
 
 from sopd_cli.errors import SopdError, UsageError
-from sopd_cli.files.atomic import check_writable, remove_stale
+from sopd_cli.files.atomic import check_writable, is_stream, remove_stale
 from sopd_cli.files.sources import STREAM
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class Naming:
             raise UsageError("--output is empty; give a file, a folder, a template or -")
         if output is None:
             return cls("{stem}" + RESULT_SUFFIX, fields)
+        _status(output)  # refuses a name that the system can't take
         if "{" in output and not Path(output).is_dir():
             _check_template(output, ["stem", "parent", *fields])
             return cls(output + ("{stem}" + RESULT_SUFFIX) * output.endswith("/"), fields)
@@ -55,10 +56,6 @@ def _check_template(template: str, known: list[str]) -> None:
     if any(name not in known or spec or conversion for name, spec, conversion in parts):
         choices = ", ".join(f"{{{name}}}" for name in known)
         raise UsageError(f"--output {template} has an unknown field; choose from {choices}")
-
-
-def is_stream(output: str) -> bool:
-    return output == STREAM or Path(output).is_char_device() or Path(output).is_fifo()
 
 
 def partial_of(output: str) -> str:

@@ -15,10 +15,11 @@ from sopd_cli.batch.inputs import (
 )
 from sopd_cli.batch.job import Job, Task
 from sopd_cli.batch.outcome import Outcome
-from sopd_cli.batch.outputs import Naming, is_stream, partial_of, refuse_existing, refuse_shared
+from sopd_cli.batch.outputs import Naming, partial_of, refuse_existing, refuse_shared
 from sopd_cli.batch.resources import Cpus
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files import reading
+from sopd_cli.files.atomic import is_stream
 from sopd_cli.files.sources import STREAM, Source
 from sopd_cli.machine import memory_limit
 from sopd_cli.status import Status

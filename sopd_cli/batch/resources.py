@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sopd_cli.machine import cgroup_settings
 
@@ -63,13 +64,13 @@ def preset_threads(count: int) -> None:
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
 
 
+@lru_cache(maxsize=1)  # finding the libraries takes longer than a small fit
 def use_threads(count: int) -> None:
     """Size the thread pools that are running too."""
-    if os.environ.get(THREAD_VARIABLES[0]) != str(count):
-        preset_threads(count)
-        from threadpoolctl import threadpool_limits
+    from threadpoolctl import threadpool_limits
 
-        threadpool_limits(count)
+    preset_threads(count)
+    threadpool_limits(count)
 
 
 def _count_in(variable: str) -> int | None:

@@ -6,11 +6,10 @@ from functools import partial
 
 from sopd_cli.batch.job import Job, run_job
 from sopd_cli.batch.outcome import Outcome
-from sopd_cli.batch.outputs import is_stream
 from sopd_cli.batch.plan import Plan
-from sopd_cli.batch.resources import use_threads
 from sopd_cli.batch.stopping import Stop
 from sopd_cli.batch.watching import Watcher
+from sopd_cli.files.atomic import is_stream
 from sopd_cli.models.result import model_module
 from sopd_cli.status import Status
 
@@ -32,7 +31,6 @@ def run_plan(plan: Plan, stop: Stop, watcher: Watcher) -> None:
 
 
 def _run_here(plan: Plan, stop: Stop, watcher: Watcher) -> list[Job]:
-    use_threads(plan.cpus.threads_among(1))
     for index, job in enumerate(plan.jobs):
         if stop.requested:
             return plan.jobs[index:]

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from sopd_cli.monitor import Interrupted
-
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGALRM, signal.SIGHUP)
+
+
+class Abandoned(BaseException):
+    """A signal arrived within `Stop.abruptly`. Like KeyboardInterrupt, no reader catches it."""
 
 
 class Stop:
@@ -42,11 +44,11 @@ class Stop:
 
     @contextmanager
     def abruptly(self) -> Iterator[None]:
-        """Raise `Interrupted` on a signal: for work that saves nothing and may wait for ever."""
+        """Raise `Abandoned` on a signal: for work that saves nothing and may wait for ever."""
         self._abrupt = True
         try:
             if self.requested:
-                raise Interrupted
+                raise Abandoned
             yield
         finally:
             self._abrupt = False
@@ -62,4 +64,4 @@ class Stop:
         self.requested = True
         if self._abrupt:
             self._abrupt = False
-            raise Interrupted
+            raise Abandoned

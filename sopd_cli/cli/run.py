@@ -14,14 +14,13 @@ import click
 from sopd_cli.batch.outcome import exit_code
 from sopd_cli.batch.outputs import prepare_folders
 from sopd_cli.batch.resources import find_cpus, preset_threads
-from sopd_cli.batch.stopping import Stop
+from sopd_cli.batch.stopping import Abandoned, Stop
 from sopd_cli.cli.options import MODEL
 from sopd_cli.cli.read_options import pop_read_options
 from sopd_cli.cli.report import Style, open_report
 from sopd_cli.cli.text import say
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import STREAM, ReadOptions, Source
-from sopd_cli.monitor import Interrupted
 
 if TYPE_CHECKING:
     from sopd_cli.algebra.arrays import Array
@@ -58,7 +57,7 @@ class Run:
         with self.stop.listening(self.shared.get("time_limit")):
             try:
                 yield
-            except Interrupted:
+            except Abandoned:
                 if not self.shared["quiet"]:
                     say("interrupted before any fit began")
                 self.exit_code = 75

@@ -1,13 +1,12 @@
 """Facts as plain text: lines of JSON for stdout, and messages for stderr."""
 
-import json
 import sys
 from contextlib import suppress
 from typing import Any
 
 import click
 
-from sopd_cli.batch.outcome import strict
+from sopd_cli.files.strict_json import strict_json
 from sopd_cli.machine import format_bytes
 
 
@@ -30,7 +29,7 @@ def naming(name: str, message: str) -> str:
 
 
 def json_line(facts: dict[str, Any]) -> str:
-    return json.dumps(strict(facts), allow_nan=False)
+    return strict_json(facts)
 
 
 def format_fact(name: str, value: Any) -> str:

@@ -1,0 +1,148 @@
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+import sopd_cli
+from sopd_cli import machine
+from sopd_cli.batch import job, resources
+from sopd_cli.batch.outcome import Outcome, exit_code
+from sopd_cli.batch.resources import Cpus
+from sopd_cli.status import Status
+
+forked = pytest.mark.skipif(sys.platform != "linux", reason="only forked workers inherit a patch")
+NAMES = [f"data/{index}.npy" for index in range(24)]
+
+
+def before_each_fit(monkeypatch, action):
+    def fit(data, settings, attempt, resume, fit=job.fit):
+        action(attempt.job.name)
+        return fit(data, settings, attempt, resume)
+
+    monkeypatch.setattr(job, "fit", fit)
+
+
+def test_a_bad_input_fails_alone(sopd, plant):
+    plant("data/a.npy", "data/c.npy")
+    Path("data/b.npy").write_bytes(Path("data/a.npy").read_bytes()[:200])
+    run = sopd("decompose data gone.npy -r 2 -o out -j 2")
+    assert run.exit_code == 1
+    assert {line["input"] for line in run.lines if "error" in line} == {"data/b.npy", "gone.npy"}
+    assert sorted(path.name for path in Path("out").iterdir()) == ["a.sopd.h5", "c.sopd.h5"]
+
+
+def test_a_result_does_not_depend_on_its_company(sopd, plant):
+    plant(*NAMES[:4], noise=0.2)
+    sopd("decompose data -r 3 -o together -j 2 --threads 1")
+    sopd("decompose data/3.npy -r 3 -o alone.h5 --threads 1")
+    together, alone = sopd_cli.load("together/3.sopd.h5"), sopd_cli.load("alone.h5")
+    np.testing.assert_array_equal(together.factors["i"], alone.factors["i"])
+
+
+@forked
+def test_a_killed_worker_fails_its_input_alone(sopd, plant, monkeypatch):
+    plant(*NAMES)
+    before_each_fit(monkeypatch, lambda name: name == NAMES[5] and signal.raise_signal(9))
+    run = sopd("decompose data -r 2 -o out -j 2")
+    assert sorted(line["input"] for line in run.lines) == sorted(NAMES)
+    (failed,) = [line for line in run.lines if line["status"] != "converged"]
+    assert failed["input"] == NAMES[5]
+    assert "memory" in failed["error"]
+
+
+@forked
+@pytest.mark.parametrize(("memory", "overlap", "threads"), [("1G", True, 2), ("120M", False, 4)])
+def test_memory_decides_what_runs_side_by_side(sopd, plant, monkeypatch, memory, overlap, threads):
+    def record(name):
+        Path(f"{name}.began").touch()
+        deadline = time.monotonic() + (10 if overlap else 0.15)
+        while len(list(Path("data").glob("*.began"))) < 2 and time.monotonic() < deadline:
+            time.sleep(0.005)
+        company = len(list(Path("data").glob("*.began"))) - 1
+        Path(f"{name}.saw").write_text(f"{company} {threadpool_info()[0]['num_threads']}")
+
+    plant(*NAMES[:2])
+    before_each_fit(monkeypatch, record)
+    monkeypatch.setattr(resources, "available_cpus", lambda: 4)
+    sopd(
+        f"decompose data -r 2 --max-memory {memory}", env=dict.fromkeys(resources.THREAD_VARIABLES)
+    )
+    assert Path("data/0.npy.saw").read_text() == f"{overlap:d} {threads}"
+
+
+@pytest.mark.parametrize(
+    ("cpus", "inputs", "split"),
+    [
+        (Cpus(8), 100, (8, 1)),
+        (Cpus(8), 2, (2, 4)),
+        (Cpus(8, jobs=3), 100, (3, 2)),
+        (Cpus(8, threads=4), 100, (2, 4)),
+        (Cpus(8, thread_cap=8), 100, (8, 1)),
+        (Cpus(8, thread_cap=2), 1, (1, 2)),
+        (Cpus(2, threads=4), 5, (1, 4)),
+    ],
+)
+def test_workers_and_threads_share_the_cpus(cpus, inputs, split):
+    workers = cpus.workers(inputs)
+    assert (workers, cpus.threads_among(workers)) == split
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}),
+        (
+            "3:cpu,cpuacct:/job",
+            {
+                "cpu,cpuacct/job/cpu.cfs_quota_us": "300000",
+                "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
+                "cpu,cpuacct/cpu.cfs_quota_us": "-1",
+                "cpu,cpuacct/cpu.cfs_period_us": "100000",
+            },
+        ),
+    ],
+)
+def test_quotas_and_slurm_limit_the_cpus(tmp_path, monkeypatch, membership, files):
+    for name, text in {"cgroup": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "OWN_PROCESS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
+    monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
+    assert resources.available_cpus() == 3
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "2")
+    assert resources.available_cpus() == 2
+
+
+@pytest.mark.parametrize(
+    ("statuses", "accepted", "code"),
+    [
+        ("converged stalled", (), 3),
+        ("converged stalled", ("stalled",), 0),
+        ("degenerate stalled", ("stalled",), 3),
+        ("degenerate failed", (), 1),
+        ("interrupted failed", (), 75),
+    ],
+)
+def test_the_worst_status_decides_the_exit_code(statuses, accepted, code):
+    outcomes = [Outcome.without_model("a", Status(name)) for name in statuses.split()]
+    assert exit_code(outcomes, accepted) == code
+
+
+def test_one_bad_tensor_among_many_fails_alone(sopd):
+    stack, _ = sopd_cli.generate("iik", (4, 4, 5), 2, count=6)
+    stack[2, 0, 0, 0] = np.inf
+    np.save("many.npy", stack)
+    run = sopd("decompose many.npy --each -s iik -r 2")
+    assert (run.exit_code, run.lines[0]["status"]) == (1, "failed")
+    assert run.lines[0]["counts"] == {"converged": 5, "failed": 1}
+    assert sopd_cli.load("many.sopd.h5").status[2] == "failed"
+    assert sopd("decompose many.npy --each -s iik -r 2 --resume").lines == [
+        run.lines[0] | {"reused": True}
+    ]
