@@ -32,6 +32,7 @@ MAX_SECONDS = 120.0
 MAX_RATIO = 100.0
 TOLERANCES = (0.0, *(10.0**-digits for digits in range(2, 13)))
 REPEAT_SECONDS = 0.5  # runs are repeated for at least this long
+STALL = 1e-8  # a long run whose error changes less, relatively, leaves its time to the next seed
 SECOND_CHANCE = 0.25  # of the cut-off, for a second seed where the first used it all
 SETTLE_SECONDS = 0.05  # idle BLAS threads spin for a while, and would slow the next contestant
 
@@ -62,12 +63,14 @@ class Trial:
         self.discount(self.elapsed() - before)
 
     def check(self, relative_error: Callable[[], float]) -> None:
-        """Record an iteration's error, free of charge. Ends the run on arrival or out of time."""
+        """Record an iteration's error, free of charge. Ends a run with no more to show."""
         seconds = self.elapsed()
+        previous = self.history[-1][1] if self.history else math.inf
         with self.paused():
             error = relative_error()
             self.history.append((seconds, error))
-        if error <= self.target or seconds >= self.limit or not math.isfinite(error):
+        stalled = seconds >= REPEAT_SECONDS and abs(previous - error) < STALL * error
+        if error <= self.target or seconds >= self.limit or stalled or not math.isfinite(error):
             raise Finished
 
     def outcome(self, tolerance: float) -> tuple[float, bool]:

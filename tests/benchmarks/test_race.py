@@ -10,6 +10,8 @@ from benchmarks import race
 from benchmarks.race import Peer
 from benchmarks.residuals import best_weighted_error, cp_error
 
+CREEPING = np.linspace(0.5, 0.499, 20)
+
 
 @pytest.fixture
 def scripted(monkeypatch):
@@ -38,12 +40,16 @@ def test_a_run_ends_at_the_target_and_checks_are_free(scripted):
 
 
 def test_failed_seeds_are_charged_only_until_the_best_tolerance_stops_them(scripted):
-    peer = scripted("a", [[0.9, 0.1], [0.5] * 20])
+    peer = scripted("a", [[0.9, 0.1], CREEPING])
     assert race.time_peer(peer, 0.1, math.inf) == (pytest.approx(5 * 2 / 3), False)
 
 
 def test_a_peer_that_never_arrives_yields_a_lower_bound(scripted):
-    assert race.time_peer(scripted("a", [[0.5] * 7]), 0.1, math.inf) == (35, True)
+    assert race.time_peer(scripted("a", [CREEPING]), 0.1, math.inf) == (100, True)
+
+
+def test_a_stalled_run_leaves_its_time_to_the_next_seed(scripted):
+    assert race.time_peer(scripted("a", [[0.5] * 20]), 0.1, math.inf) == (10, True)
 
 
 def test_the_fastest_peer_counts_and_cuts_slower_ones_short(scripted):
