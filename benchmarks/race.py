@@ -32,7 +32,9 @@ MAX_SECONDS = 120.0
 MAX_RATIO = 100.0
 TOLERANCES = (0.0, *(10.0**-digits for digits in range(2, 13)))
 REPEAT_SECONDS = 0.5  # runs are repeated for at least this long
-STALL = 1e-8  # a long run whose error changes less, relatively, leaves its time to the next seed
+# A long run whose error changes by less than this fraction in so many iterations has stalled, and
+# leaves its time to the next seed.
+STALL, STALL_WINDOW = 1e-7, 10
 SECOND_CHANCE = 0.25  # of the cut-off, for a second seed where the first used it all
 SETTLE_SECONDS = 0.05  # idle BLAS threads spin for a while, and would slow the next contestant
 
@@ -65,11 +67,11 @@ class Trial:
     def check(self, relative_error: Callable[[], float]) -> None:
         """Record an iteration's error, free of charge. Ends a run with no more to show."""
         seconds = self.elapsed()
-        previous = self.history[-1][1] if self.history else math.inf
+        earlier = self.history[-STALL_WINDOW][1] if len(self.history) >= STALL_WINDOW else math.inf
         with self.paused():
             error = relative_error()
             self.history.append((seconds, error))
-        stalled = seconds >= REPEAT_SECONDS and abs(previous - error) < STALL * error
+        stalled = seconds >= REPEAT_SECONDS and abs(earlier - error) < STALL * error
         if error <= self.target or seconds >= self.limit or stalled or not math.isfinite(error):
             raise Finished
 

@@ -49,7 +49,7 @@ def test_a_peer_that_never_arrives_yields_a_lower_bound(scripted):
 
 
 def test_a_stalled_run_leaves_its_time_to_the_next_seed(scripted):
-    assert race.time_peer(scripted("a", [[0.5] * 20]), 0.1, math.inf) == (10, True)
+    assert race.time_peer(scripted("a", [[0.5] * 20]), 0.1, math.inf) == (55, True)
 
 
 def test_the_fastest_peer_counts_and_cuts_slower_ones_short(scripted):
