@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
+from sopd_cli.batch.outputs import check_outputs
+from sopd_cli.batch.resources import find_cpus, preset_threads
 from sopd_cli.cli.options import PATH
 from sopd_cli.errors import SopdError, UsageError
-from sopd_cli.files.atomic import check_writable
 from sopd_cli.files.sources import STREAM, Source
 
 # The keys of `files.export_formats.WRITERS`, with their suffixes.
@@ -52,7 +53,8 @@ def export(result: str, what: str, format: str | None, output: str, force: bool)
     """
     source = Source.parse(result)
     format = _choose_format(format, output)
-    _check_output(output, source, force)
+    check_outputs([output], force, [] if source.is_stdin else [source.path])
+    preset_threads(find_cpus().threads_among(1))
     from sopd_cli.files.export_formats import WRITERS
     from sopd_cli.files.exports import find_export
     from sopd_cli.files.results import load
@@ -76,13 +78,3 @@ def _choose_format(format: str | None, output: str) -> str | None:
     if suffix and not format and not implied:
         raise UsageError(f"{output} doesn't name a format; give --format {'|'.join(FORMATS)}")
     return format or implied
-
-
-def _check_output(output: str, source: Source, force: bool) -> None:
-    paths = Path(output), Path(source.path)
-    if output != STREAM and all(map(Path.exists, paths)) and paths[0].samefile(paths[1]):
-        raise UsageError(f"{output} is the result itself; name another output")
-    try:
-        check_writable(output, force)
-    except SopdError as error:
-        raise UsageError(str(error)) from error

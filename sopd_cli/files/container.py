@@ -14,6 +14,7 @@ from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.machine import require_memory
+from sopd_cli.monitor import Interrupted
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import MAX_ORDER, check_entries
 
@@ -156,7 +157,7 @@ def blaming(source: object) -> Iterator[None]:
     """Turn whatever goes wrong with a file into one message that begins with its name."""
     try:
         yield
-    except UsageError:
+    except (UsageError, Interrupted, ImportError):
         raise
     except SopdError as error:
         raise SopdError(f"{source}: {error}") from error

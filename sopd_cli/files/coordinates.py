@@ -1,7 +1,7 @@
 """From a list of coordinates and values to `Data`: adding repeats and mirroring pairs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import permutations
 from typing import Any
 
@@ -119,7 +119,7 @@ class _Entries:
                 entries.values = np.add.reduceat(self.values[order], starts)
         return entries
 
-    def rearranged(self, group: Sequence[int], axes: Sequence[Array]) -> "_Entries":
+    def rearranged(self, group: Sequence[int], axes: Iterable[Array]) -> "_Entries":
         moved = dict(zip(group, axes, strict=True))
         coordinates = [moved.get(mode, axis) for mode, axis in enumerate(self.coordinates)]
         return _Entries(coordinates, self.values, self.shape)

@@ -65,7 +65,8 @@ def _write_npy(export: Export, destination: Destination, replace: bool) -> None:
     """A table's columns become the fields of one array."""
     _common_axes(export)
     arrays = [np.array(a.tolist(), str) if a.dtype == object else a for a in export.arrays.values()]
-    array = arrays[0] if len(arrays) == 1 else np.rec.fromarrays(arrays, names=list(export.arrays))
+    fields = [(name, array.dtype) for name, array in zip(export.arrays, arrays, strict=True)]
+    array = arrays[0] if len(arrays) == 1 else np.rec.fromarrays(arrays, fields)
     write_array(array, destination, replace=replace, format="npy")
 
 

@@ -1,12 +1,12 @@
 """Names for the rows of a mode."""
 
 import unicodedata
-from pathlib import Path
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import MODE_NAMES
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import blaming, shown
+from sopd_cli.files.pipes import seekable_path
 from sopd_cli.files.sources import ReadOptions
 
 
@@ -36,7 +36,7 @@ def mode_letters(order: int, options: ReadOptions) -> str:
 
 def given_labels(order: int, options: ReadOptions) -> dict[int, list[str]]:
     """The labels of `--labels`, by mode."""
-    labels = {}
+    labels: dict[int, list[str]] = {}
     for letter, path in options.labels.items():
         letters = mode_letters(order, options)
         if letter not in set(letters.strip()):
@@ -49,7 +49,7 @@ def given_labels(order: int, options: ReadOptions) -> dict[int, list[str]]:
 def _read_labels(path: str) -> list[str]:
     """One label a line. A spreadsheet puts those with a comma in quotes."""
     with blaming(path):
-        lines = [tidy(line) for line in Path(path).read_text("utf-8-sig").split("\n")]
+        lines = [tidy(line) for line in seekable_path(path).read_text("utf-8-sig").split("\n")]
     return [
         line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line
         for line in lines

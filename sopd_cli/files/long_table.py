@@ -23,6 +23,27 @@ _ENDS = re.compile(
     r"(?<![a-z])(from|to|source|target|src|dst|sender|receiver|recipient|origin|destination|"
     r"ego|alter|head|tail|[abuvij])(?![a-z])|[^a-z]"
 )
+_VALUES = re.compile("(count|value|weight|amount|freq|frequency|score|rating)s?", re.IGNORECASE)
+# Dates that don't begin with their year, and the names of months and days.
+_CALENDAR = re.compile(
+    r"\d\d?[-./]\d\d?[-./]\d\d.*|\d\d?[-./]\d{4}|"
+    r"(\d\d?\W+)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)"
+    r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember|day|sday|nesday|rsday|urday)?([\W\d]*)",
+    re.IGNORECASE,
+)
+
+
+def values_last(layout: Layout, columns: list[int]) -> list[int]:
+    """The values come last, unless the header calls another column by a name for values."""
+    named = [i for i in columns if _VALUES.fullmatch(layout.name(i)) and layout.is_numeric(i)]
+    if not named or named[-1] == columns[-1]:
+        return columns
+    if named == columns[:1]:
+        return columns[1:] + named
+    raise SopdError(
+        f"has more columns after its values, {shown(layout.name(named[-1]))}; "
+        "name the columns to read with --columns, the values last"
+    )
 
 
 def read_long_table(path: Path, layout: Layout, columns: list[int], options: ReadOptions) -> Data:
@@ -44,7 +65,7 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
     coordinates: list[Any] = [None] * len(modes)
     for group in groups + alone:
         given = next((labels[mode] for mode in group if mode in labels), None)
-        shared = given or _ordered({label for mode in group for label in cells[mode].labels})
+        shared = given or _ordered([label for mode in group for label in cells[mode].labels])
         positions = {label: position for position, label in enumerate(shared)}
         if len(positions) < len(shared):
             raise SopdError("--labels names a label twice; list each once")
@@ -84,8 +105,12 @@ def _likely_groups(cells: list[Column], names: list[str], each: bool) -> Groups:
     return [group for mode, group in group_of.items() if len(group) > 1 and group[0] == mode]
 
 
-def _ordered(labels: set[str]) -> list[str]:
-    """Numbers by value and text as in a dictionary, so that the order of rows has no effect."""
+def _ordered(met: list[str]) -> list[str]:
+    """Numbers by value and text as in a dictionary, so that the order of rows has no effect.
+
+    Dates such as 01/02/2024 keep the order in which they were met, the only clue to their meaning.
+    """
+    labels = list(dict.fromkeys(met))
     numbers = {label: _as_number(label) for label in labels}
     is_numeric = None not in numbers.values()
     keys: dict[str, Any] = numbers if is_numeric else {text: _natural(text) for text in labels}
@@ -96,7 +121,7 @@ def _ordered(labels: set[str]) -> list[str]:
             f"has the labels {shown(twins[0])} and {shown(twins[1])}, which may be one; "
             "spell them alike, or list all labels with --labels to keep them apart"
         )
-    return ordered
+    return labels if not is_numeric and all(map(_CALENDAR.fullmatch, labels)) else ordered
 
 
 def _as_number(label: str) -> float | None:

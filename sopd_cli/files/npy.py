@@ -15,7 +15,7 @@ from sopd_cli.files.pipes import MAGIC_BYTES, Pipe
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.tensors.data import Data
 
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 2**20
 
 
 class NpyFile(Container):

@@ -16,6 +16,7 @@ TEXT_ATTRIBUTES = ("model", "symmetry", "method", "source", "source_digest")
 JSON_ATTRIBUTES = {"options": dict, "details": dict, "warnings": list, "axes": dict}
 SCALARS = ("relative_error", "status", "iterations", "seconds", "norm")
 TABLES = {"convergence": "step", "starts": "start"}  # and the name of each one's axis
+COLUMNS = ("iteration", "stage", "relative_error", "iterations", "seconds", "status")
 
 # The NAME by which netCDF readers know a dimension scale that has no coordinates.
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."

@@ -1,7 +1,7 @@
 """Saving and loading results. Nothing in a file is trusted until it has been checked."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from sopd_cli.files.hdf5 import read_dataset
 from sopd_cli.files.packing import text_attribute
 from sopd_cli.files.pipes import first_bytes, seekable_path
 from sopd_cli.files.result_layout import (
+    COLUMNS,
     FORMAT,
     FORMAT_VERSION,
     JSON_ATTRIBUTES,
@@ -145,18 +146,18 @@ def _read_model(file: GuardedFile, group: h5py.Group) -> Result:
     require_memory(sum(dataset.nbytes for dataset in datasets.values()), "this result")
     arrays = {path: _read_array(file, dataset, path) for path, dataset in datasets.items()}
 
-    def take(folder: str) -> dict[str, Any]:
-        inside = [path for path in arrays if path.startswith(f"{folder}/")]
+    def take(folder: str, order: Iterable[str] = ()) -> dict[str, Any]:
+        """A group's arrays, in their own order and not HDF5's alphabetical one."""
+        first = [f"{folder}/{name}" for name in order if f"{folder}/{name}" in arrays]
+        inside = dict.fromkeys(first + [path for path in arrays if path.startswith(f"{folder}/")])
         return {path.partition("/")[2]: arrays.pop(path) for path in inside}
 
-    fields = {name: take(name) for name in ("factors", "checkpoint", *TABLES)}
+    fields: dict[str, Any] = {table: take(table, COLUMNS) for table in TABLES}
+    fields |= {"factors": take("factors", facts["symmetry"]), "checkpoint": take("checkpoint")}
     labels = {letter: names.tolist() for letter, names in take("labels").items()}
     weights = arrays.pop("weights", None)
     result = Result(**facts, **fields, labels=labels, weights=weights, arrays=arrays)
     _check_model(result)
-    # HDF5 lists names alphabetically.
-    order = dict.fromkeys(letter for letter in result.symmetry if letter in result.factors)
-    result.factors = {letter: result.factors[letter] for letter in order}
     return result
 
 
@@ -186,15 +187,15 @@ def _check_model(result: Result) -> None:
     _require(bool(is_complete), "its factors don't match its symmetry")
     if core is not None:
         _require(core.ndim == len(leading) + len(result.shape), "its core has the wrong order")
+    if (weights := result.weights) is not None:
+        is_right = weights.ndim and weights.shape[:-1] == leading and weights.dtype.kind == "f"
+        _require(bool(is_right), "its weights have the wrong shape or type")
     rank = result.rank
     for mode, letter in enumerate(result.symmetry):
         if (factor := result.factors.get(letter)) is not None:
             shape = (*leading, sizes[letter], rank[mode] if isinstance(rank, tuple) else rank)
             is_right = factor.shape == shape and factor.dtype.kind == "f"
             _require(is_right, f"factor {letter} has the wrong shape or type")
-    if (weights := result.weights) is not None:
-        is_right = weights.shape[:-1] == leading and weights.dtype.kind == "f"
-        _require(is_right, "its weights have the wrong shape or type")
     for letter, labels in result.labels.items():
         is_right = len(labels) == sizes.get(letter, len(labels))
         _require(is_right, f"the labels of {shown(letter)} don't match its size")

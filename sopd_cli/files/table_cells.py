@@ -5,9 +5,11 @@ empty rows, gaps and decimal commas, and can name the line that is at fault.
 """
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from io import StringIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -90,20 +92,21 @@ class _BlockParser:
         self.layout, self.numbers, self.labels = layout, numbers, labels
         self.books = [_CodeBook() for _ in labels]
         self.number_parser = NumberParser(layout.separator)
-        self.converters = {i: book.__getitem__ for i, book in zip(labels, self.books, strict=True)}
+        self.converters: dict[Any, Callable[[str], int]] = {
+            i: book.__getitem__ for i, book in zip(labels, self.books, strict=True)
+        }
         unused = set(range(layout.width)).difference(numbers, labels)
         self.converters |= dict.fromkeys(unused, len)  # `usecols` would let a ragged row pass
 
     def parse(self, text: str, first_line: int) -> list[Array]:
-        lines = text.removesuffix("\n").split("\n")
         # NumPy takes a quote after a space as part of the label.
         is_plain = self.layout.separator is None or ' "' not in text
         if is_plain and (self.number_parser.expects_points or not self.numbers):
             try:
-                return self._parse_clean(lines)
+                return self._parse_clean(text)
             except ValueError:
                 pass
-        rows, line_numbers = self._rows(lines, first_line)
+        rows, line_numbers = self._rows(text, first_line)
         try:
             cells = [row[index] for row in rows for index in self.numbers]
             values = self.number_parser.parse(cells).reshape(len(rows), len(self.numbers))
@@ -112,13 +115,13 @@ class _BlockParser:
             raise self._error(line_numbers[row], self.numbers[position], str(fault)) from None
         return [values, *(self._codes(rows, line_numbers, index) for index in self.labels)]
 
-    def _parse_clean(self, lines: list[str]) -> list[Array]:
+    def _parse_clean(self, text: str) -> list[Array]:
         table = np.loadtxt(
-            lines,
+            StringIO(text),
             delimiter=self.layout.separator,
             comments=None,
             quotechar='"',
-            converters=self.converters,  # type: ignore[arg-type]
+            converters=self.converters,
             ndmin=2,
         )
         if table.shape[1] != self.layout.width:
@@ -128,9 +131,9 @@ class _BlockParser:
             self.number_parser.mark = "."
         return [values, *(table[:, index].astype(np.int32) for index in self.labels)]
 
-    def _rows(self, lines: list[str], first_line: int) -> tuple[list[Row], list[int]]:
+    def _rows(self, text: str, first_line: int) -> tuple[list[Row], list[int]]:
         width, rows, line_numbers = self.layout.width, [], []
-        reader = split_rows((line + "\n" for line in lines), self.layout.separator)
+        reader = split_rows(StringIO(text), self.layout.separator)
         following = first_line
         try:
             for row in reader:

@@ -23,6 +23,9 @@ SAMPLE_LINES = 200
 SAMPLE_CHARACTERS = 2**16
 MAX_LINE = 2**24
 
+_CONTENT = re.compile(f'[^\\s"{"".join(SEPARATORS)}]')
+_WORD = re.compile(r'"([^"]*)"|(\S+)')
+
 Row = list[str]
 
 
@@ -64,11 +67,11 @@ def read_line(file: TextIO) -> str:
 
 def split_rows(lines: Iterable[str], separator: str | None) -> Iterator[Row]:
     if separator is None:
-        return (_WORD.findall(line) if '"' in line else line.split() for line in lines)
+        return (
+            list(map("".join, _WORD.findall(line))) if '"' in line else line.split()
+            for line in lines
+        )
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-_WORD = re.compile(r'(?:^|(?<=\s))(?=\S)"?((?<=")[^"]*|\S+)"?')
 
 
 def first_lines(path: Path) -> dict[int, str]:
@@ -79,7 +82,7 @@ def first_lines(path: Path) -> dict[int, str]:
         for position, line in enumerate(iter(lambda: read_line(file), "")):
             if "\0" in line:
                 raise UnicodeError
-            if line.strip(' "\n' + "".join(SEPARATORS)):
+            if _CONTENT.search(line):
                 lines[position] = line.rstrip("\n")
                 characters += len(line)
             if len(lines) >= (SAMPLE_LINES if characters < SAMPLE_CHARACTERS else 30):
@@ -186,12 +189,16 @@ def _is_header(row: Row, below: list[Row]) -> bool:
     if not columns:
         return all(any_number(cell) is None for cell in row)
     numeric = [index for index, column in enumerate(columns) if _mostly_numbers(column)]
-    if any(any_number(row[index]) is None for index in numeric):
+    if any(row[i] in columns[i] for i in set(range(len(row))).difference(numeric) if row[i]):
+        return False  # a name doesn't come back as a label
+    words = sum(any_number(row[index]) is None for index in numeric)
+    if 2 * words >= len(numeric):
         return True
-    if not numeric:  # names don't come back as labels, nor hold digits as dates do
-        return not {cell for other in below for cell in other}.intersection(row)
-    if not row[0] and len(row) > 2:  # numbers for names, such as wavelengths
-        return _is_axis(row[1:]) and (0 not in numeric or _is_axis(columns[0]))
+    if len(row) > 2 and _is_axis(row[1:]):  # numbers for names, such as wavelengths or years
+        if 0 not in numeric:
+            return len(set(columns[0])) == len(below) and all(map(str.isdecimal, row[1:]))
+        if not row[0] or words:
+            return _is_axis(columns[0])
     counts_columns = len(row) > 1 and row == [str(index) for index in range(len(row))]
     return counts_columns and not any(cell.isdigit() for cell in below[0])
 

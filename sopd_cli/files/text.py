@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from sopd_cli.errors import SopdError
-from sopd_cli.files.container import FLOAT, Container, Header, Variable
-from sopd_cli.files.long_table import read_long_table
+from sopd_cli.files.container import FLOAT, Container, Header, Variable, shown
+from sopd_cli.files.long_table import read_long_table, values_last
 from sopd_cli.files.table_cells import read_columns
 from sopd_cli.files.table_layout import COMMENTS, Layout, find_layout, first_lines, pick_columns
 from sopd_cli.files.table_numbers import any_number
@@ -44,8 +44,9 @@ class TextFile(Container):
         is_bare = layout.separator is None and not layout.header and not options.columns
         if is_bare and all(map(layout.is_numeric, columns)):
             return self._sized(partial(read_frostt, self.path, layout, options), listed=True)
-        if not options.columns and _numbers_the_rows(layout, columns[0]):
-            columns = columns[1:]
+        if not options.columns:
+            columns = columns[1:] if _numbers_the_rows(layout, columns[0]) else columns
+            columns = columns if options.count_rows else values_last(layout, columns)
         load = partial(read_long_table, self.path, layout, columns, options)
         return self._sized(load, listed=True)
 
@@ -63,6 +64,8 @@ class TextFile(Container):
             return False
         if not all(map(layout.is_numeric, columns[1:])):
             return True
+        if _is_headed_by_numbers(layout):
+            return False
         has_row_names = _has_row_names(layout, columns[0])
         names = layout.column(columns[0])
         if has_row_names and len(set(names)) == len(names):
@@ -80,11 +83,33 @@ class TextFile(Container):
             data.labels[0] = [names.labels[code] for code in names.codes.tolist()]
         if layout.header:
             data.labels[1] = [layout.header[index] for index in columns]
-        return data
+        return _aligned(data) if len(data.labels) == 2 else data
+
+
+def _aligned(data: Data) -> Data:
+    """A labelled matrix. Where rows and columns have the same names, they get the same order."""
+    rows, columns = data.labels[0], data.labels[1]
+    for last in (rows[-1], columns[-1]):
+        if last.casefold().removeprefix("grand ") in ("total", "totals", "sum"):
+            raise SopdError(f"ends with {shown(last)}, which is no data; remove or rename it")
+    positions = {name: position for position, name in enumerate(columns)}
+    if rows != columns and len(positions) == len(rows) and sorted(rows) == sorted(columns):
+        data.entries = data.entries[:, [positions[name] for name in rows]]
+        data.labels[1] = rows
+    return data
 
 
 def _has_row_names(layout: Layout, first: int) -> bool:
-    return not layout.is_numeric(first) or bool(layout.header and not layout.name(first))
+    corner = layout.name(first)
+    if _is_headed_by_numbers(layout):
+        return not corner or any_number(corner) is None
+    return not layout.is_numeric(first) or bool(layout.header and not corner)
+
+
+def _is_headed_by_numbers(layout: Layout) -> bool:
+    """As a matrix over wavelengths or years is, and a long table never."""
+    names = [name for name in (layout.header or [])[1:] if name]
+    return bool(names) and None not in map(any_number, names)
 
 
 def _numbers_the_rows(layout: Layout, first: int) -> bool:

@@ -1,0 +1,249 @@
+import pickle
+import tracemalloc
+from pathlib import Path
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from scipy.io import savemat
+from scipy.io.matlab import MatlabObject
+
+from sopd_cli.errors import SopdError
+from sopd_cli.files.arrays import write_array
+from sopd_cli.files.reading import describe_header, digest, list_datasets, read, read_matrix
+from sopd_cli.files.sources import ReadOptions, Source
+
+
+def test_other_programs_files_read_to_their_expected_arrays(shared, full, refusal):
+    folder = shared / "formats"
+    with np.load(folder / "expected.npz") as expected:
+        for key, array in expected.items():
+            source = f"{folder}/{key.replace(':', '::').replace('__', '/')}"
+            if array.dtype.kind == "c":
+                assert "complex" in refusal(source)
+                assert "complex" in refusal(source.partition("::")[0])
+            else:
+                assert_array_equal(full(source), array, err_msg=key)
+                assert full(source).shape == array.shape
+    amino = np.load(shared / "data" / "amino.npy")
+    assert_array_equal(full(folder / "ttb_aminoacids_tensor_object.mat"), amino)
+    assert full(folder / "nway_howto1.mat").shape == (10, 18, 5)
+    masked = [[np.nan, 2], [3, 4], [5, np.nan]]
+    assert_array_equal(full(folder / "scipy_example_3_maskedvals.nc"), masked)
+    assert "holds no tensor" in refusal(folder / "matjl_v7.3_old_class.mat")
+    assert read_matrix(shared / "data" / "foetal_ecg.dat").entries.shape == (2500, 9)
+
+
+@pytest.mark.parametrize("dtype", ["<f8", ">f8", "f4", "f2", ">i2", "u1", "bool"])
+@pytest.mark.parametrize("name", ["a.npy", "a.h5"])
+def test_every_real_type_and_order_survives(tensor, dtype, name):
+    for array in (abs(9 * tensor).astype(dtype, order=order) for order in "CF"):
+        write_array(array, name, replace=True)
+        assert_array_equal(read(name).entries, array, strict=True)
+        header = describe_header(name)
+        assert (header.shape, header.dtype, header.nbytes) == (array.shape, dtype, array.nbytes)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.h5", "a.npz"])
+def test_reading_and_digesting_make_no_second_copy(name):
+    array = np.zeros((100, 200, 250), order="F")
+    np.savez(name, x=array) if name.endswith("z") else write_array(array, name)
+    tracemalloc.start()
+    digest(read(name))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert array.nbytes < peak < 1.2 * array.nbytes
+
+
+def test_the_content_names_the_format_not_the_suffix(tensor, full):
+    for format in ("npy", "h5", "mat"):
+        write_array(tensor, "DATA.CSV", replace=True, format=format)
+        assert_array_equal(full("DATA.CSV"), tensor)
+
+
+def test_a_dataset_is_chosen_only_when_there_is_one_candidate(tensor, full, refusal):
+    with h5py.File("a.h5", "w") as file:
+        file.update({"g/x": tensor, "matrix": np.eye(3), "time": np.arange(4), "note": "text"})
+    assert_array_equal(full("a.h5"), tensor)
+    assert_array_equal(full("a.h5::/matrix"), np.eye(3))
+    with h5py.File("a.h5", "a") as file:
+        file["y"] = tensor
+        assert "'g/x' (3×4×5), 'y' (3×4×5)" in refusal("a.h5")
+    assert "no dataset 'z'" in refusal("a.h5::z")
+    assert "text" in refusal("a.h5::note")
+    assert list_datasets("a.h5") == ["g/x", "matrix", "y"]
+    assert read_matrix("a.h5::time").entries.shape == (4, 1)
+
+
+def test_bad_files_are_refused_with_their_cause(tensor, refusal):
+    np.save("complex.npy", tensor + 1j)
+    np.save("objects.npy", np.array([[{}, {}]]))
+    np.save("vector.npy", np.arange(4))
+    np.save("deep.npy", np.ones((1,) * 17))
+    Path("a.pkl").write_bytes(pickle.dumps(tensor))
+    Path("empty.npy").touch()
+    Path("folder").mkdir()
+    for name in ("cut.npy", "cut.h5", "cut.mat"):
+        write_array(tensor, name)
+        Path(name).write_bytes(Path(name).read_bytes()[:-100])
+        assert "truncated" in refusal(name)
+    causes = {
+        "complex.npy": "complex",
+        "objects.npy": "pickles",
+        "vector.npy": "2 to 16 modes",
+        "deep.npy": "2 to 16 modes",
+        "a.pkl": "pickle",
+        "empty.npy": "empty",
+        "folder": "directory",
+        "absent.npy": "no such file",
+        "vector.npy::x": "no named datasets",
+    }
+    for source, cause in causes.items():
+        assert cause in refusal(source)
+
+
+@pytest.mark.parametrize("plugin", [hdf5plugin.Zstd(), hdf5plugin.Blosc(), hdf5plugin.LZ4()])
+def test_plugin_compression_in_a_fresh_process(sopd, plugin):
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=np.ones((20, 20, 25)), compression=plugin)
+    output, errors = sopd.start("inspect a.h5").communicate()
+    assert b'"norm": 100.0' in output, errors
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET"])
+def test_netcdf_agrees_with_its_own_library(kind, tensor, full):
+    netcdf = pytest.importorskip("netCDF4")
+    cases = {
+        "packed": ("i2", -5, {"scale_factor": 0.01, "add_offset": 3.0}),
+        "ranged": ("f4", None, {"valid_range": np.float32([-1, 1])}),
+        "marked": ("f8", None, {"missing_value": tensor[0, 1, 2]}),
+        "unsigned": ("i1", None, {"_Unsigned": "true", "scale_factor": 0.02, "add_offset": -2.5}),
+        "whole": ("i4", None, {}),
+    }
+    with netcdf.Dataset("a.nc", "w", format=kind) as file:
+        for name, size in zip("tyx", (None, 4, 5), strict=True):
+            file.createDimension(name, size)
+        file.createVariable("y", "f4", "y")[:] = [0.1, 0.2, 0.3, 0.4]
+        for name, (dtype, fill, attributes) in cases.items():
+            variable = file.createVariable(name, dtype, ("t", "y", "x"), fill_value=fill)
+            variable.setncatts(attributes)
+            variable[:, :3] = tensor[:, :3]  # the rest stays unwritten
+    with netcdf.Dataset("a.nc") as file:
+        expected = {name: file[name][:].astype(float).filled(np.nan) for name in cases}
+    for name in cases:
+        assert_array_equal(full(f"a.nc::{name}"), expected[name], err_msg=name)
+    assert np.isnan(full("a.nc::whole")[:, 3]).all()
+    assert read("a.nc::packed").labels == {1: ["0.1", "0.2", "0.3", "0.4"]}
+
+
+def test_r_marks_gaps_with_the_lowest_integer(full):
+    with h5py.File("r.h5", "w") as file:
+        file.update(counts=np.int32([[1, -(2**31)], [3, 4]]), flags=np.int8([[1, -128], [0, 1]]))
+        file["counts"].attrs["rhdf5-NA.OK"] = file["flags"].attrs["rhdf5-NA.OK"] = [1]
+        file["flags"].attrs["storage.mode"] = np.array([b"logical"])
+    assert_array_equal(full("r.h5::counts"), [[1, np.nan], [3, 4]])
+    assert_array_equal(full("r.h5::flags"), [[1, np.nan], [0, 1]])
+
+
+SPTENSOR = {
+    "subs": np.array([[1.0, 2, 3], [3, 4, 5]]),
+    "vals": np.array([[7.0], [8]]),
+    "size": np.array([[3.0, 4, 6]]),
+}
+MATRIX = np.array([[0, 2.0, 0], [0, 0, 5]])
+
+
+def check_matlab_file(full, tensor):
+    listed = np.zeros((3, 4, 6))
+    listed[0, 1, 2], listed[2, 3, 4] = 7, 8
+    assert list_datasets("a.mat") == ["M", "S", "T", "study/X"]
+    assert_array_equal(full("a.mat::study/X"), tensor)
+    assert_array_equal(full("a.mat::T"), tensor[..., None])
+    assert_array_equal(full("a.mat::S"), listed)
+    assert_array_equal(full("a.mat::M"), MATRIX)
+
+
+def test_matlab_5_structs_objects_and_sparse_matrices(tensor, full):
+    def instance(name, **fields):
+        record = np.empty((1, 1), [(field, object) for field in fields])
+        record[0, 0] = tuple(fields.values())
+        return MatlabObject(record, name)
+
+    variables = {
+        "study": {"X": tensor, "title": "text"},
+        "T": instance("tensor", data=tensor, size=np.array([[3, 4, 5, 1]])),
+        "S": instance("sptensor", **SPTENSOR),
+        "M": sparse.csc_array(MATRIX),
+    }
+    savemat("a.mat", variables, do_compression=True)
+    check_matlab_file(full, tensor)
+
+
+def test_matlab_73_structs_objects_and_sparse_matrices(tensor, full):
+    groups = {
+        "study": ("struct", {"X": tensor}),
+        "T": ("tensor", {"data": tensor, "size": np.array([[3.0, 4, 5, 1]])}),
+        "S": ("sptensor", SPTENSOR),
+        "M": ("double", {"data": [2.0, 5], "ir": np.uint64([0, 1]), "jc": np.uint64([0, 0, 1, 2])}),
+    }
+    with h5py.File("a.mat", "w", userblock_size=512) as file:
+        for name, (kind, fields) in groups.items():
+            for field, array in fields.items():
+                file[f"{name}/{field}"] = np.transpose(array)
+                file[f"{name}/{field}"].attrs["MATLAB_class"] = np.bytes_("double")
+            file[name].attrs["MATLAB_class"] = np.bytes_(kind)
+        file["M"].attrs["MATLAB_sparse"] = np.uint64(2)
+    with Path("a.mat").open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    check_matlab_file(full, tensor)
+
+
+def test_npz_holds_named_arrays_or_one_sparse_array(tensor, full):
+    np.savez_compressed("a.npz", x=tensor, names=np.array(["a", "b"]), pickled=np.array([{}]))
+    assert_array_equal(full("a.npz"), tensor)
+    sparse.save_npz("s.npz", sparse.csr_array(np.eye(9)))
+    assert read("s.npz").entries.nnz == 9
+    assert_array_equal(full("s.npz"), np.eye(9))
+
+
+def test_masks_and_labels_are_checked_against_the_tensor(tensor, text, refusal):
+    np.savez("a.npz", x=tensor, mask=(tensor > 0).astype(float), small=np.eye(2), wrong=tensor)
+    names = text('\ufeffZoë\r\n\r\n"Li, Wei"\r\n c \r\n', "names.txt")
+    data = read("a.npz::x", ReadOptions(observed=Source("a.npz", "mask"), labels={"i": names}))
+    assert_array_equal(data.observed, tensor > 0, strict=True)
+    assert data.labels == {0: ["Zoë", "Li, Wei", "c"]}
+    assert "2×2" in refusal("a.npz::x", observed=Source("a.npz", "small"))
+    assert "only 0 and 1" in refusal("a.npz::x", observed=Source("a.npz", "wrong"))
+    assert "4 rows" in refusal("a.npz::x", labels={"j": names})
+    assert "modes are ijk" in refusal("a.npz::x", labels={"z": names})
+
+
+@pytest.mark.parametrize(
+    "option", [{"mirror": True}, {"unlisted": "missing"}, {"columns": "1-2"}, {"layout": "long"}]
+)
+def test_an_option_that_cannot_apply_is_refused(tensor, refusal, option):
+    np.save("a.npy", tensor)
+    assert f"--{next(iter(option))}" in refusal("a.npy", **option)
+
+
+def test_the_digest_follows_the_content_alone(tensor):
+    changed = tensor.copy()
+    changed[2, 3, 4] = np.nextafter(changed[2, 3, 4], 9)
+    np.savez("a.npz", x=tensor, changed=changed, reshaped=tensor.reshape(4, 3, 5), mask=tensor > 0)
+    write_array(tensor, "a.h5")
+    masked = read("a.h5", ReadOptions(observed=Source("a.npz", "mask")))
+    others = [masked, read("a.npz::changed"), read("a.npz::reshaped")]
+    assert digest(read("a.npz::x")) == digest(read("a.h5"))
+    assert len({digest(data) for data in [read("a.h5"), *others]}) == 4
+
+
+def test_sources_split_at_the_dataset():
+    assert Source.parse("a/f.h5::/g/x") == Source("a/f.h5", "g/x")
+    assert Source.parse("d/edges.v2.TNS.gz").stem == "edges.v2"
+    Path("odd::name.npy").touch()
+    assert Source.parse("odd::name.npy").dataset is None
+    with pytest.raises(SopdError, match="repeats none"):
+        ReadOptions(symmetry="ijk", mirror=True)

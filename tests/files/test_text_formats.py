@@ -1,0 +1,242 @@
+import gzip
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from sopd_cli.errors import SopdError
+from sopd_cli.files import table_cells
+from sopd_cli.files.reading import digest, read, read_matrix
+from sopd_cli.files.sources import ReadOptions
+
+CLEAN = """\
+from,to,month,count
+Zoë,Ana Li,10,1.5
+Ana Li,Zoë,10,1.5
+Zoë,#b,9,1234.25
+#b,Zoë,9,1234
+#b,Zoë,9,0.25
+#b,#b,9,-2
+"""
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+HEADER, *ROWS = CLEAN.splitlines()
+AS_SAVED = {
+    "european": EUROPEAN,
+    "grouped": EUROPEAN.replace("1234", "1.234"),
+    "quoted groups": CLEAN.replace("1234.25", '"1,234.25"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "title": "Calls, by month\n\n" + CLEAN,
+    "padded title": "Calls;;;\nExported;2024;;\n;;;\n" + EUROPEAN,
+    "empty rows": CLEAN.replace("\n", "\n,,,\n \n\n"),
+    "margins": "".join(f",{line},\n" for line in CLEAN.splitlines()),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()),
+    "decomposed accents": CLEAN.replace("ë", "e\u0308", 1),
+    "upper case": CLEAN.replace(HEADER, HEADER.upper()),
+    "comments": "# made today\n" + CLEAN + "# end\n",
+    "no header": "\n".join(ROWS),
+    "reversed rows": "\n".join([HEADER, *ROWS[::-1]]),
+    "index column": "\n".join([f",{HEADER}", *(f"{n},{row}" for n, row in enumerate(ROWS))]),
+    "values first": "\n".join(",".join(line.rsplit(",", 1)[::-1]) for line in CLEAN.splitlines()),
+}
+
+
+def test_a_long_table_shares_labels_and_adds_repeats(text, full):
+    expected = np.zeros((3, 3, 2))
+    expected[1, 2, 1] = expected[2, 1, 1] = 1.5
+    expected[0, 2, 0] = expected[2, 0, 0] = 1234.25
+    expected[0, 0, 0] = -2
+    assert_array_equal(full(text(CLEAN)), expected)
+    people = ["#b", "Ana Li", "Zoë"]
+    assert read("table.csv").labels == {0: people, 1: people, 2: ["9", "10"]}
+    expected[expected == 0] = np.nan
+    assert_array_equal(full("table.csv", unlisted="missing"), expected)
+
+
+@pytest.mark.parametrize("block", [2**18, 20])
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_a_table_as_people_save_it_equals_the_clean_one(text, monkeypatch, form, block):
+    monkeypatch.setattr(table_cells, "BLOCK_CHARACTERS", block)
+    assert digest(read(text(AS_SAVED[form]))) == digest(read(text(CLEAN)))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN + "Zoë,Zoë,9,1,5\n", "line 8 has 5 cells"),
+        (CLEAN + "\nZoë,Zoë,9,12%\n", "line 9, column 'count': '12%' is not a number"),
+        ("\n".join(["Zoë,Zoë,9,#DIV/0!", *ROWS]), "line 1, column 4"),
+        (CLEAN + "Total,,,9\n", "line 8, column 'to': the label is empty"),
+        (CLEAN + "ZOË,Zoë,9,1\n", "'ZOË' and 'Zoë'"),
+        (EUROPEAN + "Zoë;Zoë;9;1.5\n", "decimal mark"),
+        ("a;b;n\nx;u;1.234\ny;v;7\n", "line 2, column 'n': '1.234' could hold"),
+        ("a\tb\tn\nx\tu\t1,234\ny\tv\t7\n", "thousands"),
+        ("from,to,month\na,b,may\nb,a,may\n", "--count-rows"),
+        ("from,to,weight,year\na,b,1,2020\nb,a,1,2020\n", "--columns"),
+        ("1,2,3\n4,5,6\n", "--layout"),
+        (",a,b\na,1,2\nb,3,4\nTotal,4,6\n", "'Total'"),
+        (HEADER, "no rows of data"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(text, refusal, content, cause):
+    assert cause in refusal(text(content))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named(refusal, encoding):
+    Path("a.csv").write_bytes(CLEAN.encode(encoding))
+    assert "UTF-8" in refusal("a.csv")
+
+
+def test_which_columns_share_labels(text):
+    def shape(header, **options):
+        return read(text(f"{header}\n1,2,1,5\n3,1,2,6\n"), ReadOptions(directed=True, **options))
+
+    assert shape("user,item,week,n").entries.shape == (2, 2, 2)
+    for header in ("source,target,week,n", "node1,node2,week,n", "fromId,toId,week,n"):
+        assert shape(header).entries.shape == (3, 3, 2)
+    assert shape("user,item,week,n", symmetry="iji").entries.shape == (3, 2, 3)
+    assert shape("source,target,week,n", symmetry="ijk").entries.shape == (2, 2, 2)
+
+
+def test_labels_have_a_natural_order_or_the_given_one(text, refusal):
+    name = text("who,when,n\ns10,March,1\ns2,April,2\n")
+    assert read(name).labels == {0: ["s2", "s10"], 1: ["March", "April"]}
+    data = read(name, ReadOptions(labels={"i": text("s10\nidle\ns2\n", "who.txt")}))
+    assert_array_equal(data.entries, [[1, 0], [0, 0], [0, 2]])
+    assert "'s2'" in refusal(name, labels={"i": text("s10\n", "who.txt")})
+
+
+def test_half_a_list_needs_mirror(text, full, refusal):
+    name = text("from,to,n\nb,a,1\nb,c,2\nc,c,3\nb,a,4\n")
+    for options in ({}, {"symmetry": "ii"}):
+        assert "each pair of modes 1 and 2 only once; give --mirror" in refusal(name, **options)
+        assert_array_equal(full(name, mirror=True, **options), [[0, 5, 0], [5, 0, 2], [0, 2, 3]])
+    assert_array_equal(full(name, directed=True), [[0, 0, 0], [5, 0, 2], [0, 0, 3]])
+    assert_array_equal(full(text(CLEAN), mirror=True), full("table.csv"))
+    assert "('a', 'b') both ways" in refusal(text("from,to,n\na,b,1\nb,a,2\n"), mirror=True)
+
+
+def test_mirror_fills_every_order_of_a_letter(text, full):
+    mirrored = full(text("1 2 3 6\n1 1 2 4\n", "a.tns"), symmetry="iii", mirror=True)
+    assert (mirrored.shape, mirrored.sum(), mirrored[2, 0, 1]) == ((3, 3, 3), 6 * 6 + 3 * 4, 6)
+
+
+def test_an_edge_list_counts_its_rows(text, full):
+    name = text("id,from,to\n1,a,b\n2,b,a\n3,a,b\n")
+    assert_array_equal(full(name, count_rows=True, columns="FROM,3"), [[0, 2], [1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        ("1.5,2\n,4\n", {}),
+        ("# x y\n1.5   2\nnan\t4\n", {1: ["x", "y"]}),
+        ("x;y\n1,5;2\nNA;4\n", {1: ["x", "y"]}),
+        (",b,a\na,2,1.5\nb,4,\n", {0: ["a", "b"], 1: ["a", "b"]}),
+        ('"x" "y"\n"a b" 1.5 2\n"c" NA 4\n', {0: ["a b", "c"], 1: ["x", "y"]}),
+        (",0,1\n0,1.5,2\n1,,4\n", {0: ["0", "1"], 1: ["0", "1"]}),
+        ("nm,250,255\n300,1.5,2\n305,,4\n", {0: ["300", "305"], 1: ["250", "255"]}),
+        ("land,2019,2020\nA,1.5,2\nB,,4\n", {0: ["A", "B"], 1: ["2019", "2020"]}),
+    ],
+)
+def test_matrices_with_and_without_names(text, content, labels):
+    data = read(text(content))
+    assert_array_equal(data.entries, [[1.5, 2], [np.nan, 4]])
+    assert data.labels == labels
+
+
+def test_a_matrix_gives_the_columns_that_are_asked_for(text):
+    name = text("time,a,b,c\n10:00,1,2,3\n10:01,4,5,6\n")
+    data = read_matrix(name, ReadOptions(columns="3-,a"))
+    assert_array_equal(data.entries, [[2, 3, 1], [5, 6, 4]])
+    assert data.labels == {1: ["b", "c", "a"]}
+    assert read_matrix(text("1\n2\n3\n")).entries.shape == (3, 1)
+
+
+@pytest.mark.parametrize("base", [0, 1])
+def test_frostt_lists_stay_sparse_and_sorted(base):
+    rows = np.array([[10**7 - 1] * 3, [0, 5, 2], [0, 5, 1], [0, 5, 2]]) + base
+    lines = [f"{i} {j} {k} {n}\n" for n, (i, j, k) in enumerate(rows)]
+    Path("a.tns.gz").write_bytes(gzip.compress("".join(["# note\n", *lines]).encode()))
+    data = read("a.tns.gz", ReadOptions(unlisted="missing"))
+    assert data.entries.shape == (10**7,) * 3 and data.unlisted_missing
+    assert np.transpose(data.entries.coords).tolist() == [[0, 5, 1], [0, 5, 2], [10**7 - 1] * 3]
+    assert data.entries.data.tolist() == [2, 4, 0]
+
+
+TNS = {
+    "frostt": "1 2 1 1.5\n2 2 3 -2e3\n",
+    "sptensor": "sptensor\n3\n2 2 3\n2\n1 2 1 1.5\n2 2 3 -2e3\n",
+    "tensor": "tensor\n2\n2 2\n1\n2\n3\n4\n",
+    "ktensor": "ktensor\n2\n2 1\n1\n3\nmatrix\n2\n2 1\n1\n2\nmatrix\n2\n1 1\n5\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (TNS["frostt"] + "1 1.5 1 1\n", "entry 3 has the index 1.5"),
+        (TNS["frostt"] + "1 -1 1 1\n", "index -1"),
+        (TNS["frostt"] + "1 1\n", "line 3 has 2 cells"),
+        (TNS["sptensor"] + "1 1 1 1\n", "declares 2 entries but lists 3"),
+        (TNS["sptensor"].replace("1 2 1 1.5", "3 2 1 1.5"), "outside its size"),
+        (TNS["tensor"][:-2], "3 numbers where its header declares 4"),
+        (TNS["tensor"].replace("4", "four"), "'four'"),
+        (TNS["ktensor"].replace("2\n1 1", "2\n1 2"), "1×1 matrix"),
+    ],
+)
+def test_a_damaged_tns_file_is_refused_with_its_cause(text, refusal, content, cause):
+    assert cause in refusal(text(content, "a.tns"))
+
+
+def damage(content, chance):
+    pieces = [
+        "",
+        "\n",
+        "\r",
+        " ",
+        ",",
+        ";",
+        "\t",
+        '"',
+        "#",
+        "-",
+        ".",
+        "0",
+        "9" * 30,
+        "1e999",
+        "nan",
+    ]
+    pieces += ["\0", "é", "²", "\x0c", "\x1c", "\u2028", "\u00a0", "matrix", "\n\n", content[:20]]
+    for _ in range(chance.randint(1, 4)):
+        start = chance.randint(0, len(content))
+        end = start + chance.choice([0, 0, 1, 1, 3, 15, 999])
+        content = content[:start] + chance.choice(pieces) + content[end:]
+    return content
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(4))
+def test_damaged_text_gives_data_or_a_message_of_our_own(text, seed):
+    chance = random.Random(seed)
+    samples = [*TNS.values(), *AS_SAVED.values(), ",a,b\na,1.5,2\nb,3,4\n", "1.5 2\n3 4\n"]
+    choices = [{"mirror": True}, {"count_rows": True}, {"symmetry": "iik"}, {"layout": "matrix"}]
+    outcomes = set()
+    for _ in range(500):
+        content = damage(chance.choice(samples), chance)
+        options = ReadOptions(**chance.choice([{}, {}, {"layout": "long"}, *choices]))
+        try:
+            data = read(text(content, chance.choice(["a.csv", "a.csv", "a.tns"])), options)
+        except SopdError as error:
+            # Not the last resort, which would hide a fault of the parser as damage to the file.
+            assert isinstance(error.__cause__, SopdError | UnicodeError), (content, options, error)
+            outcomes.add("refused")
+        else:
+            assert all(len(names) == data.entries.shape[m] for m, names in data.labels.items())
+            outcomes.add("read")
+    assert outcomes == {"read", "refused"}
