@@ -12,11 +12,13 @@ from rich.table import Table
 from rich.text import Text
 
 from sopd_cli.cli.report import Report, Style, describe_amount
+from sopd_cli.cli.tables import Tail
 from sopd_cli.cli.text import format_fact, format_seconds, printable
 from sopd_cli.monitor import Progress
 from sopd_cli.status import Status
 
 RUNNING_ROWS = 12
+FLICKER = 0.15  # seconds; a fit that is over sooner gets no row
 
 
 class _Stderr(Console):
@@ -64,7 +66,7 @@ class LiveReport(Report):
 
     def _draw(self) -> Group:
         now = time.monotonic()
-        running = list(self.running.items())
+        running = [item for item in list(self.running.items()) if now - item[1][0] > FLICKER]
         parts: list[Table | Text] = [self._overall(now)] if self.total > 1 else []
         if self.outcomes and self.total > 1:
             parts.append(Text(self.tally(), "red" if self.counts[Status.FAILED] else "dim"))
@@ -86,25 +88,18 @@ class LiveReport(Report):
 
     def _fits(self, running: list[tuple[str, tuple[float, Progress]]], now: float) -> Table:
         table = Table(box=None, pad_edge=False, header_style="dim")
-        table.add_column("input", no_wrap=True)
+        table.add_column("input")
         table.add_column("stage", style="cyan", no_wrap=True, min_width=12)
         for heading, width in (("iteration", 9), ("error", 10), ("time", 7)):
             table.add_column(heading, justify="right", no_wrap=True, min_width=width)
-        rows = [
-            [
-                printable(name),
+        for name, (since, progress) in running:
+            cells = (
                 progress.stage,
                 self._amount(name, progress, now) if progress.total else str(progress.iteration),
                 format_fact("relative_error", progress.relative_error),
                 format_seconds(now - since),
-            ]
-            for name, (since, progress) in running
-        ]
-        room = max(8, self.console.width - 37 - max(max(9, len(row[2])) for row in rows))
-        for name, *rest in rows:  # the end of a path tells inputs apart
-            table.add_row(
-                *map(Text, [name if len(name) <= room else f"…{name[1 - room :]}", *rest])
             )
+            table.add_row(Tail(name), *map(Text, cells))
         if any(progress.total for _, (_, progress) in running):
             table.columns[2].header = "progress"
         return table

@@ -3,15 +3,30 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
 from sopd_cli.cli.text import format_fact, printable
 
 COLOURS = {"converged": "green", "failed": "red", "interrupted": "magenta"}
-HEADINGS = {"relative_error": "error", "seconds": "time"}
-NAMES = ("input", "output", "file")
+HEADINGS = {"relative_error": "error", "seconds": "time", "memory_bytes": "memory"}
+PATHS = ("input", "output", "file")
+
+
+class Tail:
+    """A path on one line. Where room is short it loses its start: the end tells paths apart."""
+
+    def __init__(self, path: str) -> None:
+        self.path = printable(path)
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement(1, len(self.path))
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        excess = len(self.path) - options.max_width
+        yield Text(self.path if excess <= 0 else f"…{self.path[excess + 1 :]}", no_wrap=True)
 
 
 def show(renderable: RenderableType) -> None:
@@ -43,10 +58,15 @@ def fact_table(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> Table:
             Text(HEADINGS.get(name, printable(name).replace("_", " "))),
             justify="right" if numeric else "left",
             overflow="fold",
-            no_wrap=name in ("status", "shape", *HEADINGS),
+            no_wrap=numeric or name in ("status", "shape", "symmetry"),
         )
     for row in rows:
-        table.add_row(*(_cell(name, row.get(name)) for name in columns))
+        table.add_row(
+            *(
+                Tail(row[name]) if name in PATHS and row[name] else _cell(name, row.get(name))
+                for name in columns
+            )
+        )
     return table
 
 
