@@ -28,6 +28,7 @@ from sopd_cli.algebra.arrays import TINY, Array, Factors, row_norms, unit_rows
 from sopd_cli.algebra.cubic import minimise_quartic
 from sopd_cli.algebra.products import contract_components, khatri_rao
 from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Objective
 from sopd_cli.objectives.complete import invert_gram
 from sopd_cli.solvers.als import letters_in_turn
@@ -82,6 +83,15 @@ class PclsPower(CpMethod):
 
     def fit_rows(self, matrices: Array, rows: Array) -> Array:
         return unit_rows(np.matvec(matrices, rows))
+
+
+class PclsWhileItGains(PclsPower):
+    """For use before a refinement: PCLS isn't least squares, so it stops where the loss rises."""
+
+    def step(self, objective: Objective, state: CpState) -> CpState:
+        new = super().step(objective, state)
+        gains = new.loss < state.loss
+        return prefer(gains, new, state._replace(gain=np.zeros(len(gains)), memory=new.memory))
 
 
 class Pcls(PclsPower):

@@ -12,8 +12,9 @@ import numpy as np
 
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import Array, Factors, unit_rows
+from sopd_cli.algebra.products import contract_components, khatri_rao
 from sopd_cli.algebra.symmetry import Symmetry
-from sopd_cli.tensors.base import Tensor, rows_but
+from sopd_cli.tensors.base import Tensor
 
 
 def random_start(
@@ -54,16 +55,15 @@ def pencil_modes(
     )
 
 
-def algebraic_start(
+def pencil_start(
     core: Tensor,
     symmetry: Symmetry,
     rank: int,
     modes: tuple[int, int],
-    wanted: tuple[str, ...],
     random: "np.random.Generator",
     fits: int = 1,
 ) -> Factors:
-    """The `wanted` factors, where the first R coordinates of both modes span the components.
+    """The first mode's factor, where the first R coordinates of both modes span the components.
 
     A stack gets one start per member; a single tensor gets `fits`, from different mixtures.
     """
@@ -78,12 +78,7 @@ def algebraic_start(
     values, vectors = batched.eig(batched.solve(second.mT, first.mT).mT)
     rows = np.where(values.imag[:, None] < 0, vectors.imag, vectors.real).mT
     rows = np.where(np.isfinite(rows), rows, np.eye(rank))  # after a singular pencil
-    factors = {symmetry.spec[p]: _pad(rows, core.shape[p])}
-    if set(wanted) <= set(factors):
-        return factors
-    return factors | _isolated_factors(
-        core, symmetry, p, _pad(batched.inv(rows).mT, core.shape[p]), random
-    )
+    return {symmetry.spec[p]: _pad(rows, core.shape[p])}
 
 
 def _mixtures(size: int, fits: int, count: int, random: "np.random.Generator") -> Array:
@@ -91,22 +86,32 @@ def _mixtures(size: int, fits: int, count: int, random: "np.random.Generator") -
     return np.broadcast_to(random.standard_normal((fits // count, 2, size)), (fits, 2, size))
 
 
-def _isolated_factors(
-    core: Tensor, symmetry: Symmetry, mode: int, dual: Array, random: "np.random.Generator"
+def remaining_factors(
+    core: Tensor,
+    symmetry: Symmetry,
+    known: Factors,
+    modes: tuple[int, ...],
+    random: "np.random.Generator",
 ) -> Factors:
-    """The other letters' factors, by power steps on each component's own tensor."""
-    fits, rank, _ = dual.shape
-    factors = {
-        letter: np.broadcast_to(random.standard_normal((1, rank, size)), (fits, rank, size))
-        for letter, size in symmetry.sizes(core.shape).items()
+    """The other letters' factors, where the `known` ones on `modes` can isolate each component."""
+    terms = unit_rows(khatri_rao([known[symmetry.spec[mode]] for mode in modes]))
+    dual = batched.solve(terms @ terms.mT + 1e-14 * np.eye(terms.shape[1]), terms)
+    isolated, (fits, rank, _) = core.multiply(modes, dual), dual.shape
+    rest = [
+        (name, core.shape[mode]) for mode, name in enumerate(symmetry.spec) if mode not in modes
+    ]
+    names, sizes = zip(*rest, strict=True)
+    unknown = {name: size for name, size in rest if name not in known}
+    factors = known | {
+        name: rows.repeat(fits, 0) for name, rows in random_start(unknown, rank, 1, random).items()
     }
-    others = [letter for letter in symmetry.letters if letter != symmetry.spec[mode]]
-    for letter in others * 2:
-        rows = rows_but(symmetry.modes[letter][0], symmetry, factors)
-        for own in symmetry.modes[symmetry.spec[mode]]:
-            rows[own] = dual
-        factors[letter] = unit_rows(core.contract(rows))
-    return {letter: factors[letter] for letter in others}
+    for letter in [*unknown] * 3:
+        rows = [
+            None if place == names.index(letter) else factors[name]
+            for place, name in enumerate(names)
+        ]
+        factors[letter] = unit_rows(contract_components(isolated, sizes, rows))
+    return factors
 
 
 def matrix_start(core: Tensor, symmetry: Symmetry, rank: int) -> Factors:

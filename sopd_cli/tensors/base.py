@@ -20,6 +20,7 @@ class Tensor(ABC):
     shape: tuple[int, ...]
     count: int = 1
     sketchable: bool = True  # whether a projection shows the tensor's symmetry, and cheaply
+    multiplies: bool = False  # whether it has the pass `multiply`
     norms: Array  # (count,) Frobenius norms, far from overflow and underflow
     units: Array  # (count,) the user's entries are these times the ones that the passes see
 

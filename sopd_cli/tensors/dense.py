@@ -31,6 +31,8 @@ class Route(NamedTuple):
 
 
 class DenseTensor(Tensor):
+    multiplies = True
+
     def __init__(
         self, entries: Array, norms: Array | None = None, units: Array | None = None
     ) -> None:

@@ -10,7 +10,7 @@ from sopd_cli.tensors.base import Memo, Tensor
 class ReversedTensor(Tensor):
     def __init__(self, stored: Tensor) -> None:
         self.stored = stored
-        self.shape = stored.shape[::-1]
+        self.shape, self.multiplies = stored.shape[::-1], stored.multiplies
         self.count, self.norms, self.units = stored.count, stored.norms, stored.units
 
     def contract(self, rows: Sequence[Array | None]) -> Array:

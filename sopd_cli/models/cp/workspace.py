@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.trees import take
+from sopd_cli.algebra.trees import join, take
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp.outcome import start_from
 from sopd_cli.models.cp.settings import CpSettings
@@ -15,6 +15,7 @@ from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Objective
 from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.solvers import starts
+from sopd_cli.solvers.racing import Heat
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.compression import Compression, compress
 
@@ -88,16 +89,67 @@ class Workspace:
 
     def algebraic_start(self, fits: int = 1, draw: int = 0) -> Factors | None:
         """Factors of the core that are exact for exact data, where the shape allows."""
-        core, random = self.core.tensor, self.runner.random("algebraic", draw)
-        if self.symmetry.order == 2:
-            is_possible = self.rank <= min(core.shape)
-            return starts.matrix_start(core, self.symmetry, self.rank) if is_possible else None
-        modes = starts.pencil_modes(self.symmetry, core.shape, self.rank, self.whole.linear)
-        if modes is None:
-            return None
-        return starts.algebraic_start(
-            core, self.symmetry, self.rank, modes, self.core.letters, random, fits
+        core, symmetry, rank = self.core.tensor, self.symmetry, self.rank
+        if symmetry.order == 2:
+            return starts.matrix_start(core, symmetry, rank) if rank <= min(core.shape) else None
+        random = self.runner.random("algebraic", draw)
+        modes: tuple[int, ...] | None
+        if self.pencil:
+            known, modes = (
+                starts.pencil_start(core, symmetry, rank, self.pencil, random, fits),
+                self.pencil[:1],
+            )
+        else:
+            from sopd_cli.solvers.subspace import choose_modes, subspace_start
+
+            modes = choose_modes(symmetry, core.shape, rank)
+            if modes is None or core.count > 1 or not core.multiplies:
+                return None
+            self.runner.announce("subspace")
+            known = subspace_start(
+                core.project([None] * symmetry.order), symmetry, rank, modes, random
+            )
+        if set(self.core.letters) <= set(known):
+            return known
+        return (
+            starts.remaining_factors(core, symmetry, known, modes, random)
+            if core.multiplies
+            else None
         )
+
+    @cached_property
+    def pencil(self) -> tuple[int, int] | None:
+        """The two modes of the eigenproblem that gives the algebraic start, if the shape has them."""
+        return starts.pencil_modes(
+            self.symmetry, self.core.tensor.shape, self.rank, self.whole.linear
+        )
+
+    def opening(self, init: str | Result) -> tuple[str, Factors]:
+        """The first start of the default plan, as factors of the core, and its name in the log."""
+        members = np.arange(self.tensor.count)
+        if init != "auto":
+            return "start", self.compression.lower(self.start(init), members)
+        if (factors := self.algebraic_start()) is not None:
+            return "algebraic", factors
+        return "random", self.random_start(self.core.sizes, 1, members)
+
+    def heat_starts(self, objective: Objective, heat: Heat, init: str | Result) -> Factors:
+        """Random starts. On a single tensor, some give way to singular vectors and new pencils."""
+        is_core, kinds = objective is not self.whole, []
+        if init == "auto" and self.tensor.count == 1 and heat.width > 1:
+            if heat.number == 0:
+                kinds.append(
+                    self.compression.lower(self.svd_start(), heat.members)
+                    if is_core
+                    else self.svd_start()
+                )
+            if self.pencil and (
+                factors := self.algebraic_start((heat.width + 1) // 3, heat.number + 1)
+            ):
+                kinds.append(factors if is_core else self.compression.lift(factors, heat.members))
+        width = heat.width - sum(len(kind[objective.letters[0]]) for kind in kinds)
+        kinds.append(self.random_start(objective.sizes, width, heat.members, heat.number + 1))
+        return join(*({letter: kind[letter] for letter in objective.letters} for kind in kinds))
 
     def _compress(self, sizes: dict[str, int]) -> Compression:
         if not sizes:

@@ -1,0 +1,97 @@
+"""Heats of starts that race, drawn until the finishers agree.
+
+Within a heat the loop drops the starts that can't catch the leader (`Stopping.patience`). Between
+heats, the search of a tensor ends when every start has found the same optimum, or when enough have
+run that a better optimum with a fair-sized basin would have shown itself and the best has been
+found repeatedly. Each heat is twice as wide as the last.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.trees import join
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.stopping import Stopping
+
+SAME_OPTIMUM = 1e-4  # relative difference in loss
+HEAT_TOL = 1e-6  # enough to rank the optima; the winner is refined afterwards
+PATIENCE = 60.0
+
+
+class Heat(NamedTuple):
+    number: int
+    width: int  # starts to draw for each member
+    members: Array  # the tensors still being searched
+    stopping: Stopping  # for `Runner.run`, as is `record`
+    record: Array
+
+    @property
+    def owners(self) -> Array:
+        return self.members.repeat(self.width)
+
+
+class Effort(NamedTuple):
+    """Numbers of starts for each tensor."""
+
+    first_heat: int
+    widest_heat: int
+    least: int  # where they disagree
+    most: int
+    repeats: int = 3  # of the best optimum
+
+    @classmethod
+    def exactly(cls, starts: int, widest_heat: int) -> "Effort":
+        return cls(widest_heat, widest_heat, starts, starts, repeats=starts + 1)
+
+
+def race(
+    runner: Runner,
+    run_heat: Callable[[Heat], Fits],
+    effort: Effort,
+    earlier: Fits | None = None,
+    members: Array | None = None,
+    is_convincing: Callable[[Fits], Array] | None = None,
+) -> Fits:
+    """Every fit that ran, the `earlier` ones included.
+
+    `is_convincing` may end a tensor's search sooner, on the evidence of its best fit alone.
+    """
+    members = np.arange(runner.count) if members is None else members
+    tol = runner.stopping.tol and max(runner.stopping.tol, HEAT_TOL)
+    stopping = runner.stopping._replace(tol=tol, patience=PATIENCE)
+    pool, drawn, number = earlier, 0, 0
+    while len(members) and drawn < effort.most:
+        width = min(effort.first_heat << min(number, 16), effort.widest_heat, effort.most - drawn)
+        record = _lowest_losses(pool, runner.count)
+        fits = run_heat(Heat(number, width, members, stopping, record))
+        pool = fits if pool is None else join(pool, fits)
+        drawn, number = drawn + width, number + 1
+        is_open = ~_agreed(pool, runner, drawn, effort)[members]
+        if is_convincing is not None and is_open.any():
+            best = pool.best()
+            is_open &= ~np.isin(members, best.owners[is_convincing(best)])
+        members = members[is_open]
+    assert pool is not None
+    return pool
+
+
+def _lowest_losses(pool: Fits | None, count: int) -> Array:
+    lowest = np.full(count, np.inf)
+    if pool is not None:
+        np.fmin.at(lowest, pool.owners, pool.loss)
+    return lowest
+
+
+def _agreed(pool: Fits, runner: Runner, drawn: int, effort: Effort) -> Array:
+    def tally(condition: Array) -> Array:
+        return np.bincount(pool.owners[condition], minlength=runner.count)
+
+    at_best = pool.loss <= _lowest_losses(pool, runner.count)[pool.owners] * (1 + SAME_OPTIMUM)
+    is_repeated = tally(at_best) >= effort.repeats
+    is_unanimous = (tally(~at_best) == 0) & (effort.least < effort.most)
+    has_arrived = tally(pool.error <= runner.stopping.goal) > 0
+    return has_arrived | (is_repeated & (is_unanimous | (drawn >= effort.least)))
