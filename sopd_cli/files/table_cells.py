@@ -100,8 +100,7 @@ class _BlockParser:
 
     def parse(self, text: str, first_line: int) -> list[Array]:
         # NumPy takes a quote after a space as part of the label.
-        is_plain = self.layout.separator is None or ' "' not in text
-        if is_plain and (self.number_parser.expects_points or not self.numbers):
+        if self.layout.separator is None or ' "' not in text:
             try:
                 return self._parse_clean(text)
             except ValueError:
@@ -116,12 +115,15 @@ class _BlockParser:
         return [values, *(self._codes(rows, line_numbers, index) for index in self.labels)]
 
     def _parse_clean(self, text: str) -> list[Array]:
+        converters = self.converters
+        if converter := self.number_parser.converter:
+            converters = converters | dict.fromkeys(self.numbers, converter)
         table = np.loadtxt(
             StringIO(text),
             delimiter=self.layout.separator,
             comments=None,
             quotechar='"',
-            converters=self.converters,
+            converters=converters,
             ndmin=2,
         )
         if table.shape[1] != self.layout.width:

@@ -7,7 +7,7 @@ the rest. Where all the numbers go against that custom and could be thousands, w
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -40,8 +40,11 @@ class NumberParser:
         self.mark: str | None = None
 
     @property
-    def expects_points(self) -> bool:
-        return (self.mark or self.custom) == "."
+    def converter(self) -> Callable[[str], float] | None:
+        """What reads a plain cell and raises for any other, or None where NumPy's parser does."""
+        if self.mark is None and self.custom == ",":
+            return int
+        return _with_decimal_comma if self.mark == "," else None
 
     def parse(self, cells: Sequence[str]) -> Array:
         self.mark = self.mark or self._find_mark(cells)
@@ -93,6 +96,12 @@ def any_number(cell: str) -> float | None:
     """A cell's value under whichever decimal mark suits it."""
     value = parse_number(cell, ".")
     return parse_number(cell, ",") if value is None else value
+
+
+def _with_decimal_comma(cell: str) -> float:
+    if "." in cell:
+        raise ValueError("a point")
+    return float(cell.replace(",", "."))
 
 
 def _complaint(cell: str, mark: str) -> str:
