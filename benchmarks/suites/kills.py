@@ -29,8 +29,8 @@ def opens(path: Path) -> bool:
 
 
 def kill_and_resume(number: signal.Signals, folder: Path) -> Row:
-    data = plant(folder / "data", 4, (20, 20, 20), 8, noise=0.3, collinearity=0.7)
-    options = ["-r8", "-j2", "-q", "--checkpoint-every=0.01", "--accept=degenerate,max_iterations"]
+    data = plant(folder / "data", 4, (30, 30, 30), 12, noise=0.5, collinearity=0.8)
+    options = ["-r12", "-j2", "-q", "--checkpoint-every=0.01", "--accept=degenerate,max_iterations"]
 
     def command(name: str) -> list:
         return [SOPD, "decompose", data, "-o", folder / name, *options]

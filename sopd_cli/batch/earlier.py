@@ -1,11 +1,8 @@
 """What `--resume` makes of the files that earlier runs left under an output's name.
 
-| The file                               | Becomes                                    |
-|----------------------------------------|--------------------------------------------|
-| finished, same input and options       | the outcome, unless it hit a limit since raised |
-| interrupted, same input and options    | the start of this fit                      |
-| made from an input that has changed    | replaced, once the new fit has finished    |
-| made with other options, or no result  | a refusal, or with `--force` replaced      |
+A finished result of the same input and options is reused, unless it hit a limit that is now higher.
+That one is continued, and so is a partial result. One whose input has changed is replaced, once the
+new fit has finished. Anything else is somebody's other work, and is replaced only under `--force`.
 """
 
 import json
@@ -110,7 +107,7 @@ def _may_go_further(summary: Any, options: dict[str, Any]) -> bool:
 
 def _is_another_file(stored: Source, source: Source) -> bool:
     """Whether the input that a result names is still there, and is not this one."""
-    if stored.is_stdin or not os.path.isfile(stored.path):  # noqa: PTH113  (never raises)
+    if not os.path.isfile(stored.path):  # noqa: PTH113  (never raises)
         return False
-    same_file = not source.is_stdin and Path(stored.path).samefile(source.path)
-    return not same_file or stored.dataset != source.dataset
+    same_path = os.path.realpath(stored.path) == os.path.realpath(source.path)
+    return not same_path or stored.dataset != source.dataset

@@ -68,6 +68,8 @@ def parse_arguments(arguments: Iterable[str], dataset: str | None) -> list[Sourc
 
 def read_list(path: str) -> list[str]:
     """The inputs in a file or stdin, one a line, or ended by NUL as `find -print0` writes them."""
+    if path == STREAM and (sys.stdin is None or sys.stdin.isatty()):
+        raise UsageError("--files-from - reads a list from stdin; pipe one in, or name a file")
     try:
         content = sys.stdin.buffer.read() if path == STREAM else Path(path).read_bytes()
     except OSError as error:

@@ -122,8 +122,8 @@ class _Attempt(Monitor):
         return read_joined(self.job, self.task)
 
     def _earlier(self) -> Earlier:
-        job, task = self.job, self.task
-        return find_earlier(job.output, job.sources[0], self.digest, task.options, task.force)
+        source, task = Source.parse(self.job.name), self.task
+        return find_earlier(self.job.output, source, self.digest, task.options, task.force)
 
     def _reuse(self, earlier: Earlier) -> Outcome:
         if earlier.partial_is_spent:

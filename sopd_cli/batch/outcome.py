@@ -11,6 +11,7 @@ from sopd_cli.files.strict_json import strict_json
 from sopd_cli.status import Status
 
 if TYPE_CHECKING:
+    from sopd_cli.files.results import Summary
     from sopd_cli.models.result import Result
 
 COLUMNS = (
@@ -40,7 +41,7 @@ class Outcome:
 
     @classmethod
     def without_model(cls, name: str, status: Status, **rest: Any) -> "Outcome":
-        facts = {**dict.fromkeys(COLUMNS), "status": status.value, "warnings": []}
+        facts: dict[str, Any] = {**dict.fromkeys(COLUMNS), "status": status.value, "warnings": []}
         return cls(name, facts=facts, **rest)
 
     @property
@@ -63,7 +64,7 @@ class Outcome:
         }
 
 
-def summarise(result: "Result") -> dict[str, Any]:
+def summarise(result: "Result | Summary") -> dict[str, Any]:
     """A result in brief, as strict JSON. Of many tensors it gives the worst, and the total time."""
     facts = {name: getattr(result, name) for name in COLUMNS}
     if result.each:

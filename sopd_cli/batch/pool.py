@@ -7,6 +7,7 @@ Progress travels through shared memory, which the main process reads a few times
 """
 
 import ctypes
+import gc
 import math
 import multiprocessing
 import os
@@ -76,6 +77,7 @@ def _start_worker(task: Task, gauge: _Gauge) -> None:
     stop.listen()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process passes Ctrl-C on
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.freeze()
     gauge.pid = os.getpid()
     _worker = task, stop, gauge
 
@@ -86,11 +88,15 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work(job: Job, threads: int) -> tuple[Outcome, float]:
+def _work(job: Job, threads: int) -> tuple[Outcome, bool]:
     task, stop, gauge = _worker
     started = time.monotonic()
     use_threads(threads)
-    return run_job(job, task, stop, gauge.write), time.monotonic() - started
+    outcome = run_job(job, task, stop, gauge.write)
+    brief = time.monotonic() - started < BRIEF
+    if not brief:
+        gc.collect()  # a reference cycle could keep this tensor in memory beside the next
+    return outcome, brief
 
 
 class _Waiting(NamedTuple):
@@ -178,8 +184,7 @@ class Pool:
         while lane.queue and lane.queue[0][1].done():
             waiting, future = lane.queue.popleft()
             try:
-                outcome, seconds = future.result()
-                lane.brief = seconds < BRIEF
+                outcome, lane.brief = future.result()
             except BrokenProcessPool:
                 outcome = Outcome.without_model(waiting.job.name, Status.FAILED, error=DIED)
                 self.waiting.extendleft(behind for behind, _ in reversed(lane.queue))

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
@@ -19,6 +20,8 @@ COMMANDS = (
     "generate",
     "inspect",
     "export",
+    "compare",
+    "plot",
 )
 
 
@@ -44,13 +47,17 @@ class Sopd(click.Group):
         except KeyboardInterrupt:
             code = 130
         except (SopdError, OSError, MemoryError) as error:
-            say(f"error: {explain(error)}")
+            culprit = "stdout: " if _abandon_unwritable_output() else ""
+            say(f"error: {culprit}{explain(error)}")
             code = 2 if isinstance(error, UsageError) else 1
         _abandon_unwritable_output()
         ctx.exit(code)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as a program. Collecting garbage among imported modules only delays its exit."""
+        if sys.stdout is None:  # as after `>&-`
+            sys.exit(141)
+        sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
         gc.set_threshold(50_000)
         try:
             return self.main(*args, **kwargs)
@@ -58,12 +65,14 @@ class Sopd(click.Group):
             gc.freeze()
 
 
-def _abandon_unwritable_output() -> None:
+def _abandon_unwritable_output() -> bool:
     """Python would try what is still buffered again as it exits, and print a traceback."""
     try:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return True
+    return False
 
 
 @click.group(

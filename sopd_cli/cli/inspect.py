@@ -84,13 +84,13 @@ def _find(
 
 
 def _describe(item: "Input", options: ReadOptions) -> Facts:
-    from sopd_cli.files.results import is_result
+    from sopd_cli.batch.inputs import is_result_file
 
     name = {"file": str(item.source)}
     try:
         if item.problem:
             raise SopdError(item.problem)
-        if is_result(item.source):
+        if is_result_file(str(item.source)):
             return name | _describe_result(item.source)
         return name | _describe_tensor(item.source, options)
     except (SopdError, OSError, MemoryError) as error:

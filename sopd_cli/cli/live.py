@@ -1,5 +1,6 @@
 """The live display at a terminal: the batch's bar, its failures, and a row per running fit."""
 
+import math
 import sys
 import time
 from contextlib import suppress
@@ -32,6 +33,7 @@ class LiveReport(Report):
 
     def __init__(self, total: int, style: Style) -> None:
         super().__init__(total, style)
+        self._next_line = math.inf  # the display takes the place of lines of progress
         self._amounts: dict[str, tuple[float, Progress]] = {}  # by input: first seen in this pass
         self.console = _Stderr(stderr=True, highlight=False)
         self.live = Live(
@@ -60,9 +62,6 @@ class LiveReport(Report):
     def write_message(self, message: str, colour: str = "") -> None:
         with suppress(OSError):
             self.console.print(Text(f"sopd: {printable(message)}", colour))
-
-    def log_progress(self, now: float, detail: str) -> None:
-        """The display shows it."""
 
     def _draw(self) -> Group:
         now = time.monotonic()

@@ -77,9 +77,9 @@ class Report(Watcher):
         if self.style.verbose and (before is None or before.stage != progress.stage):
             self.note(f"{name}: {describe_progress(progress)}")
         elif now > self._next_line:
-            self.log_progress(now, f"{name}: {describe_progress(progress)}")
+            self._log_progress(now, f"{name}: {describe_progress(progress)}")
 
-    def log_progress(self, now: float, detail: str) -> None:
+    def _log_progress(self, now: float, detail: str) -> None:
         """Lines grow rarer, so that a job of days doesn't fill its log."""
         if not self.style.verbose:
             self._pause = min(2 * self._pause, 600)

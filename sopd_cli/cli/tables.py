@@ -44,7 +44,7 @@ def fact_sheet(facts: dict[str, Any]) -> Table:
     sheet.add_column(overflow="fold")
     for name, value in facts.items():
         if value not in (None, "", [], {}) and (name, value) != ("reused", False):
-            sheet.add_row(Text(printable(name).replace("_", " ")), _nested(name, value))
+            sheet.add_row(Text("time" if name == "seconds" else _words(name)), _nested(name, value))
     return sheet
 
 
@@ -55,19 +55,22 @@ def fact_table(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> Table:
     for name in columns:
         numeric = any(type(row.get(name)) in (int, float) for row in rows)
         table.add_column(
-            Text(HEADINGS.get(name, printable(name).replace("_", " "))),
+            Text(HEADINGS.get(name, _words(name))),
             justify="right" if numeric else "left",
             overflow="fold",
             no_wrap=numeric or name in ("status", "shape", "symmetry"),
         )
     for row in rows:
-        table.add_row(
-            *(
-                Tail(row[name]) if name in PATHS and row[name] else _cell(name, row.get(name))
-                for name in columns
-            )
-        )
+        table.add_row(*(_column_cell(name, row.get(name)) for name in columns))
     return table
+
+
+def _words(name: str) -> str:
+    return printable(name).replace("_", " ")
+
+
+def _column_cell(name: str, value: Any) -> RenderableType:
+    return Tail(value) if name in PATHS and value else _cell(name, value)
 
 
 def _cell(name: str, value: Any) -> Text:

@@ -1,8 +1,10 @@
 import itertools
 import os
+import resource
 import signal
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -58,6 +60,14 @@ def test_a_changed_input_is_fitted_again(sopd):
     assert not after["reused"]
     assert sopd_cli.load("a.sopd.h5").norm == pytest.approx(np.linalg.norm(np.load("a.npy")))
     assert after["relative_error"] == pytest.approx(before["relative_error"])
+
+
+def test_a_joined_tensor_is_fitted_again_when_it_gains_a_slice(sopd):
+    for index, matrix in enumerate(np.load("a.npy").T[:3]):
+        with h5py.File("scan.h5", "a") as file:
+            file[f"subjects/{index}"] = matrix
+        (line,) = sopd("decompose scan.h5::subjects/* --join -r 1 --resume").lines
+        assert (line["output"], line["shape"]) == ("scan.sopd.h5", [6, 6, index + 1])
 
 
 @pytest.mark.parametrize(
@@ -157,8 +167,6 @@ def test_the_time_limit_ends_a_wait_for_stdin(sopd):
 
 
 def test_a_full_disk_loses_nothing(sopd):
-    import resource
-
     sopd("decompose a.npy -r 2")
     run = sopd.start(
         f"{FIT} --force", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
