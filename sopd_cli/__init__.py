@@ -11,6 +11,9 @@ from sopd_cli.version import VERSION as __version__
 _HOMES = {
     "decompose": "api.decompose",
     "generate": "api.generate",
+    "diagnose": "api.diagnose",
+    "compare": "api.compare",
+    "plot": "api.plot",
     "load": "files.results",
     "save": "files.results",
     "Monitor": "monitor",

@@ -1,0 +1,171 @@
+"""Diagnostics in words: each finding is one sentence that ends with what to do next."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sopd_cli.analysis.diagnostics import Figures, has_rank_one_terms, measure
+from sopd_cli.analysis.residuals import EXACT_FIT
+from sopd_cli.models.result import Result
+
+OPPOSED = -0.85  # the cosine between two components below which they are said to cancel
+ALIKE = 0.95  # the cosine between two columns above which they are hard to tell apart
+ILL_CONDITIONED = 30.0
+NEGLIGIBLE = 1e-3  # a share of the model
+OUTLYING = 4.0  # a slice's squared error over the median slice's
+CONSISTENT = 80.0  # percent
+
+
+def diagnose(result: Result, core_consistency: float | None = None) -> dict[str, Any]:
+    """The figures, and under `findings` what they mean."""
+    figures = measure(result)
+    if not figures:
+        return {"findings": []}
+    if core_consistency is None:
+        core_consistency = result.details.get("core_consistency")
+    figures["core_consistency"] = core_consistency
+    topics = [_agreement, _slices]
+    if has_rank_one_terms(result):
+        topics = [_uniqueness, _degeneracy, _conditioning, _shares, _consistency, *topics]
+    return figures | {"findings": [line for topic in topics for line in topic(result, figures)]}
+
+
+def _uniqueness(result: Result, figures: Figures) -> Iterator[str]:
+    total, needed = figures["kruskal_sum"], figures["kruskal_needed"]
+    if figures["uniqueness_shown"]:
+        yield (
+            f"The components are unique by Kruskal's condition ({total} ≥ {needed}), so no "
+            "rotation gives the same model; you can interpret them one by one."
+        )
+    elif not total:
+        yield "A component has no weight, so its columns are arbitrary; lower --rank."
+    elif len(result.shape) == 2:
+        yield (
+            "A matrix's components can be rotated without changing the model; interpret the space "
+            "that they span, or add a third mode."
+        )
+    else:
+        bound = "" if figures["kruskal_exact"] else "at least "
+        yield (
+            f"Kruskal's condition doesn't show uniqueness ({bound}{total} of the {needed} needed), "
+            "though the model may well be unique; fit it with another --seed and `sopd compare` "
+            "the two."
+        )
+
+
+def _degeneracy(result: Result, figures: Figures) -> Iterator[str]:
+    opposed = figures.get("most_opposed")
+    size = f"the largest component is {figures['largest_component']:.3g} times the model's size"
+    if figures["degenerate"]:
+        yield (
+            f"The fit is degenerate, as {size} and others cancel it; lower --rank, or bound the "
+            "components with --ridge 1e-3."
+        )
+    elif opposed and opposed["cosine"] < OPPOSED:
+        yield (
+            f"Components {_pair(opposed)} largely cancel (cosine {opposed['cosine']:.3f}), which "
+            "is how degeneracy begins; check whether --ridge 1e-3 or a lower --rank changes them."
+        )
+    elif opposed:
+        yield (
+            f"The fit is not degenerate (no two components have a cosine below "
+            f"{opposed['cosine']:.2f}); it needs no --ridge."
+        )
+
+
+def _conditioning(result: Result, figures: Figures) -> Iterator[str]:
+    alike, number = figures.get("most_alike"), figures["condition_number"]
+    if alike is None:
+        return
+    if number > ILL_CONDITIONED:
+        yield (
+            f"The components are nearly dependent (condition number {number:.3g}), so small "
+            "changes in the data move them far; lower --rank."
+        )
+    elif alike["cosine"] > ALIKE:
+        yield (
+            f"Components {_pair(alike)} are nearly the same in factor {alike['letter']} (cosine "
+            f"{alike['cosine']:.3f}; condition number {number:.3g}), which makes them sensitive "
+            "to noise; read them as a pair, or lower --rank."
+        )
+    else:
+        yield (
+            f"The components are well apart (condition number {number:.3g}); you can rank them "
+            "by their weights."
+        )
+
+
+def _shares(result: Result, figures: Figures) -> Iterator[str]:
+    shares = np.abs(figures["shares"])
+    if len(shares) == 1 or min(figures["shares"]) < -NEGLIGIBLE or not shares.any():
+        return  # shares of components that cancel mean nothing
+    weakest = int(shares.argmin())
+    span = f"Components carry {_percent(shares.max())} to {_percent(shares.min())} of the model"
+    if shares[weakest] < NEGLIGIBLE:
+        yield f"{span}, so number {weakest + 1} may be noise; see whether --rank auto keeps it."
+    elif "rank_evidence" in result.details:
+        yield f"{span}; `sopd plot` shows each."
+    else:
+        yield f"{span}; --rank auto tests whether all are needed."
+
+
+def _consistency(result: Result, figures: Figures) -> Iterator[str]:
+    if (percent := figures["core_consistency"]) is None or result.rank == 1:
+        return
+    if percent >= CONSISTENT:
+        yield (
+            f"Core consistency is {percent:.0f} %, so the components don't interact; "
+            "you need no Tucker model."
+        )
+    else:
+        shown = f"{percent:.0f} %" if percent >= 0 else "negative"
+        yield (
+            f"Core consistency is {shown}, as happens when components interact, overlap or fit "
+            "noise; compare with a lower --rank, or with `sopd tucker`."
+        )
+
+
+def _agreement(result: Result, figures: Figures) -> Iterator[str]:
+    if "starts" not in figures or result.model == "projection":
+        return
+    agreed, count = figures["starts_at_best"], figures["starts"]
+    if result.relative_error < EXACT_FIT:
+        yield "The fit is exact, so no start can do better; more --starts are not needed."
+    elif count == 1:
+        yield "One start was run; --starts 8 tests whether others reach the same error."
+    elif agreed > 1:
+        yield f"{agreed} of {count} starts reached this error; more --starts are unlikely to help."
+    else:
+        yield (
+            f"Only one of {count} starts reached this error, so a lower one may exist; "
+            f"try --starts {4 * count}."
+        )
+
+
+def _slices(result: Result, figures: Figures) -> Iterator[str]:
+    if not figures["worst_slices"]:
+        if result.model == "cp" and result.starts and result.relative_error > EXACT_FIT:
+            yield (
+                "The error by slice would have slowed this fit; `sopd inspect RESULT --tensor "
+                "INPUT` finds the slices that fit worst."
+            )
+        return
+    worst = figures["worst_slices"][0]
+    name = f"{worst['slice']}" + (f" ({worst['label']})" if worst["label"] else "")
+    fact = (
+        f"{name} of {worst['letter']} has {_percent(worst['share'])} of the squared error, "
+        f"{worst['times_median']:.3g} times the median"
+    )
+    if worst["times_median"] > OUTLYING:
+        yield f"Slice {fact}; check it for faults, or fit without it."
+    else:
+        yield f"The error is spread evenly (slice {fact}); none needs leaving out."
+
+
+def _pair(pair: Figures) -> str:
+    return " and ".join(map(str, pair["components"]))
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.0f} %" if share >= 0.1 else f"{100 * share:.2g} %"

@@ -1,0 +1,120 @@
+"""A model's factors, as lines while they can be told apart and as heat maps beyond that."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import SubFigure
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.analysis.plots import canvas
+from sopd_cli.analysis.plots.canvas import COLOURS, GREY, MARKERS, Panel
+from sopd_cli.analysis.residuals import slice_errors
+from sopd_cli.models.result import Result
+
+MOST_LINES = 6
+MARKED_POINTS = 40
+
+
+def factors(result: Result) -> Panel | None:
+    if result.each:
+        return None
+    if "mixing" in result.arrays:  # the factors themselves are those of the whitened signals
+        columns = {"channel": result.arrays["mixing"]}
+        return _columns("Mixing", columns, result.labels, None, noun="source")
+    columns = dict(result.factors)
+    if "scales" in result.arrays and len(result.shape) == 3:
+        columns[result.symmetry[-1]] = result.arrays["scales"]
+    return _columns("Factors", columns, result.labels, result.weights)
+
+
+def _columns(
+    title: str,
+    matrices: dict[str, Array],
+    labels: dict[str, list[str]],
+    weights: Array | None,
+    noun: str = "component",
+) -> Panel:
+    rank = max(matrix.shape[1] for matrix in matrices.values())
+    as_lines = rank <= MOST_LINES
+    heights = [1.45 if as_lines else min(1.2 + rank / 60, 2.4)] * len(matrices)
+    heights += [0.9] * (weights is not None and not as_lines)
+    slants = sum(canvas.room_for(labels.get(name)) for name in matrices)
+
+    def draw(figure: SubFigure) -> None:
+        rows = figure.subplots(len(heights), height_ratios=heights, squeeze=False)[:, 0]
+        for axes, (name, matrix) in zip(rows, matrices.items(), strict=False):
+            if as_lines:
+                _lines(axes, matrix, labels.get(name))
+            else:
+                canvas.heat_map(axes, matrix.T, "loading")
+                canvas.name_columns(axes, len(matrix), labels.get(name))
+                axes.set_ylabel(noun)
+            axes.set_xlabel(f"mode {name}" if len(name) == 1 else name)
+        if as_lines:
+            _legend(figure, rows, weights, noun)
+        elif weights is not None:
+            rows[-1].bar(np.arange(1, rank + 1), weights, color=COLOURS[0], linewidth=0)
+            canvas.name_columns(rows[-1], rank, None)
+            rows[-1].set(xlabel=noun, ylabel="weight")
+        figure.align_ylabels(rows)
+
+    return Panel(title, sum(heights) + slants + 0.4, draw)
+
+
+def _lines(axes: Axes, matrix: Array, labels: Sequence[str] | None) -> None:
+    coordinates = _coordinates(labels)
+    is_categorical = bool(labels) and coordinates is None and len(matrix) <= MARKED_POINTS
+    for number, column in enumerate(matrix.T):
+        places, values = canvas.envelope(column)
+        axes.plot(
+            places if coordinates is None else coordinates[places - 1],
+            values,
+            color=COLOURS[number],
+            marker=MARKERS[number] if len(matrix) <= MARKED_POINTS else "",
+            linewidth=0.5 if is_categorical or len(matrix) > 500 else 1.1,
+        )
+    axes.axhline(0, color=GREY, linewidth=0.5, zorder=0)
+    axes.set_ylabel("loading")
+    if coordinates is None:
+        canvas.name_columns(axes, len(matrix), labels)
+
+
+def _coordinates(labels: Sequence[str] | None) -> Array | None:
+    """Labels that are rising numbers, such as wavelengths, make an axis of their own."""
+    try:
+        values = np.array(labels or [], float)
+    except ValueError:
+        return None
+    return values if len(values) > 12 and (np.diff(values) > 0).all() else None
+
+
+def _legend(figure: SubFigure, rows: Array, weights: Array | None, noun: str) -> None:
+    handles = max((axes.lines[:-1] for axes in rows), key=len)
+    names = [f"{noun} {number + 1}" for number in range(len(handles))]
+    if weights is not None:
+        names = [f"{name} (weight {w:.3g})" for name, w in zip(names, weights, strict=True)]
+    columns = len(names) if weights is None or len(names) <= 3 else -(-len(names) // 2)
+    figure.legend(handles, names, loc="outside lower center", ncols=columns)
+
+
+def slices(result: Result) -> Panel | None:
+    """Each slice's share of the squared error."""
+    errors = {letter: own for letter, own in slice_errors(result).items() if own.any()}
+    if not errors:
+        return None
+
+    def draw(figure: SubFigure) -> None:
+        rows = figure.subplots(len(errors), squeeze=False)[:, 0]
+        for axes, (letter, own) in zip(rows, errors.items(), strict=True):
+            shares = 100 * own**2 / np.nansum(own**2)
+            places, heights = canvas.envelope(shares)
+            width = float(np.clip(280 / len(places), 0.4, 12))
+            axes.vlines(places, 0, heights, COLOURS[0], linewidth=width, capstyle="butt")
+            axes.axhline(np.nanmedian(shares), color=COLOURS[1], linewidth=0.7, linestyle="--")
+            canvas.name_columns(axes, len(own), result.labels.get(letter))
+            axes.set(xlabel=f"mode {letter}", ylabel="share (%)", ylim=(0, None))
+        figure.align_ylabels(rows)
+
+    height = sum(1.1 + canvas.room_for(result.labels.get(letter)) for letter in errors)
+    return Panel("Squared error by slice, with the median dashed", height, draw)

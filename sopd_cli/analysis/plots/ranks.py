@@ -1,0 +1,96 @@
+"""The evidence for a rank, side by side."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import SubFigure
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.analysis.plots.canvas import COLOURS, GREY, Panel, count_along, scale_errors
+from sopd_cli.models.result import Result
+from sopd_cli.status import Status
+
+Table = dict[str, Array]
+
+
+def sweep(result: Result) -> Panel | None:
+    if not (rows := result.details.get("rank_evidence")):
+        return None
+    table = {
+        name: np.array([row.get(name) for row in rows], str if name == "status" else float)
+        for name in (
+            "rank",
+            "error",
+            "held_out",
+            "gain",
+            "consistency",
+            "agreed",
+            "starts",
+            "status",
+        )
+    }
+    views = [_error, _gain, _consistency, _agreement]
+    if np.isnan(table["consistency"]).all():
+        views.remove(_consistency)
+    if np.isnan(table["gain"]).all():
+        views.remove(_gain)
+
+    def draw(figure: SubFigure) -> None:
+        grid = (2, 2) if len(views) == 4 else (1, len(views))
+        for axes, view in zip(figure.subplots(*grid).flat, views, strict=True):
+            view(axes, table)
+            axes.axvspan(result.rank - 0.4, result.rank + 0.4, color="#f6e3b4", lw=0, zorder=0)
+            axes.set(xlabel="rank", xlim=(table["rank"][0] - 0.6, table["rank"][-1] + 0.6))
+            count_along(axes.xaxis)
+        figure.align_ylabels()
+
+    verdict = (
+        "is chosen" if result.details.get("rank_is_clear") else "is kept, but no rank is clear"
+    )
+    return Panel(f"Rank {result.rank} {verdict}", 3.6 if len(views) == 4 else 2.1, draw)
+
+
+def _curve(axes: Axes, table: Table, values: Array, number: int = 0, label: str = "") -> None:
+    known = ~np.isnan(values)
+    size = 3.5 if len(values) <= 25 else 2
+    marker = "os"[number]
+    axes.plot(
+        table["rank"][known],
+        values[known],
+        marker=marker,
+        ms=size,
+        c=COLOURS[2 * number],
+        label=label,
+    )
+
+
+def _error(axes: Axes, table: Table) -> None:
+    errors = np.maximum(table["error"], 1e-16)
+    has_held_out = not np.isnan(table["held_out"]).all()
+    _curve(axes, table, errors, label="fitted entries" * has_held_out)
+    if has_held_out:
+        _curve(axes, table, table["held_out"], 1, "held-out entries")
+    if (bad := table["status"] == Status.DEGENERATE).any():
+        axes.plot(table["rank"][bad], errors[bad], "x", c=COLOURS[1], ms=6, label="degenerate")
+    scale_errors(axes, errors)
+    if has_held_out or bad.any():
+        axes.legend()
+
+
+def _gain(axes: Axes, table: Table) -> None:
+    _curve(axes, table, np.maximum(table["gain"], 0.1))
+    axes.axhline(1, color=GREY, linewidth=0.7, linestyle="--")
+    axes.set(yscale="log", ylabel="gain over that of noise")
+
+
+def _consistency(axes: Axes, table: Table) -> None:
+    _curve(axes, table, np.maximum(table["consistency"], 0))
+    axes.set(ylim=(-5, 105), ylabel="core consistency (%)")
+    axes.set_yticks([0, 25, 50, 75, 100], ["≤ 0", "25", "50", "75", "100"])
+
+
+def _agreement(axes: Axes, table: Table) -> None:
+    axes.bar(table["rank"], table["starts"], 0.55, color="#cccccc", label="run")
+    axes.bar(table["rank"], table["agreed"], 0.55, color=COLOURS[0], label="reached the best")
+    axes.set(ylabel="starts", ylim=(0, 1.3 * np.nanmax(table["starts"], initial=1)))
+    count_along(axes.yaxis)
+    axes.legend(loc="upper left", ncols=2, borderaxespad=0.1, handlelength=1, columnspacing=1)

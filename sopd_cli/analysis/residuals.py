@@ -1,0 +1,63 @@
+"""The diagnostics that need the tensor itself: the error by slice, and core consistency."""
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.models.problem import Problem
+from sopd_cli.models.result import Result
+from sopd_cli.tensors.base import Tensor
+
+SLICES = "slice_errors"  # the folder among a result's arrays
+EXACT_FIT = 1e-7  # a relative error that the rounding of single-precision data can explain
+LARGEST_CORE = 4_000_000  # entries
+
+# An iteration takes at least as long as this many multiplications in a pass, however small the
+# tensor, and a residual as long as this many more per entry than the model's own.
+ITERATION_WORK = 1_500_000
+RESIDUAL_WORK = 12
+
+
+def add_slice_errors(result: Result, problem: Problem, share: float = np.inf) -> None:
+    """Store each slice's part of the relative error, for the letters that `share` of a fit buys.
+
+    The cost is judged by counts and not by the clock, so that results repeat. Unshared letters,
+    which tend to be the subjects or samples, come first.
+    """
+    tensor, symmetry = problem.given, problem.symmetry
+    if result.weights is None or not result.relative_error > EXACT_FIT:
+        return
+    cost = ITERATION_WORK / 3 + tensor.work * (len(result.weights) + RESIDUAL_WORK)
+    affordable = share * (result.iterations + 8) * ITERATION_WORK / cost
+    if affordable < 1:
+        return
+    rows = [result.factors[letter].T[None] for letter in result.symmetry]
+    rows[0] = rows[0] * (result.weights / tensor.units[0])[:, None]
+    letters = (*symmetry.unshared[::-1], *symmetry.shared)
+    for letter in letters[: int(min(affordable, len(letters)))]:
+        squares = tensor.residual_squares(rows, symmetry.modes[letter][0])[0]
+        result.arrays[f"{SLICES}/{letter}"] = np.sqrt(squares) / tensor.norms[0]
+        result.axes[f"{SLICES}/{letter}"] = (letter,)
+
+
+def slice_errors(result: Result) -> dict[str, Array]:
+    """Those that are stored, by letter. Each letter's squares add up to the squared error."""
+    paths = {letter: f"{SLICES}/{letter}" for letter in result.symmetry}
+    return {letter: result.arrays[path] for letter, path in paths.items() if path in result.arrays}
+
+
+def core_consistency(result: Result, tensor: Tensor) -> float | None:
+    """How near the least-squares Tucker core for these factors is to the identity, in percent.
+
+    This is Bro and Kiers's (2003) 100 · (1 − ‖G − I‖² / R), with the weights in the first mode.
+    It is None where G isn't determined, since a factor has fewer rows than columns, or too large.
+    """
+    assert result.weights is not None
+    rank, order = len(result.weights), len(result.shape)
+    if rank > min(result.shape) or rank**order > LARGEST_CORE or not result.weights.all():
+        return None
+    duals = {letter: np.linalg.pinv(factor)[None] for letter, factor in result.factors.items()}
+    bases = [duals[letter] for letter in result.symmetry]
+    bases[0] = bases[0] * (tensor.units[0] / result.weights)[:, None]
+    core = tensor.project(bases)[0].copy()
+    core[(np.arange(rank),) * order] -= 1
+    return float(100 * (1 - np.vdot(core, core) / rank))

@@ -1,0 +1,40 @@
+"""`sopd compare`: whether two models have the same components."""
+
+import sys
+
+import click
+
+from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.cli.options import PATH
+from sopd_cli.cli.text import json_line
+from sopd_cli.errors import SopdError
+
+
+@click.command()
+@click.argument("first", type=PATH, metavar="RESULT")
+@click.argument("second", type=PATH, metavar="RESULT")
+@click.option("--json", is_flag=True, help="JSON even at a terminal.")
+def compare(first: str, second: str, json: bool) -> None:
+    """Match the components of two models, up to order, sign and scale.
+
+    The factor match score runs from 0 to 1, and above 0.95 the models tell the same story.
+
+    \b
+      sopd compare fit.sopd.h5 truth.h5
+      sopd compare sweep.sopd.h5::ranks/3 sweep.sopd.h5::ranks/4
+    """
+    preset_threads(find_cpus().threads_among(1))
+    from sopd_cli.api.compare import compare as match
+    from sopd_cli.files.results import load
+
+    results = load(first), load(second)
+    try:
+        facts = {"first": first, "second": second, **match(*results)}
+    except SopdError as error:
+        raise SopdError(f"{first} and {second}: {error}") from error
+    if json or not sys.stdout.isatty():
+        click.echo(json_line(facts))
+    else:
+        from sopd_cli.cli.tables import fact_sheet, show
+
+        show(fact_sheet(facts | {"scores": None}))

@@ -1,0 +1,110 @@
+"""`sopd plot`: figures of results, or a whole report."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import click
+
+from sopd_cli.batch.outcome import summarise
+from sopd_cli.batch.outputs import check_outputs
+from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.cli.options import PATH
+from sopd_cli.cli.text import format_fact, json_line, printable, say
+from sopd_cli.errors import UsageError
+from sopd_cli.files.atomic import open_output
+from sopd_cli.files.sources import STREAM, Source
+
+FORMATS = ("png", "svg", "pdf", "html")
+# The keys of `analysis.plots.KINDS`.
+KINDS = (
+    "ranks",
+    "space",
+    "sources",
+    "factors",
+    "relations",
+    "core",
+    "slices",
+    "errors",
+    "convergence",
+)
+
+
+@click.command()
+@click.argument("results", nargs=-1, required=True, type=PATH, metavar="RESULT...")
+@click.option(
+    "-k",
+    "--kind",
+    "kinds",
+    type=click.Choice(KINDS),
+    multiple=True,
+    metavar="KIND",
+    help=f"One of {', '.join(KINDS)}; repeat it for more. "
+    "[default: all that apply to one result; convergence for several]",
+)
+@click.option("-o", "--output", type=PATH, help="A file, or - for stdout. [default: ./STEM.png]")
+@click.option("--format", type=click.Choice(FORMATS), help="[default: by the output's suffix]")
+@click.option("--force", is_flag=True, help="Replace an existing file.")
+def plot(
+    results: tuple[str, ...],
+    kinds: tuple[str, ...],
+    output: str | None,
+    format: str | None,
+    force: bool,
+) -> None:
+    """Draw results as PNG, SVG or PDF, or write a report as one HTML page.
+
+    \b
+      sopd plot fit.sopd.h5
+      sopd plot fit.sopd.h5 --kind factors -o factors.pdf
+      sopd plot pcls.h5 als.h5 -o convergence.svg
+      sopd plot fit.sopd.h5 -o report.html
+    """
+    sources = [Source.parse(result) for result in results]
+    format = _choose_format(format, output)
+    output = output or f"{_stem(sources)}.{format}"
+    if format == "html" and kinds:
+        raise UsageError("a report holds every kind of plot; leave --kind out, or write a picture")
+    if output == STREAM and sys.stdout.isatty():
+        raise UsageError("- writes the whole file to stdout; redirect it or pipe it")
+    check_outputs([output], force, [source.path for source in sources])
+    preset_threads(find_cpus().threads_among(1))
+    with warnings.catch_warnings(record=True) as caught:
+        content = _draw(results, kinds, format)
+    if format in ("png", "pdf") and any("Glyph" in str(warning.message) for warning in caught):
+        say("warning: the font lacks some of the labels' characters; an .svg or .html shows them")
+    with open_output(output, force) as file:
+        file.write(content)
+    if output != STREAM:
+        line = json_line({"output": output, "format": format})
+        click.echo(printable(output) if sys.stdout.isatty() else line)
+
+
+def _choose_format(format: str | None, output: str | None) -> str:
+    suffix = Path(output or "").suffix.lower().removeprefix(".")
+    if suffix in FORMATS and format not in (None, suffix):
+        raise UsageError(f"--format {format} contradicts the name {output}; change one of them")
+    if suffix not in FORMATS and not format and output not in (None, STREAM):
+        raise UsageError(f"{output} doesn't name a format; end it in .{', .'.join(FORMATS)}")
+    return format or suffix or "png"
+
+
+def _stem(sources: list[Source]) -> str:
+    if len(sources) > 1:
+        return "results"
+    group = f"-{sources[0].dataset.strip('/').replace('/', '-')}" if sources[0].dataset else ""
+    return sources[0].stem.removesuffix(".sopd") + group
+
+
+def _draw(names: tuple[str, ...], kinds: tuple[str, ...], format: str) -> bytes:
+    from sopd_cli.api.plot import require_matplotlib
+    from sopd_cli.files.results import load
+
+    require_matplotlib()
+    from sopd_cli.analysis.plots import canvas, figure_of, report
+
+    results = {name: load(name) for name in names}
+    if format != "html":
+        return canvas.render(figure_of(results, kinds), format)
+    summaries = {name: summarise(result) for name, result in results.items()}
+    return report.page(results, summaries, format_fact)
