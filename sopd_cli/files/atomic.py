@@ -19,6 +19,7 @@ from sopd_cli.files.sources import STREAM
 Destination = str | os.PathLike[str]
 
 TEMPORARY = ".sopd-*.tmp"
+STDOUT = (STREAM, "/dev/stdout")
 ABANDONED_AFTER = 3600  # seconds without a write, on a file system that has no locks
 
 
@@ -91,12 +92,12 @@ def remove_stale(folder: Destination) -> None:
 def is_stream(destination: Destination) -> bool:
     """Whether an output is stdout, a device or a pipe, which is written to and never replaced."""
     path = Path(destination)
-    return destination == STREAM or path.is_char_device() or path.is_fifo()
+    return destination in STDOUT or path.is_char_device() or path.is_fifo()
 
 
 @contextmanager
 def _open_stream(destination: Destination) -> Iterator[BinaryIO]:
-    if destination == STREAM:
+    if destination in STDOUT:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
     else:

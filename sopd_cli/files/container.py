@@ -83,6 +83,7 @@ class Container:
     """An open file. A format without names has one variable, whose name is empty."""
 
     is_text = False
+    expects_matrix = False  # set by the caller, for text that could also be a list of entries
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path

@@ -17,6 +17,7 @@ from sopd_cli.machine import require_memory
 from sopd_cli.tensors.data import Data
 
 DENSE_ABOVE = 0.25  # of all entries; a fuller list takes more memory than the array
+ALWAYS_DENSE = 10_000  # entries, which are fitted sooner than `scipy.sparse` is imported
 
 Groups = list[list[int]]  # the modes that share their rows
 
@@ -73,7 +74,7 @@ def from_coordinates(
         for group in groups:
             _refuse_half(entries, group[0], group[1])
 
-    if len(entries.values) > DENSE_ABOVE * math.prod(shape):
+    if math.prod(shape) <= max(ALWAYS_DENSE, len(entries.values) / DENSE_ABOVE):
         data.entries = np.full(shape, np.nan if options.unlisted == "missing" else 0.0)
         data.entries[tuple(entries.coordinates)] = entries.values
     else:

@@ -100,6 +100,17 @@ def _write_ktensor(export: Export, destination: Destination, replace: bool) -> N
         write_ktensor(result.weights, [result.factors[letter] for letter in result.symmetry], file)
 
 
+def _write_wav(export: Export, destination: Destination, replace: bool) -> None:
+    from sopd_cli.files.wav import write_wav
+
+    rate = export.result.details.get("sample_rate")
+    if list(export.arrays) != ["sources"]:
+        raise SopdError("WAV holds the sources of a separation; export `sources`, or change format")
+    if rate is None:
+        raise SopdError("the recording didn't state its sample rate; give it as --sample-rate HZ")
+    write_wav(export.arrays["sources"], rate, destination, replace)
+
+
 def _write_hdf5(export: Export, destination: Destination, replace: bool) -> None:
     write_hdf5(export.arrays, destination, replace)
 
@@ -111,6 +122,7 @@ WRITERS: dict[str, Callable[[Export, Destination, bool], None]] = {
     "mat": _write_matlab,
     "h5": _write_hdf5,
     "ktensor": _write_ktensor,
+    "wav": _write_wav,
 }
 
 

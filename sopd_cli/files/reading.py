@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -84,8 +83,7 @@ def digest(data: Data) -> str:
 
 def _read(source: Source, options: ReadOptions, as_matrix: bool = False) -> Data:
     with _opened(source, options) as container:
-        if container.is_text and as_matrix:
-            container.options = replace(options, layout="matrix")
+        container.expects_matrix = as_matrix
         variable = container.choose(source.dataset)
         _refuse_idle_options(container, variable, options)
         if as_matrix and variable.header.ndim == 1:
@@ -94,7 +92,7 @@ def _read(source: Source, options: ReadOptions, as_matrix: bool = False) -> Data
         data = variable.load()
         _add_labels(data, options)
         if options.observed is not None:
-            data.observed = _read_mask(options.observed, data.entries.shape, options)
+            data.observed = _read_mask(options.observed, data, options)
     return data
 
 
@@ -149,9 +147,13 @@ def _add_labels(data: Data, options: ReadOptions) -> None:
         data.labels[mode] = labels
 
 
-def _read_mask(source: Source, shape: tuple[int, ...], options: ReadOptions) -> Array:
+def _read_mask(source: Source, data: Data, options: ReadOptions) -> Array:
     plain = ReadOptions(allow_external=options.allow_external, max_memory=options.max_memory)
-    mask = read(source, plain).entries
+    shape = data.entries.shape
+    found = _read(source, plain, as_matrix=len(shape) == 2)
+    mask = found.entries
+    if any(data.labels.get(mode, names) != names for mode, names in found.labels.items()):
+        raise SopdError(f"the mask {source} has other labels; give it the same ones, in order")
     if mask.shape not in (shape, shape[options.each :]):
         raise SopdError(
             f"has the shape {format_shape(shape)}, but the mask {source} has "

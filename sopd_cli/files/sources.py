@@ -70,6 +70,7 @@ class ReadOptions:
 
     allow_external: bool = False
     max_memory: int | None = None
+    in_place: str = "never"  # when an array stays in its file: or "if large", or "always"
 
     def __post_init__(self) -> None:
         if self.unlisted not in UNLISTED:

@@ -92,7 +92,7 @@ class _BlockParser:
         self.layout, self.numbers, self.labels = layout, numbers, labels
         self.books = [_CodeBook() for _ in labels]
         self.number_parser = NumberParser(layout.separator)
-        self.converters: dict[Any, Callable[[str], int]] = {
+        self.converters: dict[Any, Callable[[str], float]] = {
             i: book.__getitem__ for i, book in zip(labels, self.books, strict=True)
         }
         unused = set(range(layout.width)).difference(numbers, labels)

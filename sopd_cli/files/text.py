@@ -60,7 +60,7 @@ class TextFile(Container):
             return options.layout == "long"
         if options.count_rows or options.mirror or options.unlisted == "missing":
             return True
-        if len(columns) > MAX_ORDER + 2:
+        if self.expects_matrix or len(columns) > MAX_ORDER + 2:
             return False
         if not all(map(layout.is_numeric, columns[1:])):
             return True
@@ -92,9 +92,10 @@ def _aligned(data: Data) -> Data:
     for last in (rows[-1], columns[-1]):
         if last.casefold().removeprefix("grand ") in ("total", "totals", "sum"):
             raise SopdError(f"ends with {shown(last)}, which is no data; remove or rename it")
-    positions = {name: position for position, name in enumerate(columns)}
-    if rows != columns and len(positions) == len(rows) and sorted(rows) == sorted(columns):
-        data.entries = data.entries[:, [positions[name] for name in rows]]
+    wanted = [name.casefold() for name in rows]
+    positions = {name.casefold(): position for position, name in enumerate(columns)}
+    if rows != columns and len(rows) == len(columns) and sorted(wanted) == sorted(positions):
+        data.entries = data.entries[:, [positions[name] for name in wanted]]
         data.labels[1] = rows
     return data
 

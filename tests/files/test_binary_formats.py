@@ -204,9 +204,9 @@ def test_matlab_73_structs_objects_and_sparse_matrices(tensor, full):
 def test_npz_holds_named_arrays_or_one_sparse_array(tensor, full):
     np.savez_compressed("a.npz", x=tensor, names=np.array(["a", "b"]), pickled=np.array([{}]))
     assert_array_equal(full("a.npz"), tensor)
-    sparse.save_npz("s.npz", sparse.csr_array(np.eye(9)))
-    assert read("s.npz").entries.nnz == 9
-    assert_array_equal(full("s.npz"), np.eye(9))
+    sparse.save_npz("s.npz", sparse.csr_array(np.eye(200)))
+    assert read("s.npz").entries.nnz == 200
+    assert_array_equal(full("s.npz"), np.eye(200))
 
 
 def test_masks_and_labels_are_checked_against_the_tensor(tensor, text, refusal):
@@ -218,6 +218,11 @@ def test_masks_and_labels_are_checked_against_the_tensor(tensor, text, refusal):
     assert "2×2" in refusal("a.npz::x", observed=Source("a.npz", "small"))
     assert "only 0 and 1" in refusal("a.npz::x", observed=Source("a.npz", "wrong"))
     assert "4 rows" in refusal("a.npz::x", labels={"j": names})
+    np.save("m.npy", tensor[0])
+    mask = Source(text("1,0,1,1,1\n" * 4))
+    assert read("m.npy", ReadOptions(observed=mask)).observed.sum(0).tolist() == [4, 0, 4, 4, 4]
+    mask = Source(text(",c,d\nb,1,0\na,1,1\n", "mask.csv"))
+    assert "other labels" in refusal(text(",c,d\na,1,2\nb,3,4\n"), observed=mask)
     assert "modes are ijk" in refusal("a.npz::x", labels={"z": names})
 
 
