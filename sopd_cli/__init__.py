@@ -10,6 +10,9 @@ from sopd_cli.version import VERSION as __version__
 
 _HOMES = {
     "decompose": "api.decompose",
+    "tucker": "api.tucker",
+    "separate": "api.separate",
+    "cumulant": "api.separate",
     "generate": "api.generate",
     "diagnose": "api.diagnose",
     "compare": "api.compare",

@@ -15,6 +15,8 @@ Factors = dict[str, Array]  # by letter
 
 EPSILON = float(np.finfo(np.float64).eps)
 TINY = 1e-300  # guards a division whose numerator vanishes with its denominator
+# Entries this close to the largest count as tied, so that rounding doesn't decide a sign.
+TIE = 1 - 1e-6
 
 
 def row_norms(rows: Array) -> Array:
@@ -24,6 +26,13 @@ def row_norms(rows: Array) -> Array:
 def unit_rows(rows: Array) -> Array:
     """Rows scaled to unit length. A zero row stays zero."""
     return rows / np.maximum(row_norms(rows), np.finfo(rows.dtype).tiny)[..., None]
+
+
+def leading_signs(rows: Array) -> Array:
+    """The sign of each row's entry of largest magnitude."""
+    magnitudes = np.abs(rows)
+    leading = (magnitudes >= TIE * magnitudes.max(axis=-1, keepdims=True)).argmax(axis=-1)
+    return np.copysign(1.0, np.take_along_axis(rows, leading[..., None], -1)[..., 0])
 
 
 def inner(left: Array, right: Array) -> Array:

@@ -17,6 +17,9 @@ from sopd_cli.version import VERSION
 # In the order of the help page. `cli/NAME.py` defines the command NAME.
 COMMANDS = (
     "decompose",
+    "tucker",
+    "separate",
+    "cumulant",
     "generate",
     "inspect",
     "export",

@@ -10,6 +10,7 @@ from math import prod
 from typing import Any
 
 from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.multilinear import rank_one_terms
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
 
@@ -20,6 +21,7 @@ class Tensor(ABC):
     shape: tuple[int, ...]
     count: int = 1
     sketchable: bool = True  # whether a projection shows the tensor's symmetry, and cheaply
+    sketch: "Tensor | None" = None  # such a projection, where an earlier pass left one
     multiplies: bool = False  # whether it has the pass `multiply`
     norms: Array  # (count,) Frobenius norms, far from overflow and underflow
     units: Array  # (count,) the user's entries are these times the ones that the passes see
@@ -27,6 +29,20 @@ class Tensor(ABC):
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def observed_count(self) -> int:
+        return self.size
+
+    @property
+    def coverage(self) -> float:
+        """The share of the entries that is observed."""
+        return self.observed_count / self.size
+
+    @property
+    def has_gaps(self) -> bool:
+        """If so, it is an `incomplete.IncompleteTensor`."""
+        return False
 
     @property
     def work(self) -> int:
@@ -66,6 +82,12 @@ class Tensor(ABC):
     @abstractmethod
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         """‖T − Σᵣ ⊗ₘ rows[m][r]‖² for each fit, from the residual itself, whole or by slice."""
+
+    def tucker_residual_squares(
+        self, core: Array, bases: Sequence[Array], by_mode: int | None = None
+    ) -> Array:
+        """The same for a (fits, *ranks) core, expanded by one (fits, rank, size) basis per mode."""
+        return self.residual_squares(rank_one_terms(core, bases), by_mode)
 
     @abstractmethod
     def swap_squares(self, first: int, second: int) -> Array:

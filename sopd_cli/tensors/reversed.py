@@ -33,6 +33,13 @@ class ReversedTensor(Tensor):
         mirrored = None if by_mode is None else self._mirror(by_mode)
         return self.stored.residual_squares(rows[::-1], mirrored)
 
+    def tucker_residual_squares(
+        self, core: Array, bases: Sequence[Array], by_mode: int | None = None
+    ) -> Array:
+        mirrored = None if by_mode is None else self._mirror(by_mode)
+        core = core.transpose(0, *range(len(self.shape), 0, -1))
+        return self.stored.tucker_residual_squares(core, bases[::-1], mirrored)
+
     def swap_squares(self, first: int, second: int) -> Array:
         return self.stored.swap_squares(self._mirror(first), self._mirror(second))
 

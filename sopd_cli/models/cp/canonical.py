@@ -7,12 +7,9 @@ be.
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors, row_norms
+from sopd_cli.algebra.arrays import Array, Factors, leading_signs, row_norms
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import WEIGHTS
-
-# Entries this close to the largest count as tied, so that rounding doesn't decide a sign.
-TIE = 1 - 1e-6
 
 
 def canonical(symmetry: Symmetry, factors: Factors) -> tuple[Array, Factors]:
@@ -21,11 +18,7 @@ def canonical(symmetry: Symmetry, factors: Factors) -> tuple[Array, Factors]:
     units = {}
     for letter, count in symmetry.counts.items():
         rows = factors[letter]
-        magnitudes = np.abs(rows)
-        leading = (magnitudes >= TIE * magnitudes.max(axis=-1, keepdims=True)).argmax(axis=-1)
-        scales = np.copysign(
-            row_norms(rows), np.take_along_axis(rows, leading[..., None], -1)[..., 0]
-        )
+        scales = row_norms(rows) * leading_signs(rows)
         is_zero = scales == 0
         units[letter] = rows / np.where(is_zero, 1, scales)[..., None]
         units[letter][is_zero, 0] = 1  # a component of weight zero still has unit columns

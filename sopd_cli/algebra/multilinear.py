@@ -1,0 +1,79 @@
+"""Products of small tensors with a matrix per mode, and the subspaces that make those matrices.
+
+A stack is (fits, *shape), and a matrix is (fits, new size, size). Either may have one member that
+serves all the fits of the other.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from sopd_cli.algebra import batched
+from sopd_cli.algebra.arrays import Array
+
+# A Gram matrix resolves directions down to this share of the strongest one's energy.
+GRAM_REACH = 1e-7
+
+
+def mode_product(stack: Array, matrices: Array, mode: int) -> Array:
+    shape = stack.shape
+    view = stack.reshape(len(stack), prod(shape[1 : mode + 1]), shape[mode + 1], -1)
+    product = view[..., 0] @ matrices.mT if view.shape[3] == 1 else matrices[:, None] @ view
+    return product.reshape(len(product), *shape[1 : mode + 1], -1, *shape[mode + 2 :])
+
+
+def multilinear(stack: Array, matrices: Sequence[Array | None]) -> Array:
+    """Multiply every mode that has a matrix, in the order that keeps the intermediates small."""
+    growths = [
+        (matrix.shape[1] / matrix.shape[2], mode, matrix)
+        for mode, matrix in enumerate(matrices)
+        if matrix is not None
+    ]
+    for _, mode, matrix in sorted(growths):
+        stack = mode_product(stack, matrix, mode)
+    return stack
+
+
+def rank_one_terms(core: Array, bases: Sequence[Array]) -> list[Array]:
+    """A Tucker model as the factors of a CP model, with one term per longest fibre of the core."""
+    ranks = core.shape[1:]
+    longest = int(np.argmax(ranks))
+    places = np.indices([1 if mode == longest else rank for mode, rank in enumerate(ranks)])
+    fibres = np.moveaxis(core, longest + 1, -1).reshape(len(core), -1, ranks[longest])
+    return [
+        fibres @ basis if mode == longest else basis[:, places[mode].ravel()]
+        for mode, basis in enumerate(bases)
+    ]
+
+
+def orthonormal_rows(rows: Array) -> Array:
+    """Gram-Schmidt's rows, completed arbitrarily where the given ones are dependent."""
+    columns, triangle = batched.qr(rows.mT)
+    return np.ascontiguousarray(columns.mT) * np.copysign(1, triangle.diagonal(0, 1, 2))[..., None]
+
+
+def dominant_rows(matrices: Array, count: int) -> Array:
+    """The leading left singular vectors as rows, to full accuracy, however few the columns."""
+    fits, height, width = matrices.shape
+    if width < count:
+        matrices = np.concatenate([matrices, np.zeros((fits, height, count - width))], axis=2)
+    rows, energies = batched.leading_rows(matrices, count)
+    if not (energies[:, count - 1] < GRAM_REACH * energies[:, 0]).any():
+        return rows
+    if width > height:
+        matrices = np.linalg.qr(matrices.mT, mode="r").mT
+    return np.ascontiguousarray(batched.svd(matrices)[0].mT[:, :count])
+
+
+def improved_rows(matrices: Array, rows: Array) -> Array:
+    """Rows that capture at least as much as the given ones: the best in their Krylov space.
+
+    With a gap in the spectrum they are nearly `dominant_rows`, without the cubic cost.
+    """
+    count = rows.shape[1]
+    if min(matrices.shape[1:]) <= 5 * count + 32:
+        return dominant_rows(matrices, count)
+    image = (rows @ matrices) @ matrices.mT
+    basis = orthonormal_rows(np.concatenate([rows, image], axis=1))
+    return dominant_rows(basis @ matrices, count) @ basis

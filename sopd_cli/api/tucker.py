@@ -1,0 +1,30 @@
+"""`sopd_cli.tucker`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sopd_cli.api.fitting import fit
+from sopd_cli.api.inputs import as_data, as_options
+from sopd_cli.models.result import Result
+from sopd_cli.models.tucker.settings import TuckerSettings
+from sopd_cli.monitor import Monitor
+
+
+def tucker(
+    array: Any,
+    *,
+    rank: int | Iterable[int] | None = None,
+    symmetry: str | None = None,
+    method: str = "auto",
+    observed: Any = None,
+    monitor: Monitor | None = None,
+    **options: Any,
+) -> Result:
+    """Fit a core, `arrays["core"]`, multiplied on each mode by its letter's orthonormal factor.
+
+    `rank` has one number per mode, or one for all. Without it, the ranks are the smallest found to
+    meet `target_error`. The other arguments are as for `decompose`.
+    """
+    ranks = None if rank is None else tuple(rank) if isinstance(rank, Iterable) else (rank,)
+    settings = TuckerSettings(rank=ranks, symmetry=symmetry, method=method, **as_options(options))
+    return fit(as_data(array, observed), settings, monitor)

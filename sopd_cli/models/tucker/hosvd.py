@@ -1,0 +1,134 @@
+"""The HOSVD of any tensor, at given ranks or at the smallest that meet a target error.
+
+A tensor that is small, or whose modes hardly shrink, is truncated exactly. Any other is sketched
+with a few spare vectors per letter, and the sketch's core is truncated.
+
+To meet a target, the sketch doubles until its own error does. In the core's HOSVD basis, leaving
+out trailing slices adds exactly their energy to the squared error. Running sums give that energy
+for every choice of ranks at once, and the choice that stores the fewest numbers wins.
+"""
+
+from math import prod
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.multilinear import improved_rows
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.machine import require_memory
+from sopd_cli.objectives.tucker import CORE, TuckerObjective
+from sopd_cli.solvers.hooi import sweep, truncate
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.tensors.compression import COPY_LIMIT, SKETCH_ABOVE
+from sopd_cli.tensors.dense import DenseTensor
+
+SPARE_VECTORS = 4
+FIRST_SKETCH = 16
+CORE_COPIES = 5  # that choosing the ranks holds at once
+ROUNDING = 1e-15  # kept between the chosen error and the target
+
+
+def is_direct(objective: TuckerObjective) -> bool:
+    """Whether exact Gram matrices cost less than a sketch."""
+    tensor, sizes = objective.tensor, objective.sizes
+    shrinks_much = any(sizes[letter] > 4 * rank for letter, rank in objective.ranks.items())
+    in_memory = isinstance(getattr(tensor, "stored", tensor), DenseTensor)
+    return in_memory and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT)
+
+
+def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
+    """Factors to iterate from. The first iteration serves as the sketch's power step."""
+    if is_direct(objective):
+        return hosvd(objective, runner)
+    runner.announce("hosvd")
+    sketch = _sketch(_with_spares(objective), runner, sweeps=1)
+    return {letter: sketch[letter][:, :rank] for letter, rank in objective.ranks.items()}
+
+
+def hosvd(objective: TuckerObjective, runner: Runner) -> Factors:
+    """Factors and core."""
+    runner.announce("hosvd")
+    symmetry = objective.symmetry
+    if is_direct(objective):
+        return truncate(
+            objective.tensor.project([None] * symmetry.order), symmetry, objective.ranks
+        )
+    roomy = _with_spares(objective)
+    sketch = _sketch(roomy, runner, sweeps=2)
+    if CORE not in sketch:
+        sketch[CORE] = roomy.project([sketch[letter] for letter in symmetry.spec])
+    return lifted(truncate(sketch[CORE], symmetry, objective.ranks), sketch)
+
+
+def lifted(model: Factors, bases: Factors) -> Factors:
+    """A model of a core, as a model of the tensor that `bases` compressed to it."""
+    return {name: rows if name == CORE else rows @ bases[name] for name, rows in model.items()}
+
+
+def _with_spares(objective: TuckerObjective) -> TuckerObjective:
+    ranks = {
+        letter: min(rank + SPARE_VECTORS, objective.sizes[letter])
+        for letter, rank in objective.ranks.items()
+    }
+    return TuckerObjective(objective.tensor, objective.symmetry, ranks, objective.norms)
+
+
+def _sketch(objective: TuckerObjective, runner: Runner, sweeps: int) -> Factors:
+    random, count = runner.random("sketch"), objective.tensor.count
+    factors = {
+        letter: random.standard_normal((1, rank, objective.sizes[letter])).repeat(count, axis=0)
+        for letter, rank in objective.ranks.items()
+    }
+    for _ in range(sweeps):
+        factors, core, *_ = sweep(objective, factors, improved_rows)
+    return factors if core is None else factors | {CORE: core}
+
+
+def hosvd_within(
+    whole: TuckerObjective, target: float, runner: Runner, max_memory: int | None
+) -> Factors:
+    """The smallest truncation whose error is at most `target`, or else the one of full rank."""
+    symmetry, size = whole.symmetry, FIRST_SKETCH
+    while True:
+        objective = whole.at_ranks(dict.fromkeys(whole.sizes, size))
+        if is_direct(objective):
+            objective = whole.at_ranks(whole.sizes)
+        entries = prod(objective.ranks[letter] for letter in symmetry.spec)
+        require_memory(8 * CORE_COPIES * entries, f"a core for the error {target:g}", max_memory)
+        model = hosvd(objective, runner)
+        if objective.ranks == whole.at_ranks(whole.sizes).ranks:
+            error = float(np.sqrt(whole.lost[0]))
+            break
+        error = float(objective.evaluate(model, model[CORE]).error[0])
+        if error <= target:
+            break
+        size *= 2
+    allowance = (max(target - ROUNDING, 0) ** 2 - error**2) * (1 - 1e-9)
+    ranks = smallest_ranks(model[CORE][0] / whole.norms[0], symmetry, whole.sizes, allowance)
+    kept = {letter: model[letter][:, :rank] for letter, rank in ranks.items()}
+    return kept | {CORE: model[CORE][:, *(slice(ranks[letter]) for letter in symmetry.spec)]}
+
+
+def smallest_ranks(
+    core: Array, symmetry: Symmetry, sizes: dict[str, int], allowance: float
+) -> dict[str, int]:
+    """The leading block with the fewest numbers to store, among those that leave out this little."""
+    inside, left_out = core**2, np.zeros(core.shape)
+    for mode in range(core.ndim):
+        # Entries that pass the earlier modes' ranks but not this one's: sums that never cancel.
+        later = inside.sum(axis=tuple(range(mode + 1, core.ndim)), keepdims=True)
+        beyond = np.cumsum(np.moveaxis(later, mode, 0)[:0:-1], axis=0)[::-1]
+        np.moveaxis(left_out, mode, 0)[:-1] += beyond
+        inside = np.cumsum(inside, axis=mode)
+    left_out = np.einsum(f"{symmetry.spec}->{''.join(symmetry.letters)}", left_out)
+    grids = dict(zip(symmetry.letters, np.indices(left_out.shape, sparse=True), strict=True))
+    stored = stored_numbers(symmetry, sizes, {letter: grid + 1.0 for letter, grid in grids.items()})
+    best = np.where(left_out <= max(allowance, 0), stored, np.inf).argmin()
+    places = np.unravel_index(best, left_out.shape)
+    return {letter: int(place) + 1 for letter, place in zip(symmetry.letters, places, strict=True)}
+
+
+def stored_numbers(symmetry: Symmetry, sizes: dict[str, int], ranks: dict) -> Array:
+    """The entries of the core and the factors. The ranks may be arrays that broadcast."""
+    core = prod(ranks[letter] for letter in symmetry.spec)
+    return np.asarray(core + sum(sizes[letter] * ranks[letter] for letter in sizes))

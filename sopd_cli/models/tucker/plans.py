@@ -1,0 +1,152 @@
+"""The stages of a Tucker fit.
+
+`auto` starts from the HOSVD and runs HOOI, which settles within a few sweeps wherever each mode's
+spectrum has a gap at its rank. Where it doesn't, the problem is also one with local optima: starts
+then race, on a compressed tensor if the whole is large, and Newton's method finishes the best.
+"""
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Factors
+from sopd_cli.algebra.multilinear import orthonormal_rows
+from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.algebra.trees import join, take
+from sopd_cli.errors import SopdError
+from sopd_cli.machine import require_memory
+from sopd_cli.models.problem import Problem
+from sopd_cli.models.result import Result
+from sopd_cli.models.tucker import hosvd
+from sopd_cli.models.tucker.settings import TuckerSettings
+from sopd_cli.objectives.tucker import CORE, TuckerObjective
+from sopd_cli.solvers.grassmann import GrassmannNewton
+from sopd_cli.solvers.hooi import Hooi, Hosvd, TuckerMethod
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.racing import Effort, Heat, race
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.tucker_als import TuckerAls
+from sopd_cli.status import Status
+from sopd_cli.tensors.dense import DenseTensor
+
+METHODS: dict[str, type[TuckerMethod]] = {
+    method.name: method for method in (Hosvd, Hooi, TuckerAls, GrassmannNewton)
+}
+QUICK_SWEEPS = 8
+HEAT_SWEEPS = 40
+RACE_ENTRIES = 100_000  # a larger tensor is compressed for the race
+HEAT_WORK = 20_000_000  # multiplications in one pass of a heat
+
+
+class Planner:
+    def __init__(self, problem: Problem, settings: TuckerSettings, runner: Runner) -> None:
+        self.settings, self.runner = settings, runner
+        tensor, symmetry = problem.tensor, problem.symmetry
+        sizes = symmetry.sizes(tensor.shape)
+        ranks = settings.ranks_for(symmetry, tensor.shape) if settings.rank else sizes
+        self.whole = TuckerObjective(tensor, symmetry, ranks, problem.given.norms)
+        if settings.rank:
+            require_memory(self.whole.memory, "a fit at this rank", settings.resources.max_memory)
+
+    def plan(self, init: str | Result) -> Fits:
+        runner, settings = self.runner, self.settings
+        if not settings.rank:
+            return self._meet_target()
+        if settings.method == "hosvd":
+            return runner.run(Hosvd(), self.whole, runner.enter(hosvd.hosvd(self.whole, runner)))
+        first = runner.enter(self._start(init))
+        if settings.method == "auto":
+            return self._auto(first)
+        method = METHODS[settings.method]()
+        best = runner.run(method, self.whole, first)
+        for draw in range(1, settings.starts or 1):
+            other = runner.enter(self._random_start(self.whole, runner.count, draw))
+            best = join(best, runner.run(method, self.whole, other)).best()
+        return best
+
+    def _meet_target(self) -> Fits:
+        """The ranks are chosen so that the HOSVD meets it, which leaves no method anything to do."""
+        runner, settings = self.runner, self.settings
+        assert settings.target_error is not None
+        limit = settings.resources.max_memory
+        model = hosvd.hosvd_within(self.whole, settings.target_error, runner, limit)
+        ranks = {letter: model[letter].shape[1] for letter in self.whole.sizes}
+        return runner.run(Hosvd(), self.whole.at_ranks(ranks), runner.enter(model))
+
+    def _auto(self, first: Fits) -> Fits:
+        runner, wanted = self.runner, self.settings.starts
+        stopping = runner.stopping._replace(stage_iterations=QUICK_SWEEPS)
+        fits = runner.run(Hooi(is_exact=False), self.whole, first, stopping)
+        is_open = (fits.status == Status.MAX_ITERATIONS.code) | ((wanted or 1) > 1)
+        if not is_open.any():
+            return fits
+        finalists = take(fits, is_open)
+        if wanted != 1 and (wanted or not isinstance(self.settings.init, Result)):
+            finalists = self._race(finalists)
+        finished = runner.run(GrassmannNewton(), self.whole, finalists)
+        return join(take(fits, ~is_open), finished).best()
+
+    def _race(self, first: Fits) -> Fits:
+        """The best fit of each tensor, or where a compressed one judged, its winner and `first`."""
+        runner, arena, bases = self.runner, self.whole, None
+        if self.whole.tensor.work > RACE_ENTRIES and runner.count == 1:
+            roomy = self.whole.at_ranks({name: 2 * rank + 4 for name, rank in arena.ranks.items()})
+            bases = hosvd.hosvd(roomy, runner)
+            core = DenseTensor(np.ascontiguousarray(bases[CORE]))
+            arena = TuckerObjective(core, arena.symmetry, arena.ranks, arena.norms)
+        lift = None if bases is None else lambda model, _: hosvd.lifted(model, bases)
+
+        def run_heat(heat: Heat) -> Fits:
+            factors = self._random_start(arena, len(heat.members), heat.number + 1, heat.width)
+            stopping = heat.stopping._replace(stage_iterations=HEAT_SWEEPS)
+            starts = runner.enter(factors, heat.owners)
+            return runner.run(Hooi(), arena, starts, stopping, lift=lift, record=heat.record)
+
+        work = arena.tensor.work * min(arena.ranks.values()) * runner.count
+        widest = int(np.clip(HEAT_WORK // work, 1, 16))
+        effort = Effort(min(4, widest), widest, least=min(12, 4 * widest), most=min(28, 4 * widest))
+        if self.settings.starts:
+            effort = Effort.exactly(self.settings.starts - 1, widest)
+        if lift is None:
+            return race(runner, run_heat, effort, first, first.owners).best()
+        winner = race(runner, run_heat, effort).best()
+        return join(first, winner._replace(factors=lift(winner.factors, winner.owners)))
+
+    def _start(self, init: str | Result) -> Factors:
+        if isinstance(init, Result):
+            return start_from(init, self.whole)
+        if init == "random":
+            return self._random_start(self.whole, self.runner.count, 0)
+        return hosvd.quick_start(self.whole, self.runner)
+
+    def _random_start(
+        self, objective: TuckerObjective, members: int, draw: int, width: int = 1
+    ) -> Factors:
+        """`width` starts for each member. All members get the same, so none depends on the rest."""
+        random = self.runner.random("starts", draw)
+        return {
+            letter: np.tile(
+                orthonormal_rows(random.standard_normal((width, rank, objective.sizes[letter]))),
+                (members, 1, 1),
+            )
+            for letter, rank in objective.ranks.items()
+        }
+
+
+def start_from(result: Result, objective: TuckerObjective) -> Factors:
+    """An earlier model's subspaces, checked against the problem. Its spec may tie fewer modes."""
+    tensor, symmetry = objective.tensor, objective.symmetry
+    ranks = tuple(objective.ranks[letter] for letter in symmetry.spec)
+    if (result.rank, tuple(result.shape)) != (ranks, tensor.shape):
+        raise SopdError(
+            f"--init is a {result.model} model of rank {result.rank} and shape "
+            f"{format_shape(result.shape)}; give a Tucker model of rank {ranks} and shape "
+            f"{format_shape(tensor.shape)}"
+        )
+    if np.size(result.status) not in (1, tensor.count):
+        raise SopdError(f"--init holds {len(result.status)} models; give one, or one per tensor")
+    return {
+        letter: orthonormal_rows(
+            np.broadcast_to(np.nan_to_num(columns), (tensor.count, *columns.shape[-2:])).mT
+        )
+        for letter, modes in symmetry.modes.items()
+        for columns in [result.factors[result.symmetry[modes[0]]]]
+    }

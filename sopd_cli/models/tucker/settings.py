@@ -1,0 +1,59 @@
+"""The options of a Tucker decomposition."""
+
+from dataclasses import dataclass
+
+from sopd_cli.algebra.symmetry import Symmetry, format_shape
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.models.settings import MAX_RANK, Settings, require_count
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuckerSettings(Settings):
+    model = "tucker"
+    methods = ("auto", "hosvd", "hooi", "als", "newton")
+
+    rank: tuple[int, ...] | None = None  # one per mode, or one for all; None meets `target_error`
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for rank in self.rank or ():
+            require_count("--rank", rank, 1, MAX_RANK)
+        if self.init == "algebraic":
+            raise UsageError("a Tucker model has no algebraic start; use --init svd, the HOSVD")
+        chooses_start = self.init not in ("auto", "svd") or (self.starts or 1) > 1
+        if self.method == "hosvd" and chooses_start:
+            raise UsageError("hosvd is direct and takes no --init or --starts; use --method auto")
+        if self.rank:
+            return
+        if self.target_error is None:
+            raise UsageError("give --rank, such as 3,3,2, or a --target-error to choose it for")
+        if self.each:
+            raise UsageError("--each needs the same ranks for every tensor; give --rank")
+        if chooses_start:
+            raise UsageError(
+                "the HOSVD chooses ranks and starts the fit; give --rank with --init or --starts"
+            )
+
+    def ranks_for(self, symmetry: Symmetry, shape: tuple[int, ...]) -> dict[str, int]:
+        """The stated ranks by letter, checked against the tensor."""
+        assert self.rank is not None
+        by_mode = self.rank * len(shape) if len(self.rank) == 1 else self.rank
+        asked = f"--rank {','.join(map(str, self.rank))}"
+        if len(by_mode) != len(shape):
+            raise SopdError(
+                f"{asked} has {len(by_mode)} numbers, but the tensor has {len(shape)} modes (shape "
+                f"{format_shape(shape)}); give one rank per mode, or one for all"
+            )
+        ranks = dict(zip(symmetry.spec, map(int, by_mode), strict=True))
+        for letter, rank, size in zip(symmetry.spec, by_mode, shape, strict=True):
+            if rank > size:
+                raise SopdError(
+                    f"{asked} asks for {rank} vectors in a mode of size {size} (shape "
+                    f"{format_shape(shape)}); give no rank above its mode's size"
+                )
+            if rank != ranks[letter]:
+                raise SopdError(
+                    f"{asked} differs between modes that share a factor in '{symmetry.spec}'; give "
+                    f"them one rank, or untie them with --symmetry {symmetry.untied().spec}"
+                )
+        return ranks

@@ -1,0 +1,115 @@
+"""The Tucker problem for a tensor without gaps.
+
+With one factor of orthonormal rows per letter, the best core is the projection C of the tensor on
+all of them, and
+
+    ‖T − model‖² = ‖T‖² − ‖C‖².
+
+So only the subspaces matter. The methods need Yₘ, the tensor projected on every mode but m. The
+*lead* mode is the one that shrinks most, and the tensor projected on it alone is kept while its
+factor stays the same. Every other Yₘ follows from that without a pass, so a sweep over all letters
+takes two passes, or one where the lead letter is shared.
+"""
+
+from copy import copy
+from math import prod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.objectives.complete import GRAM_FLOOR
+from sopd_cli.tensors.base import Tensor, rows_but
+from sopd_cli.tensors.partial import Partial, project_fits
+
+CORE = "core"  # the core's name among the factors
+
+
+class Subspaces(NamedTuple):
+    factors: Factors  # (fits, rank, size), with orthonormal rows
+    core: Array  # in the tensor's units
+    error: Array
+
+
+class TuckerObjective:
+    def __init__(
+        self, tensor: Tensor, symmetry: Symmetry, ranks: dict[str, int], norms: Array | None = None
+    ) -> None:
+        """For a compressed or symmetrised tensor, the original's `norms` make errors its own."""
+        self.tensor, self.symmetry, self.ranks = tensor, symmetry, ranks
+        self.sizes = symmetry.sizes(tensor.shape)
+        self.norms = np.maximum(tensor.norms if norms is None else norms, TINY)
+        lost = 1 - (tensor.norms / self.norms) ** 2
+        self.lost = np.where((lost > 100 * EPSILON) & (self.norms > TINY), lost, 0.0)
+        self.lead = min(range(symmetry.order), key=self._cost_of_leading)
+        leader = symmetry.spec[self.lead]
+        # The lead letter comes last, so that the others can use what it left in the last sweep.
+        self.turns = (*(letter for letter in symmetry.letters if letter != leader), leader)
+        self.kept = {
+            letter: next((mode for mode in reversed(modes) if mode != self.lead), self.lead)
+            for letter, modes in symmetry.modes.items()
+        }
+        self._partial: Any = None
+
+    def select(self, members: Array) -> Self:
+        if self.tensor.count == 1:
+            return self
+        selected = copy(self)
+        selected.tensor, selected._partial = self.tensor.select(members), None
+        selected.norms, selected.lost = self.norms[members], self.lost[members]
+        return selected
+
+    def at_ranks(self, wanted: dict[str, int]) -> "TuckerObjective":
+        """The same problem at other ranks, each lowered to the most that a core can use."""
+        ranks = {letter: min(rank, self.sizes[letter]) for letter, rank in wanted.items()}
+        entries = prod(ranks[letter] for letter in self.symmetry.spec)
+        ranks = {letter: min(rank, entries // rank) for letter, rank in ranks.items()}
+        return TuckerObjective(self.tensor, self.symmetry, ranks, self.norms)
+
+    @property
+    def memory(self) -> int:
+        """Bytes for the largest Y, its unfolding and its singular vectors."""
+        core = prod(self.ranks[letter] for letter in self.symmetry.spec)
+        return 24 * max(core // self.ranks[letter] * size for letter, size in self.sizes.items())
+
+    def open_at(self, letter: str, factors: Factors) -> Array:
+        """Y for the mode `kept[letter]`."""
+        return self.project(rows_but(self.kept[letter], self.symmetry, factors))
+
+    def project(self, bases: list[Array | None]) -> Array:
+        if bases[self.lead] is None:
+            return project_fits(self.tensor, bases)
+        if self._partial is None or self._partial.bases[self.lead] is not bases[self.lead]:
+            self._partial = None  # frees its memory first
+            alone = [basis if mode == self.lead else None for mode, basis in enumerate(bases)]
+            self._partial = Partial(self.tensor, alone)
+        return self._partial.project(bases)
+
+    def evaluate(self, factors: Factors, core: Array | None = None) -> Subspaces:
+        factors = {letter: factors[letter] for letter in self.sizes}
+        bases = [factors[letter] for letter in self.symmetry.spec]
+        core = self.project([*bases]) if core is None else core
+        squares = (self.norms > TINY) - self.share(inner(core, core))
+        if (squares < GRAM_FLOOR).any():
+            squares = self.share(self.tensor.tucker_residual_squares(core, bases)) + self.lost
+        return Subspaces(factors, core, np.sqrt(squares))
+
+    def share(self, energy: Array) -> Array:
+        """A squared norm for each fit, relative to the tensor's."""
+        return energy / self.norms / self.norms
+
+    def _cost_of_leading(self, mode: int) -> float:
+        """The first mode takes a single matrix product, and a shared letter saves a pass."""
+        letter = self.symmetry.spec[mode]
+        return (
+            self.ranks[letter]
+            / self.sizes[letter]
+            / self.symmetry.counts[letter]
+            * (1 + bool(mode))
+        )
+
+
+def rounding(error: Array) -> Array:
+    """How far rounding may move the square of this error."""
+    return 8 * EPSILON * np.where(error**2 < GRAM_FLOOR, error, 1)

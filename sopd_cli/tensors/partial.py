@@ -1,0 +1,44 @@
+"""A tensor projected on some of its modes, from which several projections follow cheaply."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.multilinear import multilinear
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.dense import DenseTensor
+
+HELD_ENTRIES = 1 << 25
+
+
+def project_fits(tensor: Tensor, bases: Sequence[Array | None]) -> Array:
+    """`Tensor.project`, where the bases may hold several fits for one tensor."""
+    fits = max((len(basis) for basis in bases if basis is not None), default=tensor.count)
+    if fits == tensor.count:
+        return tensor.project(bases)
+    if isinstance(tensor, DenseTensor):
+        return multilinear(tensor.entries, bases)
+    singles = ([None if b is None else b[fit : fit + 1] for b in bases] for fit in range(fits))
+    return np.concatenate([*map(tensor.project, singles)])
+
+
+def projected_size(shape: Sequence[int], bases: Sequence[Array | None]) -> int:
+    return prod(size if b is None else b.shape[1] for size, b in zip(shape, bases, strict=True))
+
+
+class Partial:
+    """It is held where that is smaller than a pass. Otherwise each projection is a pass."""
+
+    def __init__(self, tensor: Tensor, bases: Sequence[Array | None]) -> None:
+        self.tensor, self.bases = tensor, bases
+        is_small = projected_size(tensor.shape, bases) <= min(tensor.work, HELD_ENTRIES)
+        self.held = np.ascontiguousarray(project_fits(tensor, bases)) if is_small else None
+
+    def project(self, bases: Sequence[Array | None]) -> Array:
+        """Project on more modes. Bases for the modes that are done already have no effect."""
+        pairs = list(zip(self.bases, bases, strict=True))
+        if self.held is None:
+            return project_fits(self.tensor, [new if old is None else old for old, new in pairs])
+        return multilinear(self.held, [new if old is None else None for old, new in pairs])
