@@ -19,6 +19,7 @@ FORMATS = {
     "mat": (".mat",),
     "h5": (".h5", ".hdf5"),
     "ktensor": (".tns",),
+    "wav": (".wav",),
 }
 TEXT_FORMATS = ("csv", "json", "ktensor")
 
@@ -33,8 +34,16 @@ TEXT_FORMATS = ("csv", "json", "ktensor")
 )
 @click.option("-o", "--output", type=PATH, default=STREAM, help="A file. [default: stdout]")
 @click.option("--force", is_flag=True, help="Replace an existing file.")
-def export(result: str, what: str, format: str | None, output: str, force: bool) -> None:
-    """Write one part of a result as CSV, .npy, JSON, .mat or HDF5.
+@click.option(
+    "--sample-rate",
+    type=click.IntRange(min=1),
+    metavar="HZ",
+    help="Of a WAV file. [default: the recording's]",
+)
+def export(
+    result: str, what: str, format: str | None, output: str, force: bool, sample_rate: int | None
+) -> None:
+    """Write one part of a result as CSV, .npy, JSON, .mat, HDF5 or WAV.
 
     \b
     WHAT is one of:
@@ -42,6 +51,7 @@ def export(result: str, what: str, format: str | None, output: str, force: bool)
       scores/LETTER             a factor times the weights
       tensor                    the tensor that the model describes, with any gaps filled
       convergence, starts       the winning start's log; the outcome of every start
+      sources, mixing           of a separation; the sources also as WAV
       model                     all of the model's arrays
       ktensor                   a CP model as the Tensor Toolbox's text
     or the path of any other array in the result, such as core or labels/i.
@@ -53,6 +63,8 @@ def export(result: str, what: str, format: str | None, output: str, force: bool)
     """
     source = Source.parse(result)
     format = _choose_format(format, output)
+    if sample_rate and format != "wav":
+        raise UsageError("--sample-rate is for WAV; drop it, or give --format wav")
     check_outputs([output], force, [] if source.is_stdin else [source.path])
     preset_threads(find_cpus().threads_among(1))
     from sopd_cli.files.export_formats import WRITERS
@@ -60,6 +72,8 @@ def export(result: str, what: str, format: str | None, output: str, force: bool)
     from sopd_cli.files.results import load
 
     loaded = load(source)
+    if sample_rate:
+        loaded.details["sample_rate"] = sample_rate
     try:
         part = find_export(loaded, what.strip("/"))
     except SopdError as error:

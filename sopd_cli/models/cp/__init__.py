@@ -41,6 +41,10 @@ def fit_rank(
 
     def plan(runner: Runner, init: str | Result) -> Fits:
         workspace = Workspace(problem, rank, settings, runner, details)
+        if settings.orthogonal:
+            from sopd_cli.models.cp import orthogonal
+
+            return orthogonal.plan(workspace, init)
         return (auto if settings.method == "auto" else named).plan(workspace, init)
 
     def describe(best: Fits) -> Result:

@@ -1,0 +1,72 @@
+"""`sopd cumulant`: a recording's statistics as a tensor."""
+
+import sys
+from typing import Any
+
+import click
+
+from sopd_cli.batch.outputs import check_outputs
+from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.cli.options import PATH
+from sopd_cli.cli.signal_options import signal_options
+from sopd_cli.cli.text import json_line, naming, say
+from sopd_cli.cli.types import BYTES
+from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.files.sources import STREAM, ReadOptions, Source
+
+
+@click.command()
+@click.argument("signals", type=PATH)
+@click.option("--order", type=int, metavar="2|3|4", help="The cumulant's order.  [default: 4]")
+@click.option("--whiten", is_flag=True, help="Decorrelate the channels first, as separate does.")
+@signal_options
+@click.option("--columns", metavar="LIST", help="The channels to read: 2-9, or names.")
+@click.option("--dataset", metavar="NAME", help="The dataset in the input.")
+@click.option("--allow-external", is_flag=True, help="Let HDF5 refer to files outside its folder.")
+@click.option("--max-memory", type=BYTES, help="Such as 8GB.  [default: what the job has]")
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    default=STREAM,
+    help="A .npy, .h5 or .mat file.  [default: .npy on stdout]",
+)
+@click.option("--force", is_flag=True, help="Replace an existing file.")
+@click.option("-q", "--quiet", is_flag=True, help="Leave only errors on stderr.")
+def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any) -> None:
+    """Turn a recording of samples × channels into a symmetric tensor.
+
+    \b
+      sopd cumulant ecg.csv --columns 2-9 --whiten | sopd decompose - -r 8 --orthogonal i
+      sopd cumulant eeg.npy --windows 100 -o covariances.npy
+    """
+    preset_threads(find_cpus().threads_among(1))
+    from sopd_cli.api.separate import checked_order, tensor_of
+    from sopd_cli.batch.inputs import parse_arguments
+    from sopd_cli.files.arrays import array_format, write_array
+    from sopd_cli.files.recordings import read_recording
+    from sopd_cli.models.separation.settings import SignalOptions
+
+    dataset, whiten, order = map(options.pop, ("dataset", "whiten", "order"))
+    reading = ReadOptions(
+        **{n: options.pop(n) for n in ("columns", "allow_external", "max_memory")}
+    )
+    shaping = SignalOptions(**options)
+    order = checked_order(order, whiten, shaping)
+    (source,) = parse_arguments([signals], dataset)
+    source = Source(source.path, source.dataset or dataset)
+    array_format(output)
+    if output == STREAM and sys.stdout.isatty():
+        raise UsageError("the tensor is binary; give -o FILE, or pipe it to sopd decompose -")
+    check_outputs([output], force, [] if source.is_stdin else [source.path])
+    data = read_recording(source, reading, shaping.time_axis)
+    try:
+        tensor, warnings = tensor_of(data, order, whiten, shaping, reading.max_memory)
+    except SopdError as error:
+        raise SopdError(naming(str(source), str(error))) from None
+    write_array(tensor, output, replace=force)
+    for warning in () if quiet else warnings:
+        say(f"warning: {naming(str(source), warning)}")
+    if output != STREAM:
+        facts = {"input": str(source), "output": output, "shape": tensor.shape}
+        click.echo(json_line(facts | {"warnings": warnings}))

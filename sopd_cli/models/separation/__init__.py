@@ -1,0 +1,123 @@
+"""Blind source separation: channels x = mean + mixing · s, for independent sources s.
+
+Whitening leaves z = Bᵀs, and each statistic of z is a CP model with the factor B. Its fourth
+cumulant is `iiii`, weighted by the kurtoses; its covariances by lag or window are `iik`. With no
+more sources than signals, B is orthogonal. With more, B is still identifiable, but s is not.
+
+The result is that CP model, together with the arrays that it implies for the recording.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from math import comb
+
+import numpy as np
+
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.errors import SopdError
+from sopd_cli.models.cp import fit_rank, orthogonal, rebuild
+from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.models.problem import Problem
+from sopd_cli.models.result import Result
+from sopd_cli.models.separation.channels import Channels, Whitening, open_channels, unwatched
+from sopd_cli.models.separation.outcome import as_separation, require_room
+from sopd_cli.models.separation.rotation import fit_rotation
+from sopd_cli.models.separation.settings import SeparationSettings
+from sopd_cli.models.settings import Settings
+from sopd_cli.monitor import Monitor
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.opening import open_dense
+from sopd_cli.tensors.sampled import SampledCumulant
+
+__all__ = ["fit", "rebuild"]
+
+MOST_FORMED = 16  # signals; above this, forming the cumulant costs more than a fit's passes
+AMPLE_PER_PAIR = 5  # samples
+
+
+def fit(
+    data: Data, settings: SeparationSettings, monitor: Monitor, resume: Result | None
+) -> Result:
+    channels = open_channels(data, settings, monitor)
+    whitening = channels.whiten(settings.pca)
+    size, rank = len(whitening.matrix), _source_count(channels, whitening, settings)
+    require_room(channels.recording, rank, settings.resources.max_memory)
+    is_orthogonal = rank <= size and settings.method in orthogonal.METHODS
+    by_kurtosis = is_orthogonal and (settings.method, settings.statistic) == ("auto", "cumulant")
+    tensor: Tensor
+    if by_kurtosis and size > MOST_FORMED and settings.init not in ("svd", "algebraic"):
+        tensor = SampledCumulant(unwatched(channels.recording), whitening.matrix)
+    else:
+        limit = settings.resources.max_memory
+        tensor = open_dense(channels.statistic(whitening.matrix, settings, 4, limit)[None])
+    symmetry = parse_symmetry("iiii" if settings.statistic == "cumulant" else "iik")
+    problem = Problem(tensor, tensor, symmetry, {}, channels.warnings)
+    shared = {field.name: getattr(settings, field.name) for field in fields(Settings)}
+    shared["init"] = _whitened_start(settings.init, whitening, rank, tensor.shape)
+    cp_settings = CpSettings(rank=rank, orthogonal="i" if is_orthogonal else "", **shared)
+
+    def convert(model: Result) -> Result:
+        result = as_separation(model, channels, whitening, settings, by_kurtosis)
+        if isinstance(tensor, SampledCumulant):
+            result.details["error_is_estimated"] = True
+        if "sample_rate" in data.notes:
+            result.details["sample_rate"] = data.notes["sample_rate"]
+        return result
+
+    decompose = fit_rotation if by_kurtosis else fit_rank
+    return convert(decompose(problem, rank, cp_settings, _Converting(monitor, convert), resume))
+
+
+class _Converting(Monitor):
+    """Makes the CP model's checkpoints separations."""
+
+    def __init__(self, monitor: Monitor, convert: Callable[[Result], Result]) -> None:
+        self.monitor, self.convert = monitor, convert
+        self.report, self.should_stop = monitor.report, monitor.should_stop  # type: ignore[method-assign]
+        self.wants_checkpoint = monitor.wants_checkpoint  # type: ignore[method-assign]
+
+    def save_checkpoint(self, partial: Result) -> None:
+        self.monitor.save_checkpoint(self.convert(partial))
+
+
+def _source_count(channels: Channels, whitening: Whitening, settings: SeparationSettings) -> int:
+    size, width = whitening.matrix.shape
+    if size < 2 and settings.pca != 1:
+        raise SopdError(
+            "the recording has only one independent channel, and separation needs two or more; "
+            "give a recording from several sensors, and check --columns"
+        )
+    if (count := channels.recording.count) < (ample := max(AMPLE_PER_PAIR * size**2, 100)):
+        channels.warnings.append(
+            f"Only {count} samples serve {size} signals, which want {ample} or more, so the "
+            "sources may be artefacts; give a longer recording, or keep fewer signals with --pca."
+        )
+    if settings.sources is None or settings.sources <= width:
+        return min(settings.sources or size, size)
+    # A model with as many unknowns as the tensor has entries fits anything.
+    if slices := len(settings.lags or ()) or settings.windows:
+        most = max((comb(size + 1, 2) * slices - 1) // (size + slices - 1), size)
+    else:
+        most = max((comb(size + 3, 4) - 1) // size, size)
+    if settings.sources > most:
+        raise SopdError(
+            f"{size} independent channels can identify {most} sources at most; "
+            f"give --sources {most} or fewer"
+        )
+    return settings.sources
+
+
+def _whitened_start(
+    init: str | Result, whitening: Whitening, rank: int, shape: tuple[int, ...]
+) -> str | Result:
+    """Another recording was whitened differently, so its mixing matrix is what carries over."""
+    if not isinstance(init, Result):
+        return init
+    width = whitening.matrix.shape[1]
+    if init.model != "separation" or init.arrays["mixing"].shape != (width, rank):
+        raise SopdError(f"--init must be a separation of {width} channels into {rank} sources")
+    factors = {"i": whitening.matrix @ init.arrays["mixing"], "k": np.ones((shape[-1], rank))}
+    return replace(
+        init, factors=factors, shape=shape, symmetry="iik" if shape[3:] == () else "iiii"
+    )

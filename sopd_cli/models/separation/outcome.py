@@ -1,0 +1,115 @@
+"""From the CP model of the white signals' statistic to mixing, unmixing and sources.
+
+The model gives the direction bᵣ of each source among the white signals z. With no more sources
+than signals, the dual basis recovers them, and unit variance sets their scale. With more, their
+powers follow from I = Σ pᵣ bᵣbᵣᵀ, and the best linear estimate of a source is proportional to bᵣ·z.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, row_norms, unit_rows
+from sopd_cli.machine import require_memory
+from sopd_cli.models.result import Result
+from sopd_cli.models.separation import resolution
+from sopd_cli.models.separation.channels import Channels, Whitening, leading_signs, unwatched
+from sopd_cli.models.separation.settings import SeparationSettings
+from sopd_cli.tensors import cumulants
+from sopd_cli.tensors.recording import Recording
+
+LEAST_POWER = 1e-6  # keeps the direction of a source for which the covariance leaves no room
+AXES = {
+    "mixing": ("channel", "component"),
+    "unmixing": ("component", "channel"),
+    "sources": ("sample", "component"),
+    "kurtosis": ("component",),
+    "mean": ("channel",),
+    "whitening": ("i", "channel"),
+}
+LINEAR_ESTIMATE = (
+    "With more sources than channels, the mixing matrix is identifiable but the sources are not: "
+    "each is only the best linear estimate, and still holds some of the others."
+)
+OBLIQUE = 0.3  # a cosine between white directions that independent sources wouldn't have
+CORRELATED = "The sources are correlated, so this method has not separated them; use --method auto."
+
+
+def require_room(recording: Recording, rank: int, limit: int | None) -> None:
+    samples = recording.samples
+    needed = samples.nbytes + 8 * len(samples) * rank
+    require_memory(needed, f"this recording, with its {rank} sources,", limit)
+
+
+def as_separation(
+    model: Result,
+    channels: Channels,
+    whitening: Whitening,
+    settings: SeparationSettings,
+    weights_are_kurtoses: bool,
+) -> Result:
+    assert model.weights is not None
+    recording = unwatched(channels.recording)
+    columns, filters = _columns_and_filters(model.factors["i"].T)
+    mixing, unmixing = columns @ whitening.inverse.T, filters @ whitening.matrix
+    kurtoses = model.weights if weights_are_kurtoses else cumulants.kurtoses(recording, unmixing)
+    order = np.argsort(-np.abs(kurtoses), kind="stable")
+    signs = leading_signs(mixing[order])
+    factors = {letter: factor[:, order] for letter, factor in model.factors.items()}
+    factors["i"] *= signs
+    unmixing = unmixing[order] * signs[:, None]
+    arrays = {
+        "mixing": np.ascontiguousarray(mixing[order].T * signs),
+        "unmixing": unmixing,
+        "sources": recording.transformed(unmixing),
+        "kurtosis": kurtoses[order],
+        "mean": recording.mean,
+        "whitening": whitening.matrix,
+    }
+    result = replace(
+        model,
+        model="separation",
+        weights=model.weights[order],
+        factors=factors,
+        arrays=arrays,
+        axes=dict(AXES),
+        labels={"channel": channels.names} if channels.names else {},
+        options=settings.options(),
+    )
+    return _judged(result, recording, settings)
+
+
+def _columns_and_filters(directions: Array) -> tuple[Array, Array]:
+    """Rows that mix each source into the white signals, and unit rows that recover it."""
+    rank, size = directions.shape
+    if rank <= size:
+        duals = np.linalg.pinv(directions).T
+        return directions * row_norms(duals)[:, None], unit_rows(duals)
+    powers = np.linalg.lstsq((directions @ directions.T) ** 2, np.ones(rank))[0]
+    return directions * np.sqrt(np.maximum(powers, LEAST_POWER))[:, None], directions
+
+
+def _judged(result: Result, recording: Recording, settings: SeparationSettings) -> Result:
+    assert result.weights is not None
+    sources, directions, places = result.arrays["sources"], result.factors["i"], np.arange(0)
+    size, rank = directions.shape
+    if rank > size:
+        result.warnings.append(LINEAR_ESTIMATE)
+    elif np.abs(directions.T @ directions - np.eye(rank)).max() > OBLIQUE:
+        result.warnings.append(CORRELATED)
+    if settings.statistic == "cumulant":
+        # A linear estimate has some of the others' kurtosis, which a weight doesn't.
+        kurtoses = result.arrays["kurtosis"] if rank <= size else np.maximum(result.weights, -2)
+        places = resolution.near_gaussian(sources, kurtoses, recording.count, size)
+    elif rank <= size:
+        profiles = result.factors["k"] * result.weights
+        places = resolution.alike(sources, profiles, recording.count / (settings.windows or 1))
+    if len(places):
+        result.warnings.append(resolution.warning(settings.statistic, places))
+    result.details |= {
+        "statistic": settings.statistic,
+        "samples": len(sources),
+        "channels": len(recording.mean),
+        "unresolved": (places + 1).tolist(),
+    }
+    return result
