@@ -54,3 +54,16 @@ def leading_rows(matrices: Array, count: int) -> tuple[Array, Array]:
         return np.ascontiguousarray(vectors.mT[:, ::-1][:, :count]), energies[:, ::-1]
     right, energies = leading_rows(matrices.mT, count)
     return np.ascontiguousarray(qr(matrices @ right.mT)[0].mT), energies
+
+
+def dominant_rows(matrices: Array, count: int) -> Array:
+    """Nearly `leading_rows`, and much cheaper for a few rows of a large matrix.
+
+    One power iteration from a Gaussian sketch finds the subspace, within which they are exact.
+    """
+    if min(matrices.shape[-2:]) <= max(3 * count, 80):
+        return leading_rows(matrices, count)[0]
+    sketch = np.random.default_rng(0).standard_normal((matrices.shape[-1], count + 8))
+    basis = qr(matrices @ sketch)[0]
+    basis = qr(matrices @ (matrices.mT @ basis))[0]
+    return leading_rows(basis.mT @ matrices, count)[0] @ basis.mT

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
+import numpy as np
+
 from sopd_cli.algebra.arrays import Array
 
 
@@ -21,6 +23,12 @@ def contract_components(terms: Array, sizes: Sequence[int], rows: Sequence[Array
     whose entry in `rows` is None remain, flattened.
     """
     lead = terms.shape[:2]
+    if (
+        terms.strides[-1] > terms.strides[1]
+        and lead[1] > 1
+        and any(row is not None for row in rows)
+    ):
+        return _contract_interleaved(terms.reshape(prod(lead), *sizes), rows).reshape(*lead, -1)
     first = 0
     while first < len(rows) and (factor := rows[first]) is not None:
         terms = factor[:, :, None, :] @ terms.reshape(*lead, sizes[first], -1)
@@ -34,6 +42,17 @@ def contract_components(terms: Array, sizes: Sequence[int], rows: Sequence[Array
         else:
             terms = factor[:, :, None, None, :] @ terms.reshape(*lead, -1, size, kept)
     return terms.reshape(*lead, -1)
+
+
+def _contract_interleaved(terms: Array, rows: Sequence[Array | None]) -> Array:
+    """The same where components vary fastest in memory, so that loops over them vectorise."""
+    axes = list(range(terms.ndim))
+    for axis, factor in enumerate(rows, start=1):
+        if factor is not None:
+            rest = [other for other in axes if other != axis]
+            interleaved = factor.reshape(len(terms), -1).copy(order="F")
+            terms, axes = np.einsum(terms, axes, interleaved, [0, axis], rest), rest
+    return terms.copy()
 
 
 def balanced_split(shape: Sequence[int]) -> int:

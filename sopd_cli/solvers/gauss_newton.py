@@ -8,15 +8,21 @@ The solve is loose while the loss is large and tightens as it falls, which keeps
 superlinear on exact data.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective, Operator
 from sopd_cli.solvers.cp_method import CpMethod, CpState, first_state
+from sopd_cli.solvers.secants import Secants
 
-MAX_PRODUCTS = 60
+PAIRS = 3
+SLOW = 0.01  # a relative decrease of loss² below which the residual's own curvature matters
 LEAST_DAMPING = 1e-13
+SMALL_LOSS = 0.03
+FEW_PRODUCTS, MANY_PRODUCTS = 20, 80  # in one solve, above and below that loss
 
 
 class GaussNewton(CpMethod):
@@ -27,40 +33,85 @@ class GaussNewton(CpMethod):
         gradient = evaluation.gradient
         # The decrease that ALS expects is a measure of the distance from an optimum.
         distance = np.sqrt(np.abs(inner(gradient, objective.preconditioner(evaluation)(gradient))))
-        return first_state(evaluation, np.clip(distance, LEAST_DAMPING, 1))
+        damping = np.minimum(distance + LEAST_DAMPING, 1)
+        return first_state(evaluation, (damping, Secants.empty(gradient, PAIRS)))
 
     def step(self, objective: Objective, state: CpState) -> CpState:
-        old, damping = state.evaluation, state.memory
-        direction, predicted = _damped_step(objective, old, damping)
+        old, (damping, secants) = state.evaluation, state.memory
+        is_corrected = secants.inverse.any(axis=(1, 2))
+        direction, predicted = _damped_step(
+            objective, old, damping, secants if is_corrected.any() else None
+        )
         squared_loss = old.loss**2 + TINY
         gain = predicted / squared_loss
         if (gain < self.tol).all():  # no pass is spent on a step that can't matter
-            return CpState(old, gain, damping)
+            return CpState(old, gain, state.memory)
         trial = objective.evaluate(old.point + direction)
-        ratio = (old.loss**2 - trial.loss**2) / (2 * predicted + TINY)
-        moved = ratio > 0
-        factor = np.where(moved, np.fmax(1 - (2 * ratio - 1) ** 3, 1 / 3), 5)
-        damping = np.where(moved, damping, np.maximum(damping, 1e-6)) * factor
-        return CpState(prefer(moved, trial, old), gain, np.maximum(damping, LEAST_DAMPING))
+        decrease = squared_loss - trial.loss**2
+        moved = decrease > 0
+        new = prefer(moved, trial, old)
+        # A corrected step that fails says little about the damping or about convergence.
+        gain = np.where(is_corrected & ~moved, state.gain, gain)
+        limit = np.where(is_corrected, 2 * damping, np.inf)
+        damping = np.minimum(_next_damping(damping, decrease / (2 * predicted + TINY)), limit)
+        is_slow = moved & (decrease < SLOW * squared_loss)
+        if is_slow.any():
+            step, change = new.point - old.point, new.gradient - old.gradient
+            secants = secants.remember(step, change, inner(step, change))
+        secants.inverse[~is_slow] = 0
+        return CpState(new, gain, (damping, secants))
 
 
-def _damped_step(objective: Objective, at: Evaluation, damping: Array) -> tuple[Array, Array]:
+def _next_damping(damping: Array, ratio: Array) -> Array:
+    eased = damping * np.fmax(1 - (2 * ratio - 1) ** 3, 1 / 3)
+    return np.where(ratio > 0, eased + LEAST_DAMPING, 5 * np.maximum(damping, 1e-6))
+
+
+def _damped_step(
+    objective: Objective, at: Evaluation, damping: Array, secants: Secants
+) -> tuple[Array, Array]:
     """The step, and the decrease of ½ loss² that the linearised model predicts for it."""
-    gauss_newton = objective.gauss_newton(at)
+    gauss_newton, precondition = objective.gauss_newton(at), objective.preconditioner(at, damping)
     shift = damping[:, None, None] * objective.diagonal(at)
-    step = conjugate_gradients(
-        lambda vector: gauss_newton(vector) + shift * vector,
-        objective.preconditioner(at, damping),
-        -at.gradient,
-        np.clip(np.sqrt(at.loss), 1e-3, 0.1),
-    )
+    tolerance = np.minimum(np.sqrt(at.loss) + 1e-3, CGTOL)
+
+    def solve(target: Array) -> Array:
+        return conjugate_gradients(
+            lambda vector: gauss_newton(vector) + shift * vector, precondition, target, tolerance
+        )
+
+    if secants.inverse.any():
+        step = -secants.correct(
+            lambda target: solve(_across_rows(objective, at.point, target)), at.gradient
+        )
+    else:
+        step = -solve(at.gradient)
     return step, np.abs(inner(step, shift * step - at.gradient)) / 2
 
 
+def _across_rows(objective: Objective, point: Array, vector: Array) -> Array:
+    """The vector without its parts that only scale a row, along which JᵀJ is singular."""
+    parts = objective.unpack(vector)
+    for letter, rows in objective.unpack(point).items():
+        parts[letter] = (
+            parts[letter]
+            - rows * (np.vecdot(rows, parts[letter]) / (np.vecdot(rows, rows) + TINY))[..., None]
+        )
+    return objective.pack(parts)
+
+
 def conjugate_gradients(
-    product: Operator, precondition: Operator, target: Array, tolerance: Array
+    product: Operator,
+    precondition: Operator,
+    target: Array,
+    tolerance: Array,
+    room: Callable[[Array, Array], Array] | None = None,
 ) -> Array:
-    """Solve one positive definite system per fit, to a relative preconditioned residual."""
+    """Solve one positive definite system per fit, to a relative preconditioned residual.
+
+    `room(solution, direction)` is the length that reaches the edge of a trust region. With it the
+    system may be indefinite, and a fit stops at that edge.
+    """
     solution, residual = np.zeros_like(target), target.copy()
     direction = precondition(residual)
     energy = inner(residual, direction)
@@ -68,9 +119,13 @@ def conjugate_gradients(
     for _ in range(MAX_PRODUCTS):
         image = product(direction)
         curvature = inner(direction, image)
-        length = np.where((energy > enough) & (curvature > 0), energy / curvature, 0)[:, None, None]
-        solution += length * direction
-        residual -= length * image
+        length = np.where((energy > enough) & (curvature > 0), energy / curvature, 0)
+        if room is not None:
+            edge = room(solution, direction)
+            leaves = (energy > enough) & ((curvature <= 0) | (length >= edge))
+            length, enough = np.where(leaves, edge, length), np.where(leaves, np.inf, enough)
+        solution += length[:, None, None] * direction
+        residual -= length[:, None, None] * image
         scaled = precondition(residual)
         earlier, energy = energy, inner(residual, scaled)
         if not (energy > enough).any():

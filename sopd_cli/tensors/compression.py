@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.batched import leading_rows
+from sopd_cli.algebra.batched import dominant_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import take
@@ -69,7 +69,7 @@ def _truncate_in_turn(tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int])
     bases = {}
     stack = tensor.project([None] * symmetry.order)
     for letter, size in sizes.items():
-        bases[letter], _ = leading_rows(unfold(stack, symmetry.modes[letter][:1]), size)
+        bases[letter] = dominant_rows(unfold(stack, symmetry.modes[letter][:1]), size)
         stack = _project(
             stack, [bases[letter] if name == letter else None for name in symmetry.spec]
         )
@@ -93,7 +93,7 @@ def _sweep(
         stack = tensor.project(
             [None if mode == kept else bases.get(name) for mode, name in enumerate(symmetry.spec)]
         )
-        bases[letter], _ = leading_rows(unfold(stack, [kept]), sizes[letter])
+        bases[letter] = dominant_rows(unfold(stack, [kept]), sizes[letter])
     if letter in symmetry.shared:
         core = tensor.project([bases.get(name) for name in symmetry.spec])
     else:

@@ -14,11 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors, inner
+from sopd_cli.algebra.multilinear import mode_product, multilinear
 from sopd_cli.algebra.products import balanced_split, contract_components, khatri_rao, unfold
 from sopd_cli.algebra.symmetry import Symmetry, parse_symmetry
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
 
 BLOCK_ENTRIES = 1 << 17  # of a temporary that should stay in the cache
+# Entries above which a product is a quarter faster when its result is tall rather than wide.
+TALL_ABOVE = 1 << 20
 # Writing and rereading one entry of a partial product, in multiplications of a matrix product.
 PARTIAL_ENTRY_COST = 40
 
@@ -77,7 +80,10 @@ class DenseTensor(Tensor):
         if list(modes) != list(range(modes[0], modes[-1] + 1)):
             return (block @ unfold(self.entries, modes)).reshape(fits, rank, -1)
         view = self.entries.reshape(self.count, prod(self.shape[: modes[0]]), size, -1)
-        if view.shape[3] == 1:
+        if self.count == 1 and self.size > TALL_ABOVE and 1 in view.shape[1::2]:
+            matrix = view[0, ..., 0] if view.shape[3] == 1 else view[0, 0].mT
+            product = (matrix @ block[0].mT).mT
+        elif view.shape[3] == 1:
             product = block @ view[..., 0].mT
         else:
             product = (block[:, None] @ view).swapaxes(1, 2)
@@ -93,10 +99,7 @@ class DenseTensor(Tensor):
             return new_size / size * (1 if mode == 0 else 1.5 if mode == last else 3)
 
         for mode in sorted(given, key=cost):
-            basis, shape = given[mode], stack.shape
-            view = stack.reshape(self.count, prod(shape[1 : mode + 1]), shape[mode + 1], -1)
-            stack = view[..., 0] @ basis.mT if view.shape[3] == 1 else basis[:, None] @ view
-            stack = stack.reshape(*shape[: mode + 1], -1, *shape[mode + 2 :])
+            stack = mode_product(stack, given[mode], mode)
         return stack
 
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
@@ -116,6 +119,17 @@ class DenseTensor(Tensor):
             return sums.sum(axis=1)
         before = prod(self.shape[0 if on_left else split : by_mode])
         return sums.reshape(len(sums), before, self.shape[by_mode], -1).sum(axis=(1, 3))
+
+    def tucker_residual_squares(
+        self, core: Array, bases: Sequence[Array], by_mode: int | None = None
+    ) -> Array:
+        """Unfolded along the first mode, the model is a matrix of that mode's rank."""
+        rest = unfold(multilinear(core, [None, *(basis.mT for basis in bases[1:])]), [0])
+        matrix = DenseTensor(unfold(self.entries, [0]))
+        if not by_mode:
+            return matrix.residual_squares([bases[0], rest], by_mode)
+        sums = matrix.residual_squares([bases[0], rest], 1).reshape(-1, *self.shape[1:])
+        return unfold(sums, [by_mode - 1]).sum(axis=2)
 
     def swap_squares(self, first: int, second: int) -> Array:
         swapped = self.entries.swapaxes(first + 1, second + 1)
