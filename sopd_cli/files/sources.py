@@ -14,7 +14,7 @@ UNLISTED = ("zero", "missing")
 # What a folder is searched for. A file that is named directly is recognised by its content.
 SUFFIXES = (
     *(".npy", ".npz", ".h5", ".hdf5", ".hdf", ".he5", ".mat", ".nc", ".nc4", ".cdf"),
-    *(".tns", ".csv", ".tsv", ".tns.gz", ".csv.gz", ".tsv.gz"),
+    *(".tns", ".csv", ".tsv", ".tns.gz", ".csv.gz", ".tsv.gz", ".wav"),
 )
 
 
