@@ -74,6 +74,8 @@ def update_docs(name: str, suite: Suite) -> None:
         return
     opening = f"<!-- benchmark {name} -->\n"
     command = f"<sub>`python -m benchmarks {name}` on {record['machine']}</sub>"
+    if len(rows) < len(suite.cases):
+        command = f"Only {len(rows)} of the suite's {len(suite.cases)} cases were run.\n\n{command}"
     for page in (ROOT / "docs").glob("*.md"):
         before, found, rest = page.read_text().partition(opening)
         if found:
