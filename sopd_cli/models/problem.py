@@ -2,12 +2,16 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.settings import Settings
 from sopd_cli.tensors.asymmetry import settle_symmetry
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.diagonal import diagonal_warnings, find_diagonals
 from sopd_cli.tensors.opening import open_tensor
 
 
@@ -17,13 +21,30 @@ class Problem(NamedTuple):
     symmetry: Symmetry
     labels: dict[str, list[str]]  # by letter
     warnings: list[str]
+    # By letter, the rows of slices in which nothing is observed. None if the tensor has no gaps.
+    unobserved: dict[str, Array] | None = None
+
+    def blank_unobserved(self, factors: Factors) -> Factors:
+        """(size, rank) factors with NaN in the rows of which the data says nothing."""
+        for letter, rows in (self.unobserved or {}).items():
+            factors[letter][rows] = np.nan
+        return factors
 
 
 def prepare(data: Data, settings: Settings) -> Problem:
-    given = open_tensor(data, each=settings.each)
+    diagonals = find_diagonals(data, settings.symmetry) if settings.ignore_diagonal else ()
+    given = open_tensor(data, each=settings.each, diagonals=diagonals)
     symmetry, tensor = settle_symmetry(given, settings.symmetry, settings.symmetrize)
     labels = labels_by_letter(data, symmetry, settings.each)
-    return Problem(tensor, given, symmetry, labels, list(data.warnings))
+    warnings = list(data.warnings)
+    if not settings.each and given.norms[0]:
+        warnings += diagonal_warnings(data, symmetry, diagonals)
+    problem = Problem(tensor, given, symmetry, labels, warnings)
+    if not given.has_gaps:
+        return problem
+    from sopd_cli.models.gaps import account_for_gaps
+
+    return account_for_gaps(problem, is_measured=settings.symmetry is None)
 
 
 def labels_by_letter(data: Data, symmetry: Symmetry, each: bool = False) -> dict[str, list[str]]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from sopd_cli.tensors.asymmetry import NEARLY_SYMMETRIC, Asymmetry
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.incomplete import IncompleteTensor
 from sopd_cli.tensors.opening import open_tensor
 
 
@@ -12,12 +13,15 @@ def describe(data: Data) -> dict[str, Any]:
     tensor = open_tensor(data)
     asymmetry = Asymmetry(tensor)
     exact, near = asymmetry.symmetry(), asymmetry.symmetry(NEARLY_SYMMETRIC)
-    return {
+    facts = {
         "shape": list(tensor.shape),
         "dtype": data.entries.dtype.name,
-        "missing": 0,
+        "missing": tensor.size - tensor.observed_count,
         "norm": float(tensor.norms[0]) * float(tensor.units[0]),
         "symmetry": exact.spec,
         "near_symmetry": None if near is exact else near.spec,
         "asymmetry": float(asymmetry.of(near)[0]),
     }
+    if isinstance(tensor, IncompleteTensor) and tensor.unpaired_modes(near):
+        facts |= dict.fromkeys(("symmetry", "near_symmetry", "asymmetry"))  # no evidence either way
+    return facts

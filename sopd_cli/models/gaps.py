@@ -1,0 +1,47 @@
+"""What any model owes to a tensor with gaps: a sound symmetry, and no guess passed off as a fit."""
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.errors import SopdError
+from sopd_cli.models.problem import Problem
+from sopd_cli.tensors.incomplete import IncompleteTensor
+
+NAMED_SLICES = 10
+
+
+def account_for_gaps(problem: Problem, is_measured: bool) -> Problem:
+    """The problem with its mask made symmetric too, and its unobserved slices named."""
+    given, symmetry = problem.given, problem.symmetry
+    assert isinstance(given, IncompleteTensor)
+    if is_measured and (pair := given.unpaired_modes(symmetry)):
+        raise SopdError(
+            f"no nonzero entry is observed together with its mirror in modes {pair[0] + 1} and "
+            f"{pair[1] + 1}, so the symmetry can't be measured; give --symmetry, such as "
+            f"{symmetry.spec} or {symmetry.untied().spec}"
+        )
+    tensor = given.symmetrized(symmetry) if problem.tensor is given else problem.tensor
+    assert isinstance(tensor, IncompleteTensor)
+    unobserved = {
+        letter: rows
+        for letter, modes in symmetry.modes.items()
+        if len(rows := np.flatnonzero(tensor.mask.slice_counts(modes[0]) == 0))
+    }
+    warnings = [
+        f"Nothing is observed in {name_slices(letter, rows, problem.labels)}, so the factor is "
+        "NaN there."
+        for letter, rows in unobserved.items()
+    ]
+    return problem._replace(
+        tensor=tensor, unobserved=unobserved, warnings=problem.warnings + warnings
+    )
+
+
+def name_slices(letter: str, rows: Array, labels: dict[str, list[str]]) -> str:
+    """Such as `slices 3, 7 of 'k' (counting from 1)`."""
+    names = [
+        repr(labels[letter][n]) if letter in labels else str(n + 1) for n in rows[:NAMED_SLICES]
+    ]
+    rest = f" and {len(rows) - len(names)} more" if len(rows) > len(names) else ""
+    origin = "" if letter in labels else " (counting from 1)"
+    return f"slice{'s' * (len(rows) > 1)} {', '.join(names)}{rest} of '{letter}'{origin}"

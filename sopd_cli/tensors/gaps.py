@@ -1,0 +1,123 @@
+"""Opening data that is sparse or has gaps, as the kind of tensor that serves it fastest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.errors import SopdError
+from sopd_cli.machine import require_memory
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.factored import Diagonals
+from sopd_cli.tensors.incomplete import (
+    FEW,
+    ListedTensor,
+    MaskedTensor,
+    PuncturedTensor,
+    on_diagonals,
+)
+from sopd_cli.tensors.masks import ListedMask, PuncturedMask
+from sopd_cli.tensors.opening import open_dense
+from sopd_cli.tensors.sparse import SparseTensor
+
+Shape = tuple[int, ...]
+
+
+def open_with_gaps(data: Data, diagonals: Diagonals = ()) -> Tensor:
+    """One tensor, without its NaN, its masked entries and these diagonals. It may be complete."""
+    shape = tuple(map(int, data.entries.shape))
+    if data.observed is not None and data.observed.shape != shape:
+        raise SopdError(
+            f"the data has shape {format_shape(shape)}, but the mask has "
+            f"{format_shape(data.observed.shape)}; give a mask of the same shape"
+        )
+    if isinstance(data.entries, np.ndarray):
+        return _open_array(data, shape, diagonals)
+    return _open_list(data, shape, diagonals)
+
+
+def open_nonzeros(entries: Array, share: float) -> Tensor | None:
+    """An array as a sparse tensor, unless more than this share of it is nonzero or NaN."""
+    is_nonzero = entries != 0
+    if np.count_nonzero(is_nonzero) > share * entries.size:
+        return None
+    places = np.unravel_index(np.flatnonzero(is_nonzero), entries.shape)
+    values = entries[places]
+    return None if np.isnan(values).any() else _sparse(places, values, entries.shape)
+
+
+def _open_array(data: Data, shape: Shape, diagonals: Diagonals) -> Tensor:
+    entries = data.entries
+    observed = np.equal(entries, entries, order="C")
+    if data.observed is not None:
+        observed &= data.observed
+    if diagonals:
+        observed &= ~on_diagonals(np.indices(shape, sparse=True), diagonals)
+    count = np.count_nonzero(observed)
+    if count < FEW * observed.size:
+        places = np.unravel_index(np.flatnonzero(observed), shape)
+        return _listed(places, entries[places], shape)
+    if np.isinf(entries, where=observed, out=np.zeros(shape, bool)).any():
+        _refuse_infinite(np.nonzero(np.isinf(entries) & observed), shape)
+    if count == observed.size:
+        return open_dense(entries[None])
+    copies = 1 if count > (1 - FEW) * observed.size else 2
+    require_memory(entries.nbytes + (8 * copies + 1) * entries.size, "the tensor with its mask")
+    filled = np.zeros(shape)
+    np.copyto(filled, entries, where=observed)
+    return MaskedTensor(open_dense(filled[None]), observed)
+
+
+def _open_list(data: Data, shape: Shape, diagonals: Diagonals) -> Tensor:
+    places, values = data.entries.coords, data.entries.data
+    is_gap, is_ignored = np.isnan(values), on_diagonals(places, diagonals)
+    if data.observed is not None:
+        is_ignored |= ~data.observed[places]
+    gaps = [indices[is_gap & ~is_ignored] for indices in places]
+    if (is_dropped := is_gap | is_ignored).any():
+        places, values = [indices[~is_dropped] for indices in places], values[~is_dropped]
+    if data.unlisted_missing:
+        return _listed(places, values, shape)
+    if data.observed is not None:
+        hidden = np.nonzero(
+            ~(data.observed | on_diagonals(np.indices(shape, sparse=True), diagonals))
+        )
+        gaps = [np.concatenate(parts) for parts in zip(gaps, hidden, strict=True)]
+    tensor, count = _sparse(places, values, shape), len(gaps[0])
+    if not count and not diagonals:
+        return tensor
+    listed = ListedMask(SparseTensor.from_entries(gaps, np.ones(count), shape)) if count else None
+    punctured = PuncturedTensor(tensor, PuncturedMask(shape, diagonals, listed))
+    _require_observed(punctured.observed_count)
+    return punctured
+
+
+def _listed(places: Sequence[Array], values: Array, shape: Shape) -> ListedTensor:
+    _require_observed(len(values))
+    return ListedTensor(_sparse(places, values, shape))
+
+
+def _sparse(places: Sequence[Array], values: Array, shape: Shape) -> SparseTensor:
+    if (is_infinite := np.isinf(values)).any():
+        _refuse_infinite([indices[is_infinite] for indices in places], shape)
+    if not len(values):
+        return SparseTensor.from_entries(places, np.zeros(0), shape)
+    scaled = open_dense(values[None])
+    return SparseTensor.from_entries(places, scaled.entries[0], shape, scaled.units)
+
+
+def _require_observed(count: int) -> None:
+    if not count:
+        raise SopdError("no entry is observed; check the data for NaN, and any mask")
+
+
+def _refuse_infinite(places: Sequence[Array], shape: Shape) -> None:
+    pairs = [(p, q) for q in range(len(shape)) for p in range(q) if shape[p] == shape[q] > 1]
+    if any((places[p] == places[q]).all() for p, q in pairs):
+        remedy = "every infinite entry is on the diagonal, so give --ignore-diagonal"
+    else:
+        remedy = "replace it with a number, or with NaN to mark a gap"
+    where = tuple(int(indices[0]) for indices in places)
+    raise SopdError(f"the entry at {where} is not finite; {remedy}")

@@ -1,0 +1,216 @@
+"""Tensors with gaps. Their passes see zeros there, and their norms and residuals skip them.
+
+With the mask W, the squared residual of a model M is ‖T‖² − 2⟨W ∘ T, M⟩ + ⟨W, M ∘ M⟩. If M is
+symmetric, W ∘ T and W may each be replaced by their mean over the symmetry without changing that
+number. This is what `symmetrized` does. An entry whose mirror is observed thus becomes known, at
+half the weight, and the error remains that over the entries as they were given.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from math import prod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import TINY, Array, Factors
+from sopd_cli.algebra.coordinates import matches
+from sopd_cli.algebra.products import balanced_split, khatri_rao
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.tensors.base import Memo, Tensor
+from sopd_cli.tensors.dense import BLOCK_ENTRIES, DenseTensor
+from sopd_cli.tensors.masks import DenseMask, ListedMask, Mask, PuncturedMask
+from sopd_cli.tensors.sparse import SparseTensor
+
+# Below this share of all entries, a list of the gaps or of the observed is faster than an array.
+FEW = 0.04
+
+
+class Pairing(NamedTuple):
+    """Sums of squares over the observed entries that lie off the diagonal of two modes."""
+
+    differences: float  # from their mirrors, where those are observed too
+    paired: float  # of the entries whose mirrors are observed
+    total: float
+
+
+class IncompleteTensor(Tensor):
+    sketchable = False
+
+    def __init__(self, values: Tensor, mask: Mask, observed_count: int) -> None:
+        self.values, self.mask, self._observed_count = values, mask, observed_count
+        self.shape, self.norms, self.units = values.shape, values.norms, values.units
+        self._pairings: dict[tuple[int, int], Pairing] = {}
+
+    @property
+    def observed_count(self) -> int:
+        return self._observed_count
+
+    @property
+    def has_gaps(self) -> bool:
+        return True
+
+    @property
+    def work(self) -> int:
+        return self.values.work + self.mask.work
+
+    def contract(self, rows: Sequence[Array | None]) -> Array:
+        return self.values.contract(rows)
+
+    def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
+        return self.values.contract_but(letter, symmetry, factors, memo)
+
+    def project(self, bases: Sequence[Array | None]) -> Array:
+        return self.values.project(bases)
+
+    def swap_squares(self, first: int, second: int) -> Array:
+        """Estimated from the entries whose mirrors are observed too."""
+        differences, paired, total = self.pairing(first, second)
+        return np.array([differences / (paired + TINY) * total])
+
+    def symmetrized(self, symmetry: Symmetry) -> Self:
+        if not symmetry.shared:
+            return self
+        tensor = copy(self)
+        tensor.values = self.values.symmetrized(symmetry)
+        tensor.mask = self.mask.symmetrized(symmetry)
+        return tensor
+
+    def unpaired_modes(self, symmetry: Symmetry) -> tuple[int, int] | None:
+        """Two tied modes in which no nonzero entry is observed together with its mirror."""
+        for first, *others in symmetry.modes.values():
+            for second in others:
+                _, paired, total = self.pairing(first, second)
+                if total and not paired:
+                    return first, second
+        return None
+
+    def pairing(self, first: int, second: int) -> Pairing:
+        if (first, second) not in self._pairings:
+            self._pairings[first, second] = self._pair(first, second)
+        return self._pairings[first, second]
+
+    @abstractmethod
+    def _pair(self, first: int, second: int) -> Pairing: ...
+
+
+class MaskedTensor(IncompleteTensor):
+    """A dense tensor, which is zero where the boolean array `observed` is false."""
+
+    def __init__(self, given: DenseTensor, observed: Array) -> None:
+        self.given, self.observed = given, observed
+        count = int(np.count_nonzero(observed))
+        mask: Mask
+        if observed.size - count < FEW * observed.size:
+            places = np.unravel_index(np.flatnonzero(~observed), given.shape)
+            gaps = SparseTensor.from_entries(places, np.ones(observed.size - count), given.shape)
+            mask = PuncturedMask(given.shape, gaps=ListedMask(gaps))
+        else:
+            mask = DenseMask(DenseTensor(observed[None].astype(float)))
+        super().__init__(given, mask, count)
+
+    def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
+        split = balanced_split(self.shape)
+        left, right = khatri_rao(rows[:split]).mT, khatri_rao(rows[split:])
+        fits, height, width = len(left), left.shape[1], right.shape[2]
+        entries, observed = (own.reshape(height, -1) for own in (self.given.entries, self.observed))
+        on_left = by_mode is None or by_mode < split
+        sums = np.zeros((fits, height if on_left else width))
+        step = max(BLOCK_ENTRIES // (fits * width), 8)
+        for down in (slice(top, top + step) for top in range(0, height, step)):
+            residual = left[:, down] @ right
+            residual -= entries[down]
+            residual *= observed[down]
+            if on_left:
+                sums[:, down] = np.vecdot(residual, residual)
+            else:
+                sums += np.einsum("fij,fij->fj", residual, residual)
+        if by_mode is None:
+            return sums.sum(axis=1)
+        before = prod(self.shape[0 if on_left else split : by_mode])
+        return sums.reshape(fits, before, self.shape[by_mode], -1).sum(axis=(1, 3))
+
+    def _pair(self, first: int, second: int) -> Pairing:
+        entries, observed = (
+            np.moveaxis(own, (first, second), (0, 1))
+            for own in (self.given.entries[0], self.observed)
+        )
+        sums, size = np.zeros(3), len(entries)
+        step = max(BLOCK_ENTRIES * size // entries.size, 1)
+        for top in range(0, size, step):
+            down = np.arange(top, min(top + step, size))
+            own = entries[down]
+            own[down - top, down] = 0
+            both = observed[down] & observed.swapaxes(0, 1)[down]
+            both[down - top, down] = False
+            parts = ((own - entries.swapaxes(0, 1)[down]) * both, own * both, own)
+            sums += [np.vdot(part, part) for part in parts]
+        return Pairing(*sums)
+
+
+class ListedTensor(IncompleteTensor):
+    """Only the stored entries of a sparse tensor are observed."""
+
+    def __init__(self, given: SparseTensor) -> None:
+        self.given = given
+        mask = ListedMask(SparseTensor(given.pattern, np.ones_like(given.values)))
+        super().__init__(given, mask, len(given.pattern))
+
+    def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
+        pattern = self.given.pattern
+        return pattern.sum_by_slice((pattern.sample(rows) - self.given.values) ** 2, by_mode)
+
+    def _pair(self, first: int, second: int) -> Pairing:
+        values = _off_diagonal(self.given, first, second)
+        entries, mirrors = (values[places] for places in self.given.pattern.mirrors(first, second))
+        return Pairing(*(float(part @ part) for part in (entries - mirrors, entries, values)))
+
+
+class PuncturedTensor(IncompleteTensor):
+    """A sparse tensor whose zeros are observed, except where the mask has cut them out."""
+
+    def __init__(self, given: SparseTensor, mask: PuncturedMask) -> None:
+        self.given, self._given_mask = given, mask
+        free = [
+            size for mode, size in enumerate(given.shape) if mode not in sum(mask.diagonals, ())
+        ]
+        tied = [given.shape[modes[0]] - n for modes in mask.diagonals for n in range(len(modes))]
+        gaps = 0 if mask.gaps is None else len(mask.gaps.weights.pattern)
+        super().__init__(given, mask, prod(free + tied) - gaps)
+
+    def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
+        return self._given_mask.residual_squares(self.given, rows, by_mode)
+
+    def symmetrized(self, symmetry: Symmetry) -> Self:
+        tensor = copy(self)
+        tensor.mask = self.mask.symmetrized(symmetry)
+        swaps = [(modes[0], mode) for modes in symmetry.modes.values() for mode in modes[1:]]
+        if self._given_mask.gaps or any(self.pairing(*swap).differences for swap in swaps):
+            tensor.values = self.values.symmetrized(symmetry)
+        return tensor
+
+    def _pair(self, first: int, second: int) -> Pairing:
+        pattern, mask = self.given.pattern, self._given_mask
+        values = _off_diagonal(self.given, first, second)
+        total, mirrored = float(values @ values), pattern.swapped(first, second)
+        values[on_diagonals(mirrored, mask.diagonals)] = 0
+        if mask.gaps is not None:
+            values[matches(mirrored, mask.gaps.weights.pattern.coordinates, self.shape)[0]] = 0
+        differences = SparseTensor(pattern, values[None]).swap_squares(first, second)
+        return Pairing(float(differences[0]), float(values @ values), total)
+
+
+def on_diagonals(coordinates: Sequence[Array], diagonals: Sequence[Sequence[int]]) -> Array:
+    """Whether two indices of some group of modes agree. The coordinates may broadcast."""
+    found = np.zeros(np.broadcast_shapes(*(indices.shape for indices in coordinates)), bool)
+    for modes in diagonals:
+        for place, mode in enumerate(modes):
+            for earlier in modes[:place]:
+                found |= coordinates[earlier] == coordinates[mode]
+    return found
+
+
+def _off_diagonal(tensor: SparseTensor, first: int, second: int) -> Array:
+    coordinates = tensor.pattern.coordinates
+    return np.where(coordinates[first] == coordinates[second], 0.0, tensor.values[0])

@@ -1,0 +1,140 @@
+"""Which entries are observed, as a tensor W of weights between 0 and 1.
+
+Everything that a fit needs to know of the gaps is a contraction of W, or of W ∘ M for a model M.
+Each kind of mask does that at the cost of whichever is least: all entries, the observed ones, or
+the gaps. Weights are fractions only in a symmetrised mask, where some of an entry's mirrors are
+missing.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import EPSILON, Array
+from sopd_cli.algebra.products import expand
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.errors import SopdError
+from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.factored import Contractible, Diagonals, FactoredTensor
+from sopd_cli.tensors.sparse import SparseTensor
+
+NEGLIGIBLE = 1e-5  # of a row's largest entry; see `PuncturedMask.residual_squares`
+
+
+class Mask(ABC):
+    weights: Contractible  # W itself
+    shape: tuple[int, ...]
+    work: int  # as for a tensor
+
+    def slice_counts(self, mode: int) -> Array:
+        """The observed entries in each slice of a mode."""
+        ones = [None if m == mode else np.ones((1, 1, size)) for m, size in enumerate(self.shape)]
+        return self.weights.contract(ones)[0, 0].round(4)
+
+    @abstractmethod
+    def apply(self, rows: Sequence[Array]) -> Contractible:
+        """W ∘ Σᵣ ⊗ₘ rows[m][r], as a stack with one member per fit."""
+
+    @abstractmethod
+    def symmetrized(self, symmetry: Symmetry) -> "Mask":
+        """The mean over all permutations of each letter's modes."""
+
+
+class DenseMask(Mask):
+    weights: DenseTensor
+
+    def __init__(self, weights: DenseTensor) -> None:
+        self.weights, self.shape, self.work = weights, weights.shape, weights.work
+
+    def apply(self, rows: Sequence[Array]) -> DenseTensor:
+        models = expand(rows)
+        models *= self.weights.entries
+        return DenseTensor(models)
+
+    def symmetrized(self, symmetry: Symmetry) -> "DenseMask":
+        return DenseMask(self.weights.symmetrized(symmetry))
+
+
+class ListedMask(Mask):
+    """Only the listed entries are observed."""
+
+    weights: SparseTensor
+
+    def __init__(self, weights: SparseTensor) -> None:
+        self.weights, self.shape, self.work = weights, weights.shape, weights.work
+
+    def apply(self, rows: Sequence[Array]) -> SparseTensor:
+        pattern = self.weights.pattern
+        return SparseTensor(pattern, pattern.sample(rows) * self.weights.values)
+
+    def symmetrized(self, symmetry: Symmetry) -> "ListedMask":
+        return ListedMask(self.weights.symmetrized(symmetry))
+
+
+class PuncturedMask(Mask):
+    """Everything is observed, but for the diagonals and the listed gaps, which lie off them."""
+
+    def __init__(
+        self, shape: tuple[int, ...], diagonals: Diagonals = (), gaps: ListedMask | None = None
+    ) -> None:
+        self.shape, self.diagonals, self.gaps = shape, diagonals, gaps
+        self.work = 0 if gaps is None else gaps.work
+
+    @cached_property
+    def weights(self) -> FactoredTensor:  # type: ignore[override]
+        ones = [np.ones((1, 1, size)) for size in self.shape]
+        return FactoredTensor(ones, self.diagonals, self.gaps.weights if self.gaps else None)
+
+    def apply(self, rows: Sequence[Array]) -> FactoredTensor:
+        return FactoredTensor(rows, self.diagonals, self.gaps.apply(rows) if self.gaps else None)
+
+    def symmetrized(self, symmetry: Symmetry) -> "PuncturedMask":
+        for tied in map(set, symmetry.modes.values()):
+            if any(tied & set(modes) and not tied <= set(modes) for modes in self.diagonals):
+                raise SopdError(
+                    f"the ignored diagonal lacks the symmetry '{symmetry.spec}'; state --symmetry"
+                )
+        gaps = self.gaps and self.gaps.symmetrized(symmetry)
+        return PuncturedMask(self.shape, self.diagonals, gaps)
+
+    def residual_squares(
+        self, tensor: SparseTensor, rows: Sequence[Array], by_mode: int | None
+    ) -> Array:
+        """The squared residual of a sparse tensor whose entries are all observed under this mask.
+
+        Where the tensor is zero, the residual is the model, and its squares there are those over
+        all observed entries less those at the stored ones. That cancels when the fit is good. But
+        then each component is all but confined to a box of stored entries, and its part in the box
+        can be dropped from both sums beforehand, which leaves only small numbers.
+        """
+        pattern = tensor.pattern
+        model = pattern.sample(rows)
+        stored = pattern.sum_by_slice((model - tensor.values) ** 2, by_mode)
+        boxes = [np.abs(own) > NEGLIGIBLE * np.abs(own).max(axis=2, keepdims=True) for own in rows]
+        if (is_boxed := self._are_stored(tensor, boxes)).any():
+            inside = [own * (box & is_boxed) for own, box in zip(rows, boxes, strict=True)]
+            model -= pattern.sample(inside)
+            rows = _difference(rows, inside)
+        kept = by_mode or 0
+        images = self.apply(rows).contract([*rows[:kept], None, *rows[kept + 1 :]])
+        everywhere = np.einsum("frn,frn->f" + "n" * (by_mode is not None), images, rows[kept])
+        elsewhere = everywhere - pattern.sum_by_slice(model**2, by_mode)
+        return stored + np.maximum(elsewhere, EPSILON * np.abs(everywhere))
+
+    def _are_stored(self, tensor: SparseTensor, boxes: list[Array]) -> Array:
+        """Whether every observed entry of a component's box is stored, (fits, rank, 1)."""
+        volumes = np.prod([box.sum(axis=2) for box in boxes], axis=0, dtype=float)
+        if volumes.min() > 4 * len(tensor.pattern):
+            return np.zeros((1, 1, 1), bool)
+        rows: list[Array | None] = [None, *(box.astype(float) for box in boxes[1:])]
+        ones = SparseTensor(tensor.pattern, np.ones((1, len(tensor.pattern))))
+        unstored = self.weights.contract(rows) - ones.contract(rows)
+        return np.vecdot(unstored, boxes[0])[..., None] < 0.5
+
+
+def _difference(rows: Sequence[Array], others: Sequence[Array]) -> list[Array]:
+    """One model less another, as a telescoping sum whose terms are small if the two are close."""
+    terms = [[*others[:m], rows[m] - others[m], *rows[m + 1 :]] for m in range(len(rows))]
+    return [np.concatenate(parts, axis=1) for parts in zip(*terms, strict=True)]
