@@ -104,4 +104,4 @@ def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings)
 
 
 def _count_at_best(errors: Array, best: float) -> int:
-    return int((errors <= best * (1 + SAME_ERROR) + 100 * EXACT).sum())
+    return int((errors <= best * (1 + SAME_ERROR) + 2 * EXACT).sum())

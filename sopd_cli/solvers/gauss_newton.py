@@ -6,6 +6,9 @@ step costs one evaluation on the tensor. The damping μ follows the ratio ρ of 
 predicted decrease by Nielsen's rule: μ ← μ·max(⅓, 1 − (2ρ − 1)³), or a firm rise after a failure.
 The solve is loose while the loss is large and tightens as it falls, which keeps convergence
 superlinear on exact data.
+
+Where the residual is large, JᵀJ misses part of the Hessian and convergence is only linear. While
+steps gain little, the last few therefore correct the solve as BFGS pairs (`secants`).
 """
 
 from collections.abc import Callable
@@ -68,19 +71,24 @@ def _next_damping(damping: Array, ratio: Array) -> Array:
 
 
 def _damped_step(
-    objective: Objective, at: Evaluation, damping: Array, secants: Secants
+    objective: Objective, at: Evaluation, damping: Array, secants: Secants | None
 ) -> tuple[Array, Array]:
     """The step, and the decrease of ½ loss² that the linearised model predicts for it."""
     gauss_newton, precondition = objective.gauss_newton(at), objective.preconditioner(at, damping)
     shift = damping[:, None, None] * objective.diagonal(at)
-    tolerance = np.minimum(np.sqrt(at.loss) + 1e-3, CGTOL)
+    tolerance = np.minimum(np.sqrt(at.loss) + 1e-3, 0.15)
+    products = MANY_PRODUCTS if at.loss.min() < SMALL_LOSS else FEW_PRODUCTS
 
     def solve(target: Array) -> Array:
         return conjugate_gradients(
-            lambda vector: gauss_newton(vector) + shift * vector, precondition, target, tolerance
+            lambda vector: gauss_newton(vector) + shift * vector,
+            precondition,
+            target,
+            tolerance,
+            products,
         )
 
-    if secants.inverse.any():
+    if secants is not None:
         step = -secants.correct(
             lambda target: solve(_across_rows(objective, at.point, target)), at.gradient
         )
@@ -105,6 +113,7 @@ def conjugate_gradients(
     precondition: Operator,
     target: Array,
     tolerance: Array,
+    products: int = MANY_PRODUCTS,
     room: Callable[[Array, Array], Array] | None = None,
 ) -> Array:
     """Solve one positive definite system per fit, to a relative preconditioned residual.
@@ -116,7 +125,7 @@ def conjugate_gradients(
     direction = precondition(residual)
     energy = inner(residual, direction)
     enough = tolerance**2 * energy
-    for _ in range(MAX_PRODUCTS):
+    for _ in range(products):
         image = product(direction)
         curvature = inner(direction, image)
         length = np.where((energy > enough) & (curvature > 0), energy / curvature, 0)

@@ -1,8 +1,8 @@
 """Heats of starts that race, drawn until the finishers agree.
 
 Within a heat the loop drops the starts that can't catch the leader (`Stopping.patience`). Between
-heats, the search of a tensor ends when every start has found the same optimum, or when enough have
-run that a better optimum with a fair-sized basin would have shown itself and the best has been
+heats, the search of a tensor ends when most starts have found the same best optimum, or when enough
+have run that a better optimum with a fair-sized basin would have shown itself and the best has been
 found repeatedly. Each heat is twice as wide as the last.
 """
 
@@ -92,6 +92,6 @@ def _agreed(pool: Fits, runner: Runner, drawn: int, effort: Effort) -> Array:
 
     at_best = pool.loss <= _lowest_losses(pool, runner.count)[pool.owners] * (1 + SAME_OPTIMUM)
     is_repeated = tally(at_best) >= effort.repeats
-    is_unanimous = (tally(~at_best) == 0) & (effort.least < effort.most)
+    is_dominant = (tally(at_best) > tally(~at_best)) & (tally(at_best) > effort.repeats)
     has_arrived = tally(pool.error <= runner.stopping.goal) > 0
-    return has_arrived | (is_repeated & (is_unanimous | (drawn >= effort.least)))
+    return has_arrived | (is_repeated & (is_dominant | (drawn >= effort.least)))

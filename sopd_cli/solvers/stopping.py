@@ -9,7 +9,7 @@ from sopd_cli.solvers.method import Standing
 from sopd_cli.status import Status
 
 RUNNING = -1  # among the codes of `Status`
-EXACT = 1e-12  # a relative error that rounding alone can explain
+EXACT = 5e-11  # a relative error that rounding, amplified by conditioning, can explain
 AGREEMENT = 1e-5  # losses this close, relatively, belong to the same optimum
 RACE_WINDOW = 4  # iterations over which a racer's pace is measured
 

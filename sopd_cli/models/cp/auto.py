@@ -24,39 +24,39 @@ from sopd_cli.solvers.pcls import PclsWhileItGains, choose_group
 from sopd_cli.solvers.racing import HEAT_TOL, SAME_OPTIMUM, Effort, Heat, race
 from sopd_cli.solvers.stopping import Stopping
 
-NEARLY_EXACT = 1e-6  # an error from which Gauss-Newton needs a step or two
+NEARLY_EXACT = 1e-3  # an error from which Gauss-Newton needs a step or two
 LARGE_RESIDUAL = 0.1  # above this, racing by L-BFGS costs less than by Gauss-Newton
 MARGIN = 3.0  # by which the weakest component must outweigh what the residual offers
-NEGLIGIBLE = 1e-3  # of the squared error: a remainder this weak isn't worth a search
+NEGLIGIBLE = 2e-3  # of the squared error: a remainder this weak isn't worth a search
+ALTERNATION_TOL = 3e-2
+ALTERNATIONS = 8
 SEARCH_ITERATIONS = 200
+TINY_WORK = 250_000  # multiplications per pass, below which the core saves nothing
 CHEAP_WORK = 1_500_000  # multiplications per pass, below which a pass costs less than its calls
 SEARCH_WORK = 100_000_000  # for one pass of all the starts of a search
 
 
 def plan(workspace: Workspace, init: str | Result) -> Fits:
     runner, wanted = workspace.runner, workspace.settings.starts
+    whole = _Arena(workspace, workspace.whole)
     if isinstance(init, Result) and (wanted or 1) == 1:
-        return _Arena(workspace, workspace.whole).refine(runner.enter(workspace.start(init)))
-    core, whole = _Arena(workspace, workspace.core), _Arena(workspace, workspace.whole)
+        return whole.refine(runner.enter(workspace.start(init)))
+    work = workspace.tensor.work * workspace.tensor.count * workspace.rank
+    core = _Arena(workspace, workspace.core) if work > TINY_WORK else whole
     fits = core.open(init)
     if (fits.error <= runner.stopping.goal).all():
-        return fits if workspace.core is workspace.whole else whole.refine(core.lifted(fits))
+        return whole.confirm(core.lifted(fits)) if core.is_core else fits
+    fits = core.descend(fits)
     if wanted is None:
         fits, doubtful = core.exchange(fits)
     else:
         doubtful = np.flatnonzero(~(fits.error <= runner.stopping.goal) & (wanted > 1))
     if not len(doubtful):
         return whole.refine(core.lifted(fits))
-    if (
-        workspace.tensor.work * workspace.rank <= CHEAP_WORK
-        and workspace.core is not workspace.whole
-    ):
-        fits = whole.descend(core.lifted(fits))
-        core = whole
+    if core.is_core and workspace.tensor.work * workspace.rank <= CHEAP_WORK:
+        fits, core = whole.descend(core.lifted(fits)), whole
     pool = core.race(fits, doubtful, init)
-    if core.objective is workspace.whole:
-        return whole.refine(pool.best()) if wanted else whole.refine(whole.exchange(pool.best())[0])
-    best = whole.descend(core.lifted(_finalists(pool, core.residuals(pool)))).best()
+    best = (whole.descend(core.lifted(_finalists(pool))) if core.is_core else pool).best()
     return whole.refine(best if wanted else whole.exchange(best)[0])
 
 
@@ -102,20 +102,26 @@ class _Arena:
         stopping = self.runner.stopping
         return self.run(GaussNewton(stopping.tol, gives_up=True), fits, stopping)
 
+    def measure(self, fits: Fits, name: str) -> Fits:
+        return self.run(Measure(), fits, self.searching._replace(stage_iterations=0), name=name)
+
+    def confirm(self, fits: Fits) -> Fits:
+        """Refine only if the fits, good enough on the core, aren't so here."""
+        fits = self.measure(fits, "expand")
+        return fits if (fits.error <= self.searching.goal).all() else self.refine(fits)
+
     def open(self, init: str | Result) -> Fits:
-        """One start per tensor, taken to its optimum."""
-        name, factors = self.workspace.opening(init)
-        measuring = self.searching._replace(stage_iterations=0)
-        fits = self.run(Measure(), self.runner.enter(factors), measuring, name=name)
-        if (fits.error <= self.searching.goal).all():
+        """One start per tensor, improved by alternation while that gains quickly."""
+        name, factors = self.workspace.opening(init, self.objective)
+        fits = self.measure(self.runner.enter(factors), name)
+        is_close = fits.error <= max(self.searching.goal, NEARLY_EXACT)
+        if is_close.all() or not (method := self._alternation()):
             return fits
-        if (method := self._alternation()) and not (fits.error < NEARLY_EXACT).all():
-            fits = self.run(
-                method,
-                fits,
-                self.searching._replace(tol=ALTERNATION_TOL, stage_iterations=ALTERNATIONS),
-            )
-        return self.descend(fits)
+        return self.run(
+            method,
+            fits,
+            self.searching._replace(tol=ALTERNATION_TOL, stage_iterations=ALTERNATIONS),
+        )
 
     def _alternation(self) -> CpMethod | None:
         symmetry, shape = self.objective.symmetry, self.objective.tensor.shape
@@ -145,7 +151,7 @@ class _Arena:
         return fits, fits.owners[is_doubtful]
 
     def _examine(self, fits: Fits, turn: int = 0) -> tuple[Array, Array, Factors]:
-        """Which fits convince, which promise to gain from an exchange, and the exchanged factors."""
+        """Which fits convince, which promise to gain by an exchange, and the new factors."""
         objective = self.objective.select(fits.owners)
         model = exchange.as_terms(objective, fits.factors)
         energies = exchange.own_energies(objective, model)
@@ -188,7 +194,7 @@ class _Arena:
         )
 
 
-def _finalists(pool: Fits, residuals: Array) -> Fits:
+def _finalists(pool: Fits) -> Fits:
     """Each tensor's best few distinct optima, since the core may rank them wrongly."""
     order = np.lexsort((pool.loss, pool.owners))
     pool = take(pool, order)
@@ -200,7 +206,3 @@ def _finalists(pool: Fits, residuals: Array) -> Fits:
     return take(
         distinct, (place == 0) | ((place < 3) & (distinct.loss < 1.02 * distinct.loss[leader]))
     )
-
-
-ALTERNATION_TOL = 1e-2
-ALTERNATIONS = 30

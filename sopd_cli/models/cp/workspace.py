@@ -119,37 +119,41 @@ class Workspace:
 
     @cached_property
     def pencil(self) -> tuple[int, int] | None:
-        """The two modes of the eigenproblem that gives the algebraic start, if the shape has them."""
+        """The two modes of the eigenproblem of the algebraic start, if the shape has them."""
         return starts.pencil_modes(
             self.symmetry, self.core.tensor.shape, self.rank, self.whole.linear
         )
 
-    def opening(self, init: str | Result) -> tuple[str, Factors]:
-        """The first start of the default plan, as factors of the core, and its name in the log."""
+    def opening(self, init: str | Result, objective: Objective) -> tuple[str, Factors]:
+        """The first start of the default plan, and its name in the log."""
         members = np.arange(self.tensor.count)
         if init != "auto":
-            return "start", self.compression.lower(self.start(init), members)
+            return "start", self._from_whole(self.start(init), objective)
         if (factors := self.algebraic_start()) is not None:
-            return "algebraic", factors
-        return "random", self.random_start(self.core.sizes, 1, members)
+            return "algebraic", self._from_core(factors, objective)
+        return "random", self.random_start(objective.sizes, 1, members)
 
     def heat_starts(self, objective: Objective, heat: Heat, init: str | Result) -> Factors:
         """Random starts. On a single tensor, some give way to singular vectors and new pencils."""
-        is_core, kinds = objective is not self.whole, []
-        if init == "auto" and self.tensor.count == 1 and heat.width > 1:
+        kinds = []
+        if init == "auto" and self.tensor.count == 1 and heat.width > 2:
             if heat.number == 0:
-                kinds.append(
-                    self.compression.lower(self.svd_start(), heat.members)
-                    if is_core
-                    else self.svd_start()
-                )
+                kinds.append(self._from_whole(self.svd_start(), objective))
             if self.pencil and (
-                factors := self.algebraic_start((heat.width + 1) // 3, heat.number + 1)
+                factors := self.algebraic_start((heat.width + 2) // 4, heat.number + 1)
             ):
-                kinds.append(factors if is_core else self.compression.lift(factors, heat.members))
+                kinds.append(self._from_core(factors, objective))
         width = heat.width - sum(len(kind[objective.letters[0]]) for kind in kinds)
         kinds.append(self.random_start(objective.sizes, width, heat.members, heat.number + 1))
         return join(*({letter: kind[letter] for letter in objective.letters} for kind in kinds))
+
+    def _from_whole(self, factors: Factors, objective: Objective) -> Factors:
+        members = np.arange(self.tensor.count)
+        return factors if objective is self.whole else self.compression.lower(factors, members)
+
+    def _from_core(self, factors: Factors, objective: Objective) -> Factors:
+        members = np.arange(self.tensor.count)
+        return self.compression.lift(factors, members) if objective is self.whole else factors
 
     def _compress(self, sizes: dict[str, int]) -> Compression:
         if not sizes:
