@@ -1,5 +1,6 @@
 """The one channel between a running fit and whoever started it. The core never prints."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class Interrupted(Exception):
 
 
 class Monitor:
-    """Ignores everything; override what you need. Each method is called once an iteration."""
+    """Ignores everything; override what you need. A fit calls it once an iteration."""
 
     def report(self, progress: Progress) -> None:
         """Take note of progress."""
@@ -30,6 +31,10 @@ class Monitor:
     def should_stop(self) -> bool:
         """Whether the fit should return its best model now, with status `interrupted`."""
         return False
+
+    def map(self, function: Callable, pieces: Sequence) -> Iterator:
+        """Run a fit's independent pieces, in order. They may run in copies of this process."""
+        return map(function, pieces)
 
     def wants_checkpoint(self) -> bool:
         """Whether `save_checkpoint` is due."""

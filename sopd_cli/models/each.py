@@ -5,6 +5,7 @@ gaps, are fitted one by one. The logs keep one row per tensor: where its winning
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from time import perf_counter
@@ -27,11 +28,14 @@ from sopd_cli.tensors.opening import check_entries, open_dense
 
 BLOCK_ENTRIES = 1 << 20
 BLOCK_TENSORS = 4096
+ALONE_TENSORS = 16  # in a block whose tensors are fitted one by one
 NAMED_FAILURES = 5
 TEXT = "U14"  # holds any status or stage
 SCALARS = ("relative_error", "status", "iterations", "seconds", "norm")
 TABLES = ("factors", "arrays", "convergence", "starts")
 UNFINISHED = (Status.INTERRUPTED.value, Status.MAX_ITERATIONS.value)
+
+Part = tuple[Array, Result | str]  # some tensors' places, and their models or why one has none
 
 
 def fit_each(
@@ -46,17 +50,20 @@ def fit_each(
     pending = (
         np.arange(count) if resume is None else np.flatnonzero(np.isin(resume.status, UNFINISHED))
     )
-    try:
-        for at in range(0, len(pending), width):
-            monitor.report(
-                Progress("each", done=count - len(pending) + at, total=count, unit="tensors")
-            )
-            stacker.fit_block(pending[at : at + width])
-            if monitor.wants_checkpoint() and stacker.whole is not None:
-                monitor.save_checkpoint(stacker.result())
-    except Interrupted:
-        if stacker.whole is None:
-            raise
+    step = width if stacker.is_lockstep else min(width, ALONE_TENSORS)
+    blocks = [pending[at : at + step] for at in range(0, len(pending), step)]
+    done = count - len(pending)
+    monitor.report(Progress("each", done=done, total=count, unit="tensors"))
+    for block, parts in zip(blocks, monitor.map(stacker.fit_block, blocks), strict=True):
+        stacker.keep(parts)
+        done += len(block)
+        monitor.report(Progress("each", done=done, total=count, unit="tensors"))
+        if monitor.should_stop():
+            break
+        if monitor.wants_checkpoint() and stacker.whole is not None:
+            monitor.save_checkpoint(stacker.result())
+    if stacker.whole is None and len(stacker.failures) < count:
+        raise Interrupted
     return stacker.result()
 
 
@@ -93,18 +100,25 @@ class _Stacker:
         self.whole = None if resume is None else _map_arrays(_writable_copy, resume)
         self.failures: dict[int, str] = {}
 
-    def fit_block(self, members: Array) -> None:
-        if self.monitor.should_stop():
-            raise Interrupted
+    def fit_block(self, members: Array) -> list[Part]:
+        """What is finished before any request to stop. It may run in another process."""
+        parts: list[Part] = []
         together = self._are_plain(members) if self.is_lockstep else np.zeros(len(members), bool)
-        if together.any():
-            chosen = members[together]
-            block = Data(self.data.entries[chosen])
-            self._file(
-                chosen, self.model.fit(block, self._settings_for(chosen), self.monitor, None)
-            )
-        for member in members[~together]:
-            self._fit_alone(int(member))
+        with suppress(Interrupted):
+            if together.any():
+                chosen = members[together]
+                block, settings = Data(self.data.entries[chosen]), self._settings_for(chosen)
+                parts.append((chosen, self.model.fit(block, settings, self.monitor, None)))
+            for member in members[~together]:
+                parts.append((np.array([member]), self._fit_alone(int(member))))
+        return parts
+
+    def keep(self, parts: list[Part]) -> None:
+        for members, part in parts:
+            if isinstance(part, str):
+                self.failures[int(members[0])] = part
+            else:
+                self._file(members, part)
 
     def result(self) -> Result:
         if self.whole is None:
@@ -140,7 +154,9 @@ class _Stacker:
             plain[plain] = figures <= SYMMETRIC
         return plain
 
-    def _fit_alone(self, member: int) -> None:
+    def _fit_alone(self, member: int) -> Result | str:
+        if self.monitor.should_stop():
+            raise Interrupted
         began, observed = perf_counter(), self.data.observed
         mask = (
             None if observed is None else np.broadcast_to(observed, self.data.entries.shape)[member]
@@ -153,14 +169,13 @@ class _Stacker:
         except UsageError:
             raise
         except SopdError as error:
-            self.failures[member] = str(error)
-            return
+            return str(error)
         if result.status == Status.INTERRUPTED:
             raise Interrupted
         result.seconds = perf_counter() - began
         result.convergence = {name: column[-1:] for name, column in result.convergence.items()}
         result.starts = {name: np.array([getattr(result, name)]) for name in result.starts}
-        self._file(np.array([member]), _map_arrays(lambda array: array[None], result))
+        return _map_arrays(lambda array: array[None], result)
 
     def _settings_for(self, members: Array) -> Settings:
         init = self.settings.init
