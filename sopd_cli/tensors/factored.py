@@ -90,6 +90,25 @@ class FactoredTensor:
         return total
 
 
+def normal_matrices(rows: Sequence[Any], diagonals: Diagonals, memo: Memo) -> Array:
+    """`Mask.normal_matrices` for a mask that is 1 off the diagonals. A mode given None is kept."""
+    terms = []
+    for coefficient, partition in _expansion(len(rows), diagonals):
+        term = coefficient
+        for part in partition:
+            given = [rows[mode] for mode in part if rows[mode] is not None]
+            if len(given) == len(part):
+                if (key := ("gram", *map(id, given))) not in memo:
+                    merged = _product(given)
+                    memo[key] = given, (merged @ merged.mT)[..., None]
+                term = term * memo[key][1]
+            elif given:
+                merged = _product(given)
+                term = term * merged[:, :, None] * merged[:, None]
+        terms.append(term)
+    return reduce(np.add, terms)
+
+
 def _product(arrays: Sequence[Array]) -> Array:
     return reduce(np.multiply, arrays)
 

@@ -8,16 +8,17 @@ missing.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import EPSILON, Array
+from sopd_cli.algebra.arrays import EPSILON, Array, Factors
 from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
+from sopd_cli.tensors.base import Memo
 from sopd_cli.tensors.dense import DenseTensor
-from sopd_cli.tensors.factored import Contractible, Diagonals, FactoredTensor
+from sopd_cli.tensors.factored import Contractible, Diagonals, FactoredTensor, normal_matrices
 from sopd_cli.tensors.sparse import SparseTensor
 
 NEGLIGIBLE = 1e-5  # of a row's largest entry; see `PuncturedMask.residual_squares`
@@ -30,8 +31,36 @@ class Mask(ABC):
 
     def slice_counts(self, mode: int) -> Array:
         """The observed entries in each slice of a mode."""
-        ones = [None if m == mode else np.ones((1, 1, size)) for m, size in enumerate(self.shape)]
-        return self.weights.contract(ones)[0, 0].round(4)
+        if mode not in self._slice_counts:
+            ones = [None if m == mode else np.ones((1, 1, n)) for m, n in enumerate(self.shape)]
+            self._slice_counts[mode] = self.weights.contract(ones)[0, 0].round(4)
+        return self._slice_counts[mode]
+
+    @cached_property
+    def _slice_counts(self) -> dict[int, Array]:
+        return {}
+
+    def normal_matrices(
+        self, letter: str | None, symmetry: Symmetry, factors: Factors, memo: Memo
+    ) -> Array:
+        """W contracted with aᵣ ∘ aₛ on every mode but one of the letter's, or for None on all.
+
+        The mask must have the symmetry. The result is a new (fits, rank, rank, size) array, whose
+        size may be 1 where all rows have the same matrix.
+        """
+        pairs = {}
+        for name in symmetry.letters:
+            if name != letter or name in symmetry.shared:
+                rows = factors[name]
+                first, second, places = _pair_indices(rows.shape[1])
+                if (key := ("pairs", id(rows))) not in memo:
+                    memo[key] = rows, rows[:, first] * rows[:, second]
+                pairs[name] = memo[key][1]
+        kept = letter or symmetry.letters[0]
+        packed = self.weights.contract_but(kept, symmetry, pairs, memo)
+        if letter is None:
+            packed = np.vecdot(packed, pairs[kept])[..., None]
+        return packed.take(places, axis=1)
 
     @abstractmethod
     def apply(self, rows: Sequence[Array]) -> Contractible:
@@ -90,6 +119,16 @@ class PuncturedMask(Mask):
     def apply(self, rows: Sequence[Array]) -> FactoredTensor:
         return FactoredTensor(rows, self.diagonals, self.gaps.apply(rows) if self.gaps else None)
 
+    def normal_matrices(
+        self, letter: str | None, symmetry: Symmetry, factors: Factors, memo: Memo
+    ) -> Array:
+        kept = None if letter is None else symmetry.modes[letter][0]
+        rows = [None if mode == kept else factors[name] for mode, name in enumerate(symmetry.spec)]
+        whole = normal_matrices(rows, self.diagonals, memo)
+        if self.gaps is None:
+            return whole
+        return whole - self.gaps.normal_matrices(letter, symmetry, factors, memo)
+
     def symmetrized(self, symmetry: Symmetry) -> "PuncturedMask":
         for tied in map(set, symmetry.modes.values()):
             if any(tied & set(modes) and not tied <= set(modes) for modes in self.diagonals):
@@ -132,6 +171,15 @@ class PuncturedMask(Mask):
         ones = SparseTensor(tensor.pattern, np.ones((1, len(tensor.pattern))))
         unstored = self.weights.contract(rows) - ones.contract(rows)
         return np.vecdot(unstored, boxes[0])[..., None] < 0.5
+
+
+@cache
+def _pair_indices(rank: int) -> tuple[Array, Array, Array]:
+    """Each pair of components once, and the place of every (r, s) among those."""
+    first, second = np.triu_indices(rank)
+    places = np.empty((rank, rank), int)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return first, second, places
 
 
 def _difference(rows: Sequence[Array], others: Sequence[Array]) -> list[Array]:

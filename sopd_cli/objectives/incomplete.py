@@ -1,0 +1,211 @@
+"""The objective for a tensor with gaps, where every row of a factor has its own normal matrix.
+
+With the mask W, row n of the factor Aₗ meets the design of the observed entries in its slice. Entry
+(r, s) of its normal matrix Nₗ[n] is W contracted with the products aᵣ ∘ aₛ of the other modes. So,
+row by row, the formulas are those for a complete tensor, with Mₗ the contraction of W ∘ T:
+
+    C = N꜀⁻¹ M꜀,      ‖W ∘ (T − model)‖² = ‖T‖² − 2⟨M꜀, C⟩ + ⟨C, N꜀ C⟩,      ∇ₗ = cₗ (Nₗ Aₗ − Mₗ).
+
+A product with JᵀJ masks the model's derivative and contracts that. The gradient can be had the same
+way, and is where a long mode has few gaps: one normal matrix then preconditions all its rows.
+
+W is divided by the observed share, and ‖T‖² with it. That leaves the relative error as it is, and
+gives components and the ridge the sizes that they would have without gaps. A complete tensor is
+the case W = 1, on which `nonnegative` builds.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sopd_cli.algebra import rowwise
+from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.objectives.base import (
+    WEIGHTS,
+    Evaluation,
+    Objective,
+    Operator,
+    component_sizes,
+    rows_by_mode,
+)
+from sopd_cli.objectives.complete import GRAM_FLOOR
+from sopd_cli.tensors.base import Memo, Tensor
+from sopd_cli.tensors.incomplete import IncompleteTensor
+from sopd_cli.tensors.masks import Mask, PuncturedMask
+
+ROW_MATRIX_ENTRIES = 1 << 19  # up to here, a normal matrix for every row is always affordable
+
+
+class IncompleteObjective(Objective):
+    def __init__(
+        self, tensor: Tensor, symmetry: Symmetry, ridge: float = 0.0, linear: str | None = None
+    ) -> None:
+        super().__init__(tensor, symmetry, ridge, linear)
+        self.coverage, self.full_mask = tensor.coverage, PuncturedMask(tensor.shape)
+        self.norms = self.norms / np.sqrt(self.coverage)
+        self.mask: Mask = self.full_mask
+        self.seen: Factors = {}  # for the letters with an empty slice, which rows aren't
+        if isinstance(tensor, IncompleteTensor):
+            self.mask = tensor.mask
+            for letter, modes in symmetry.modes.items():
+                if not (counts := self.mask.slice_counts(modes[0])).all():
+                    self.seen[letter] = counts > 0
+
+    def unit_point(self, factors: Factors) -> Array:
+        """Rows that no entry touches start at zero, and stay there."""
+        seen = {name: factors[name] * self.seen[name] for name in self.seen if name in factors}
+        return super().unit_point(factors | seen)
+
+    def _evaluate(self, point: Array, factors: Factors, memo: Memo, slope: bool) -> Evaluation:
+        normal = self._normals(self.linear, factors, memo, self.mask)
+        target = self._target(self.linear, factors, memo)
+        linear = factors[self.linear] = self._solve(self.linear, normal, target)
+        sizes = component_sizes(self.symmetry, factors)
+        squared_weights = np.vecdot(sizes, sizes)
+        squared_loss = (self.tensor.norms > 0) + inner(
+            linear, rowwise.multiply(normal, linear) - 2 * target
+        )
+        squared_error = squared_loss - self.ridge * squared_weights
+        if (squared_error < GRAM_FLOOR * (1 + squared_weights)).any():
+            first, *rest = rows_by_mode(self.symmetry, factors)
+            squares = self.tensor.residual_squares([first * self.norms, *rest])
+            squared_error = (np.sqrt(squares) / (self.tensor.norms + TINY)) ** 2
+            squared_loss = squared_error + self.ridge * squared_weights
+        evaluation = Evaluation(point, linear, np.sqrt(squared_error), np.sqrt(squared_loss))
+        return self._with_slope(evaluation, factors, memo) if slope else evaluation
+
+    def _with_slope(self, evaluation: Evaluation, factors: Factors, memo: Memo) -> Evaluation:
+        gradients, normals, echo = {}, {}, None
+        for letter in self.letters:
+            is_nearly_full = self.mask is not self.full_mask and isinstance(
+                self.mask, PuncturedMask
+            )
+            if is_nearly_full and self._is_long(letter, evaluation):
+                echo = echo or self._echo([rows_by_mode(self.symmetry, factors)], factors)
+                normal, image = self._normals(letter, factors, memo, self.full_mask), echo(letter)
+            else:
+                normal = self._normals(letter, factors, memo, self.mask)
+                image = rowwise.multiply(normal, factors[letter])
+            count = self.symmetry.counts[letter]
+            gradients[letter] = count * (image - self._target(letter, factors, memo))
+            normals[letter] = count * normal
+        return evaluation._replace(gradient=self.pack(gradients), normals=normals)
+
+    def best_factor(self, letter: str, factors: Factors, memo: Memo) -> Array:
+        normal = self._normals(letter, factors, memo, self.mask)
+        return self._solve(letter, normal, self._target(letter, factors, memo))
+
+    def diagonal(self, evaluation: Evaluation) -> Array:
+        diagonal = np.empty_like(evaluation.point)
+        for letter, span in self.spans.items():
+            diagonal[..., span] = rowwise.diagonals(evaluation.normals[letter])
+        return diagonal
+
+    def preconditioner(self, evaluation: Evaluation, damping: Array | None = None) -> Operator:
+        shift = 1e-10 if damping is None else damping[:, None, None] + 1e-10
+        return self._by_letter(
+            {
+                letter: rowwise.invert(rowwise.regularised(evaluation.normals[letter], shift))
+                for letter in self.letters
+            }
+        )
+
+    def gauss_newton(self, evaluation: Evaluation) -> Operator:
+        factors = self.factors(evaluation)
+        normal = self._normals(self.linear, factors, {}, self.mask)
+        inverse = rowwise.invert(rowwise.regularised(normal))
+
+        def product(vector: Array) -> Array:
+            direct = self._echo(self._derivative(factors, self.unpack(vector)), factors)
+            following = {self.linear: rowwise.multiply(inverse, direct(self.linear))}
+            indirect = self._echo(self._derivative(factors, following), factors)
+            counts = self.symmetry.counts
+            return self.pack(
+                {name: counts[name] * (direct(name) - indirect(name)) for name in self.letters}
+            )
+
+        return product
+
+    def _solve(self, name: str, normal: Array, target: Array) -> Array:
+        return rowwise.solve(normal, target)
+
+    def _by_letter(self, matrices: Factors) -> Operator:
+        return lambda vector: self.pack(
+            {
+                name: rowwise.multiply(matrices[name], vector[..., self.spans[name]])
+                for name in matrices
+            }
+        )
+
+    def _is_long(self, letter: str, evaluation: Evaluation) -> bool:
+        """Whether a matrix for each of its rows would cost much more than a pass."""
+        entries = self.sizes[letter] * evaluation.point.shape[1] ** 2
+        return entries > max(self.tensor.work // 8, ROW_MATRIX_ENTRIES)
+
+    def _normals(self, name: str, factors: Factors, memo: Memo, mask: Mask) -> Array:
+        letter = None if name == WEIGHTS else name
+        normal = mask.normal_matrices(letter, self.symmetry, factors, memo)
+        if mask is self.mask and self.coverage < 1:
+            normal = normal * (self.seen.get(name, True) / self.coverage)
+        if self.ridge:
+            overlaps = self._overlaps(
+                name, [factors.get(other) for other in self.symmetry.spec], factors
+            )
+            rowwise.diagonals(normal)[...] += self.ridge * overlaps
+        if letter and WEIGHTS in factors:
+            normal = normal * (factors[WEIGHTS] * factors[WEIGHTS].mT)[..., None]
+        return normal
+
+    def _target(self, name: str, factors: Factors, memo: Memo) -> Array:
+        def contract(letter: str) -> Array:
+            key = ("target", letter, *(id(factors[other]) for other in self.letters))
+            if self.linear != WEIGHTS or key not in memo:
+                image = self.tensor.contract_but(letter, self.symmetry, factors, memo)
+                memo[key] = dict(factors), image / (self.norms * self.coverage)
+            return memo[key][1]
+
+        return self._for_name(name, factors, contract)
+
+    def _for_name(self, name: str, factors: Factors, contract: Callable[[str], Array]) -> Array:
+        """A contraction by letter, extended to the weights, which only scale the rows."""
+        if name == WEIGHTS:
+            return np.vecdot(contract(self.letters[0]), factors[self.letters[0]])[..., None]
+        return contract(name) * factors[WEIGHTS] if WEIGHTS in factors else contract(name)
+
+    def _derivative(self, factors: Factors, directions: Factors) -> list[list[Array]]:
+        """The model's derivative as a sum of models: one for each mode whose factor moves."""
+        rows = rows_by_mode(self.symmetry, factors)
+        if WEIGHTS in directions:
+            return [rows_by_mode(self.symmetry, factors | directions)]
+        return [
+            [
+                *rows[:mode],
+                rows_by_mode(self.symmetry, factors | directions)[mode],
+                *rows[mode + 1 :],
+            ]
+            for mode, letter in enumerate(self.symmetry.spec)
+            if letter in directions
+        ]
+
+    def _echo(self, models: list[list[Array]], factors: Factors) -> Callable[[str], Array]:
+        """For any factor, the contraction of the masked sum of these models, with the ridge's."""
+        masked = self.mask.apply([np.concatenate(own, axis=1) for own in zip(*models, strict=True)])
+        memo: Memo = {}
+
+        def contract(letter: str) -> Array:
+            image = masked.contract_but(letter, self.symmetry, factors, memo) / self.coverage
+            for rows in models if self.ridge else ():
+                kept = rows[self.symmetry.modes[letter][0]]
+                image += self.ridge * self._overlaps(letter, rows, factors) * kept
+            return image
+
+        return lambda name: self._for_name(name, factors, contract)
+
+    def _overlaps(self, name: str, rows: Sequence[Array | None], factors: Factors) -> Array:
+        """Each component's inner product with that of `rows`, but for the name's first mode."""
+        kept, product = self.symmetry.spec.find(name), np.ones(1)
+        for mode, (letter, own) in enumerate(zip(self.symmetry.spec, rows, strict=True)):
+            if mode != kept and own is not None:
+                product = product * np.vecdot(own, factors[letter])
+        return product[..., None]
