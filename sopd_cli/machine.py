@@ -10,6 +10,8 @@ from sopd_cli.errors import SopdError
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_PROCESS = Path("/proc/self")
+PROCESS_BYTES = 80_000_000  # Python with NumPy, h5py and BLAS buffers
+WORKING_FACTOR = 1.6  # a fit's peak memory over the size of its tensor
 
 
 @cache
@@ -19,6 +21,12 @@ def memory_limit() -> int:
     settings = cgroup_settings("memory", "memory.max", "memory.limit_in_bytes")
     cgroups = [int(setting) for setting in settings if setting.isdigit()]
     return min(physical, *cgroups, *_process_limits(), *_slurm_limits())
+
+
+def array_room(limit: int | None = None) -> int:
+    """The bytes left for arrays once Python and its libraries have theirs."""
+    limit = min(limit or memory_limit(), memory_limit())
+    return max(limit - PROCESS_BYTES, limit // 2)
 
 
 def require_memory(needed: int, what: str, limit: int | None = None) -> None:

@@ -1,19 +1,24 @@
 """`sopd_cli.generate`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, inner
-from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
+from sopd_cli.algebra.arrays import Factors, inner
+from sopd_cli.algebra.symmetry import Symmetry, format_shape, parse_symmetry
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.machine import require_memory
 from sopd_cli.models.cp.canonical import canonical
+from sopd_cli.models.expansion import NoisyArray
 from sopd_cli.models.planted import WEIGHT_KINDS, draw_model, plant
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import MAX_RANK, require_choice, require_count, require_nonnegative
 from sopd_cli.status import Status
+from sopd_cli.tensors.blocks import gather
+
+PIECES_ABOVE = 1 << 25  # entries; fixed, so that a seed gives the same tensor on every machine
 
 
 def generate(
@@ -27,13 +32,15 @@ def generate(
     spread: float = 1.0,
     count: int | None = None,
     seed: int = 0,
-) -> tuple[Array, Result]:
+    write: Callable[[Any], None] | None = None,
+) -> tuple[Any, Result]:
     """A planted tensor and its true model.
 
     `noise` is the norm of the added noise relative to the model's, and `collinearity` the cosine
     between columns. `weights` is "normal" (Gaussian factors), "positive" or "signed" (unit
     columns), and `spread` scales them geometrically from 1 down to 1/spread. `count` stacks that
-    many tensors along a first axis, for `each`.
+    many tensors along a first axis, for `each`. `write` is handed the tensor, which if large is
+    then a `StoredArray` that is computed as it is read.
     """
     spec, shape = parse_symmetry(symmetry), tuple(shape)
     _check(shape, rank, noise, collinearity, weights, spread, count, seed)
@@ -41,37 +48,53 @@ def generate(
         sizes = spec.sizes(shape)
     except SopdError as error:
         raise UsageError(str(error)) from None
-    copies = 4 if noise else 1
-    require_memory(
-        8 * copies * prod(shape) * (count or 1), f"a tensor of shape {format_shape(shape)}"
-    )
+    in_pieces = count is None and prod(shape) > PIECES_ABOVE
+    entries = 4 * rank * sum(shape) if in_pieces else (4 if noise else 1) * prod(shape)
+    require_memory(8 * entries * (count or 1), f"a tensor of shape {format_shape(shape)}")
     random = np.random.default_rng(seed)
     model = draw_model(spec, sizes, rank, count or 1, collinearity, weights, spread, random)
+    truth = _truth(spec, shape, model, count)
+    truth.seed = seed
+    truth.options = {
+        "noise": noise,
+        "collinearity": collinearity,
+        "weights": weights,
+        "spread": spread,
+    }
+    if in_pieces:
+        lazy = NoisyArray(truth, noise, int(random.integers(2**63)))
+        if write is None:
+            return gather(lazy), lazy.measured()
+        write(lazy)
+        return lazy, lazy.measured()
     stack, noise_norms = plant(spec, model, noise, random)
-    norms = np.sqrt(inner(stack, stack))
-    true_weights, factors = canonical(spec, model)
+    norms, member = np.sqrt(inner(stack, stack)), slice(None) if count else 0
+    truth.norm, truth.relative_error = (
+        norms[member],
+        (noise_norms / np.where(norms, norms, 1))[member],
+    )
+    if write:
+        write(stack[member])
+    return stack[member], truth
+
+
+def _truth(spec: Symmetry, shape: tuple[int, ...], model: Factors, count: int | None) -> Result:
+    """The model as a result, whose norm and error are still to be measured."""
+    weights, factors = canonical(spec, model)
     member = slice(None) if count else 0
-    truth = Result(
+    return Result(
         model="cp",
-        symmetry=symmetry,
+        symmetry=spec.spec,
         shape=shape,
-        weights=true_weights[member],
+        weights=weights[member],
         factors={letter: np.ascontiguousarray(rows.mT[member]) for letter, rows in factors.items()},
-        relative_error=(noise_norms / np.where(norms, norms, 1))[member],
+        relative_error=np.nan,
         status=np.full(count, Status.CONVERGED.value) if count else Status.CONVERGED.value,
         iterations=np.zeros(count, int) if count else 0,
         seconds=np.zeros(count) if count else 0.0,
-        norm=norms[member],
+        norm=np.nan,
         method="planted",
-        seed=seed,
-        options={
-            "noise": noise,
-            "collinearity": collinearity,
-            "weights": weights,
-            "spread": spread,
-        },
     )
-    return stack[member], truth
 
 
 def _check(

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -48,6 +48,7 @@ class Task:
     force: bool = False
     resume: bool = False
     checkpoint_every: float | None = None
+    map: Callable[..., Iterator] = map  # how a fit's independent pieces run
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -86,15 +87,13 @@ class _Attempt(Monitor):
         self.job, self.task, self.stop, self._report = job, task, stop, report
         self.streamed = is_stream(job.output)
         self.partial = job.output if self.streamed else partial_of(job.output)
-        self.digest = ""
         self._next_checkpoint = time.monotonic() + (task.checkpoint_every or CHECKPOINT_SECONDS)
 
     def run(self) -> Outcome:
         with self.stop.abruptly():
             self.report(Progress("reading"))
-            data = self._read()
-            self.digest = reading.digest(data)
-        earlier = self._earlier() if self.task.resume else Earlier(replace=self.task.force)
+            data = self.data = self._read()
+            earlier = self._earlier() if self.task.resume else Earlier(replace=self.task.force)
         if earlier.finished is not None:
             return self._reuse(earlier)
         result = self._signed(fit(data, self.task.settings, self, earlier.unfinished))
@@ -121,8 +120,15 @@ class _Attempt(Monitor):
 
         return read_joined(self.job, self.task)
 
+    @cached_property
+    def digest(self) -> str:
+        """Taken late, since a streamed input gets it free from the fit's first pass."""
+        return reading.digest(self.data)
+
     def _earlier(self) -> Earlier:
         source, task = Source.parse(self.job.name), self.task
+        if not (Path(self.job.output).exists() or Path(self.partial).exists()):
+            return Earlier(replace=task.force)
         return find_earlier(self.job.output, source, self.digest, task.options, task.force)
 
     def _reuse(self, earlier: Earlier) -> Outcome:
@@ -141,6 +147,9 @@ class _Attempt(Monitor):
 
     def report(self, progress: Progress) -> None:
         self._report(progress)
+
+    def map(self, function: Callable, pieces: Sequence) -> Iterator:
+        return self.task.map(function, pieces)
 
     def should_stop(self) -> bool:
         return self.stop.requested

@@ -21,11 +21,8 @@ from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files import reading
 from sopd_cli.files.atomic import is_stream
 from sopd_cli.files.sources import STREAM, Source
-from sopd_cli.machine import memory_limit
+from sopd_cli.machine import PROCESS_BYTES, WORKING_FACTOR, memory_limit
 from sopd_cli.status import Status
-
-PROCESS_BYTES = 80_000_000  # Python with NumPy, h5py and BLAS buffers
-WORKING_FACTOR = 1.6  # a fit's peak memory over the size of its tensor
 
 
 @dataclass(frozen=True)
@@ -59,9 +56,12 @@ class Plan:
 
     @property
     def workers(self) -> int:
+        return self.workers_for(len(self.jobs))
+
+    def workers_for(self, count: int) -> int:
         if self.cpus.jobs is None and self.task.settings.resources.device != "cpu":
             return 1  # fits would compete for the card's memory
-        return self.cpus.workers(len(self.jobs))
+        return self.cpus.workers(count)
 
     def threads(self, memory: int) -> int:
         """A job too large to run beside others has their CPUs. Timing plays no part in this."""
@@ -84,7 +84,10 @@ class Plan:
                 continue
             widening = 1 if header.dtype.itemsize >= 8 else 1 + 8 / header.dtype.itemsize
             size += math.ceil(header.nbytes * widening)
-        return PROCESS_BYTES + int(WORKING_FACTOR * size)
+        needed = PROCESS_BYTES + int(WORKING_FACTOR * size)
+        if needed > self.memory and reading.would_stream(job.sources[0], self.task.read_options):
+            return self.memory
+        return needed
 
 
 def make_plan(request: Request, task: Task, cpus: Cpus) -> Plan:

@@ -1,25 +1,32 @@
 """A plan's jobs, run here or on workers, and what the batch as a whole deserves a word about."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from sopd_cli.batch.job import Job, run_job
 from sopd_cli.batch.outcome import Outcome
 from sopd_cli.batch.plan import Plan
+from sopd_cli.batch.resources import use_threads
 from sopd_cli.batch.stopping import Stop
 from sopd_cli.batch.watching import Watcher
 from sopd_cli.files.atomic import is_stream
 from sopd_cli.models.result import model_module
 from sopd_cli.status import Status
 
+PIECE_BYTES = 200_000_000  # a worker with its piece
 JOINABLE = ("cp", "tucker", "dedicom")  # models of which a matrix is more likely a slice
 
 
 def run_plan(plan: Plan, stop: Stop, watcher: Watcher) -> None:
     for outcome in plan.unlisted:
         watcher.finish(outcome)
-    if len(plan.jobs) <= 1 or any(is_stream(job.sources[0].path) for job in plan.jobs):
+    if plan.jobs and plan.task.settings.resources.scheduler is not None:
+        from sopd_cli.batch.distributed import run_on_cluster
+
+        unstarted = run_on_cluster(plan, stop, watcher)
+    elif len(plan.jobs) <= 1 or any(is_stream(job.sources[0].path) for job in plan.jobs):
         unstarted = _run_here(plan, stop, watcher)  # no other process can read our pipes
     else:
         from sopd_cli.batch.pool import Pool
@@ -31,11 +38,28 @@ def run_plan(plan: Plan, stop: Stop, watcher: Watcher) -> None:
 
 
 def _run_here(plan: Plan, stop: Stop, watcher: Watcher) -> list[Job]:
+    task = replace(plan.task, map=partial(_map_pieces, plan, stop))
     for index, job in enumerate(plan.jobs):
         if stop.requested:
             return plan.jobs[index:]
-        watcher.finish(run_job(job, plan.task, stop, partial(watcher.advance, job.name)))
+        watcher.finish(run_job(job, task, stop, partial(watcher.advance, job.name)))
     return []
+
+
+def _map_pieces(plan: Plan, stop: Stop, function: Callable, pieces: Sequence) -> Iterator:
+    """The workers that a lone input leaves idle take its pieces, such as the blocks of --each."""
+    from sopd_cli.batch.worker import FORKS, spread
+
+    spare = plan.memory - max(map(plan.memory_needed, plan.jobs))
+    workers = min(plan.workers_for(len(pieces)), spare // PIECE_BYTES)
+    if workers < 2 or not FORKS:
+        return map(function, pieces)
+
+    def work(piece: object) -> object:
+        use_threads(plan.cpus.threads_among(workers))
+        return function(piece)
+
+    return spread(work, pieces, workers, stop)
 
 
 def review(plan: Plan, outcomes: Sequence[Outcome]) -> list[str]:

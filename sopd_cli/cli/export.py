@@ -75,7 +75,7 @@ def export(
     if sample_rate:
         loaded.details["sample_rate"] = sample_rate
     try:
-        part = find_export(loaded, what.strip("/"))
+        part = find_export(loaded, what.strip("/"), in_pieces=format in (None, "npy", "h5"))
     except SopdError as error:
         raise SopdError(f"{source}: {error}") from error
     format = format or part.usual_format

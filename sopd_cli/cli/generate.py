@@ -57,8 +57,7 @@ def generate(output: str, truth: str | None, force: bool, **recipe: Any) -> None
     if STREAM in outputs and sys.stdout.isatty():
         raise UsageError("- writes a binary file to stdout; redirect it or pipe it")
     check_outputs(outputs, force)
-    tensor, model = plant(**recipe)
-    write_array(tensor, output, replace=force)
+    tensor, model = plant(**recipe, write=lambda array: write_array(array, output, replace=force))
     if truth is not None:
         save(model, truth, replace=force)
     if STREAM not in outputs:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -101,7 +102,8 @@ def _describe_tensor(source: Source, options: ReadOptions) -> Facts:
     from sopd_cli.files.reading import read
     from sopd_cli.tensors.describe import describe
 
-    data = read(source, options)
+    data = read(source, replace(options, in_place="if large"))
+    data.site.max_memory = options.max_memory
     facts = describe(data)
     return {"kind": "tensor", **facts, "warnings": facts.get("warnings", data.warnings)}
 

@@ -9,6 +9,7 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.atomic import Destination, open_output
 from sopd_cli.files.npy import write_npy
+from sopd_cli.tensors.stored import StoredArray
 
 ARRAY_FORMATS = {"": "npy", ".npy": "npy", ".h5": "h5", ".hdf5": "h5", ".mat": "mat"}
 MATLAB_MAX_BYTES = 2**31
@@ -22,11 +23,19 @@ def array_format(destination: Destination) -> str:
 
 
 def write_array(
-    array: Array, destination: Destination, *, replace: bool = False, format: str | None = None
+    array: Array | StoredArray,
+    destination: Destination,
+    *,
+    replace: bool = False,
+    format: str | None = None,
 ) -> None:
     """Write `npy`, `h5` or `mat`. The last two call the array `tensor`."""
     format = format or array_format(destination)
-    if format == "npy":
+    if isinstance(array, StoredArray):
+        from sopd_cli.files.in_pieces import write_in_pieces
+
+        write_in_pieces(array, destination, replace, format)
+    elif format == "npy":
         with open_output(destination, replace) as file:
             write_npy(array, file)
     else:

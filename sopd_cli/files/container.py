@@ -13,7 +13,7 @@ import numpy as np
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import ReadOptions
-from sopd_cli.machine import require_memory
+from sopd_cli.machine import WORKING_FACTOR, array_room, require_memory
 from sopd_cli.monitor import Interrupted
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import MAX_ORDER, check_entries
@@ -46,11 +46,18 @@ class Variable:
     header: Header
     load: Callable[[], Data]
     listed: bool = False  # stored as coordinates and values
+    leave: Callable[[], Data] | None = None  # like `load`, where the entries can stay in the file
 
     @classmethod
-    def dense(cls, shape: Iterable[int], dtype: Any, load: Callable[[], Data]) -> "Variable":
+    def dense(
+        cls,
+        shape: Iterable[int],
+        dtype: Any,
+        load: Callable[[], Data],
+        leave: Callable[[], Data] | None = None,
+    ) -> "Variable":
         sizes, dtype = tuple(map(int, shape)), np.dtype(dtype)
-        return cls(Header(sizes, dtype, math.prod(sizes) * dtype.itemsize), load)
+        return cls(Header(sizes, dtype, math.prod(sizes) * dtype.itemsize), load, leave=leave)
 
     @classmethod
     def sparse(cls, shape: Iterable[int], count: int, load: Callable[[], Data]) -> "Variable":
@@ -124,6 +131,14 @@ class Container:
         raise SopdError(f"holds no tensor; it has {_listing(variables)}")
 
 
+def stays_in_place(variable: Variable, options: ReadOptions) -> bool:
+    """Whether an array is to be streamed from its file rather than loaded."""
+    if variable.leave is None or options.in_place == "never" or options.observed is not None:
+        return False
+    is_large = WORKING_FACTOR * _needed(variable) > array_room(options.max_memory)
+    return is_large or options.in_place == "always"
+
+
 def check_header(variable: Variable, options: ReadOptions) -> None:
     """Refuse what is no real tensor, or too large, before anything is allocated for it."""
     header = variable.header
@@ -135,13 +150,16 @@ def check_header(variable: Variable, options: ReadOptions) -> None:
             "save a plain array of numbers"
         )
     check_entries(header, options.each)
+    if not stays_in_place(variable, options):
+        what = f"a {format_shape(header.shape)} tensor"
+        require_memory(_needed(variable), what, options.max_memory)
+
+
+def _needed(variable: Variable) -> int:
+    header, shape = variable.header, variable.header.shape or ()
     if variable.listed:  # the factors are dense, however few entries there are
-        needed = header.nbytes + 8 * sum(header.shape)
-    elif header.dtype.kind == "f":
-        needed = header.nbytes
-    else:
-        needed = 8 * math.prod(header.shape)
-    require_memory(needed, f"a {format_shape(header.shape)} tensor", options.max_memory)
+        return header.nbytes + 8 * sum(shape)
+    return header.nbytes if header.dtype.kind == "f" else 8 * math.prod(shape)
 
 
 def check_order(order: int, options: ReadOptions) -> None:

@@ -112,7 +112,10 @@ def _write_wav(export: Export, destination: Destination, replace: bool) -> None:
 
 
 def _write_hdf5(export: Export, destination: Destination, replace: bool) -> None:
-    write_hdf5(export.arrays, destination, replace)
+    if list(export.arrays) == ["tensor"]:
+        write_array(export.arrays["tensor"], destination, replace=replace, format="h5")
+    else:
+        write_hdf5(export.arrays, destination, replace)
 
 
 WRITERS: dict[str, Callable[[Export, Destination, bool], None]] = {

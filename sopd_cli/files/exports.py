@@ -9,6 +9,7 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
 from sopd_cli.files.result_layout import TABLES, named_arrays
+from sopd_cli.models.expansion import EXPANDABLE, ModelArray
 from sopd_cli.models.result import Result
 
 
@@ -22,8 +23,13 @@ class Export:
     usual_format: str = "csv"
 
 
-def find_export(result: Result, what: str) -> Export:
-    """A part that is computed, or else any array or table that is stored."""
+def find_export(result: Result, what: str, in_pieces: bool = False) -> Export:
+    """A part that is computed, or else any array or table that is stored.
+
+    With `in_pieces`, a tensor may come as a `StoredArray`, which `write_array` takes.
+    """
+    if in_pieces and what == "tensor" and result.model in EXPANDABLE and not result.each:
+        return Export(result, {"tensor": ModelArray(result)}, (), "npy")  # type: ignore[dict-item]
     kind, _, letter = what.partition("/")
     compute = EXPORTS.get(f"{kind}/LETTER" if letter else kind)
     if compute and (export := compute(result, letter)):

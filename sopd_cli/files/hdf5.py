@@ -42,9 +42,18 @@ class Hdf5File(Container):
         packing = Packing(dataset.attrs, stored, _implied_fill(dataset))
 
         def load() -> Data:
-            return Data(packing.unpack(self.entries(name)), labels=self._labels(name))
+            entries = packing.unpack(self.entries(name))
+            return Data(entries, labels=self._labels(name), chunks=self.file.find(name).chunks)
 
-        return Variable.dense(shape, packing.dtype, load)
+        def leave() -> Data:
+            return Data(self.in_place(name, packing), labels=self._labels(name))
+
+        return Variable.dense(shape, packing.dtype, load, leave)
+
+    def in_place(self, name: str, packing: Packing | None, is_reversed: bool = False) -> Any:
+        from sopd_cli.files.in_place import in_dataset
+
+        return in_dataset(self.file, name, packing, is_reversed)
 
     def close(self) -> None:
         self.file.close()

@@ -102,8 +102,12 @@ class Matlab73File(Hdf5File):
             return Variable.unreadable("U" if kind == "char" else "O")
         shape = (0, 0) if "MATLAB_empty" in node.attrs else node.shape[::-1]
         dtype = np.dtype(bool) if kind == "logical" else entry_type(node)
+        chunks = node.chunks and node.chunks[::-1]
         return Variable.dense(
-            shape, dtype, lambda: Data(self._array(name).astype(dtype, copy=False))
+            shape,
+            dtype,
+            lambda: Data(self._array(name).astype(dtype, copy=False), chunks=chunks),
+            None if kind == "logical" else lambda: Data(self.in_place(name, None, True)),
         )
 
     def _is_array(self, name: str) -> bool:

@@ -25,7 +25,7 @@ class NpyFile(Container):
 
     def variable(self, name: str) -> Variable | None:
         self.file.seek(0)
-        return None if name else _variable(self.file, self.file.read(MAGIC_BYTES))
+        return None if name else _variable(self.file, self.file.read(MAGIC_BYTES), self.path)
 
     def close(self) -> None:
         self.file.close()
@@ -92,8 +92,8 @@ def raw_bytes(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def _variable(stream: Any, magic: bytes) -> Variable:
-    """The array whose header follows `magic` in a stream."""
+def _variable(stream: Any, magic: bytes, path: Path | None = None) -> Variable:
+    """The array whose header follows `magic` in a stream, which may be a whole file."""
     major, _ = npy_format.read_magic(io.BytesIO(magic))
     parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
     shape, fortran_order, dtype = parse(stream)
@@ -103,7 +103,13 @@ def _variable(stream: Any, magic: bytes) -> Variable:
         _fill(raw_bytes(array).data, stream)
         return Data(array.reshape(shape, order="F" if fortran_order else "C"))
 
-    return Variable.dense(shape, dtype, load)
+    def leave() -> Data:
+        from sopd_cli.files.in_place import RawArray
+
+        assert path is not None
+        return Data(RawArray(path, stream.tell(), shape, dtype, fortran_order))
+
+    return Variable.dense(shape, dtype, load, leave if path else None)
 
 
 def _fill(buffer: memoryview, stream: Any) -> None:

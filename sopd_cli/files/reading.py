@@ -1,7 +1,8 @@
 """From a source to `Data`: recognise the format, choose the array, check its size, read it."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -9,13 +10,21 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError
-from sopd_cli.files.container import Container, Header, Variable, blaming, check_header
+from sopd_cli.files.container import (
+    Container,
+    Header,
+    Variable,
+    blaming,
+    check_header,
+    stays_in_place,
+)
 from sopd_cli.files.labels import given_labels
 from sopd_cli.files.npy import NpyPipe, raw_bytes
 from sopd_cli.files.pipes import find_pipe, first_bytes, seekable_path
 from sopd_cli.files.sources import DEFAULTS, ReadOptions, Source, SourceLike
 from sopd_cli.machine import require_memory
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.stored import HeldArray, StoredArray
 
 # A format's first bytes, and the module and class that read it. Anything else is text.
 READERS = {
@@ -57,6 +66,14 @@ def describe_header(source: SourceLike, options: ReadOptions = DEFAULTS) -> Head
         return container.choose(source.dataset).header
 
 
+def would_stream(source: SourceLike, options: ReadOptions) -> bool:
+    """Whether `read` would leave the entries in their file. It is false for what can't be read."""
+    source = Source.parse(source)
+    with suppress(SopdError), _opened(source, options) as container:
+        return stays_in_place(container.choose(source.dataset), options)
+    return False
+
+
 def list_datasets(path: SourceLike, options: ReadOptions = DEFAULTS) -> list[str]:
     """The names of a file's real matrices and tensors."""
     with _opened(Source.parse(path), options) as container:
@@ -69,10 +86,15 @@ def digest(data: Data) -> str:
     import xxhash
 
     entries = data.entries
-    arrays = [entries] if isinstance(entries, np.ndarray) else [*entries.coords, entries.data]
+    if isinstance(entries, np.ndarray):
+        entries = HeldArray(entries, data.chunks)
+    if isinstance(entries, StoredArray):
+        arrays = [entries.fingerprint()]
+    else:
+        arrays = [*entries.coords, entries.data]
     if data.observed is not None:
         arrays.append(data.observed)
-    facts = (entries.shape, data.unlisted_missing, sorted(data.labels.items()))
+    facts = (entries.shape, entries.dtype.str, data.unlisted_missing, sorted(data.labels.items()))
     state = xxhash.xxh3_128(ascii(facts).encode())
     for array in arrays:
         is_transposed = np.isfortran(array)
@@ -84,12 +106,17 @@ def digest(data: Data) -> str:
 def _read(source: Source, options: ReadOptions, as_matrix: bool = False) -> Data:
     with _opened(source, options) as container:
         container.expects_matrix = as_matrix
+        options = replace(options, in_place="never") if as_matrix else options
         variable = container.choose(source.dataset)
         _refuse_idle_options(container, variable, options)
         if as_matrix and variable.header.ndim == 1:
             variable = _as_column(variable)
         check_header(variable, options)
-        data = variable.load()
+        data = (
+            variable.leave()
+            if variable.leave and stays_in_place(variable, options)
+            else variable.load()
+        )
         _add_labels(data, options)
         if options.observed is not None:
             data.observed = _read_mask(options.observed, data, options)

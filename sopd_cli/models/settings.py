@@ -1,9 +1,9 @@
 """What a user asks of a fit. Each model extends `Settings` with its own fields."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import UsageError
@@ -12,6 +12,11 @@ from sopd_cli.models.result import Result
 INITS = ("auto", "algebraic", "svd", "random")
 MAX_RANK = 10_000
 MAX_STARTS = 100_000
+STREAMED_TOL = 1e-6  # a pass over a file that promises less than this doesn't pay
+
+
+class _Unstated(float):
+    """A default, which unlike the user's own value may yield to the kind of tensor."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Settings:
 
     model: ClassVar[str]  # its module in `models/`, and the result's `model`
     methods: ClassVar[tuple[str, ...]]
+    scales: ClassVar[bool] = False  # whether it needs only passes, which any kind of tensor has
     measures_symmetry: ClassVar[bool] = True  # false where the model itself fixes the spec
 
     symmetry: str | None = None
@@ -39,7 +45,7 @@ class Settings:
     init: str | Result = "auto"
     starts: int | None = None
     seed: int = 0
-    tol: float = 1e-8
+    tol: float = _Unstated(1e-8)
     target_error: float | None = None
     max_iterations: int = 2000
     resources: Resources = field(default_factory=Resources)
@@ -57,6 +63,25 @@ class Settings:
         require_nonnegative("--tol", self.tol)
         if self.target_error is not None:
             require_nonnegative("--target-error", self.target_error)
+        self._check_resources()
+
+    @property
+    def streams(self) -> bool:
+        """Whether the tensor may stay in its file, or go to a cluster or a card."""
+        return self.scales and not self.each and not self.ignore_diagonal
+
+    def when_streamed(self) -> Self:
+        return replace(self, tol=STREAMED_TOL) if isinstance(self.tol, _Unstated) else self
+
+    def _check_resources(self) -> None:
+        require_choice("--device", self.resources.device, ("cpu", "cuda"))
+        if self.resources.device == "cpu":
+            return
+        if self.resources.scheduler is not None:
+            raise UsageError("a Dask cluster computes on its CPUs; drop --device or --scheduler")
+        if not self.streams:
+            obstacle = "--each" if self.each else "--ignore-diagonal" if self.scales else self.model
+            raise UsageError(f"{obstacle} runs on the CPU only; drop --device cuda")
 
     def options(self) -> dict[str, Any]:
         """The values that decide the result, as JSON. An array or a result stands as a digest."""

@@ -102,6 +102,8 @@ class TuckerObjective:
     def _cost_of_leading(self, mode: int) -> float:
         """The first mode takes a single matrix product, and a shared letter saves a pass."""
         letter = self.symmetry.spec[mode]
+        if mode == self.tensor.slowest_mode:
+            return np.inf
         return (
             self.ranks[letter]
             / self.sizes[letter]

@@ -22,6 +22,7 @@ SYMMETRIC = 1e-6
 NEARLY_SYMMETRIC = 1e-2
 SKETCH_ABOVE = 30_000  # entries
 SKETCH_SIZE = 4
+WIDE_SKETCH = 16  # vectors, with which an estimate is good to a small factor
 
 
 class Asymmetry:
@@ -40,7 +41,9 @@ class Asymmetry:
     def within(self, limit: float, first: int, second: int) -> bool:
         if self._sketch is not None:
             estimate = self._relative(self._sketch.swap_squares(first, second)).max()
-            if not limit / 1000 < estimate < limit * 50:
+            is_wide = max(self._sketch.shape) >= WIDE_SKETCH
+            below, above = (10, 5) if is_wide else (1000, 50)
+            if not limit / below < estimate < limit * above:
                 return bool(estimate < limit)
         return bool(self.between(first, second).max() <= limit)
 
@@ -60,7 +63,9 @@ class Asymmetry:
         return np.sqrt(swap_squares) / (2 * self.tensor.norms + TINY)
 
     @cached_property
-    def _sketch(self) -> DenseTensor | None:
+    def _sketch(self) -> Tensor | None:
+        if (sketch := getattr(self.tensor, "sketch", None)) is not None:
+            return sketch  # it came with the opening of a streamed tensor
         shape = self.tensor.shape
         if self.tensor.size <= SKETCH_ABOVE or self.tensor.count > 1 or not self.tensor.sketchable:
             return None

@@ -23,6 +23,9 @@ class Tensor(ABC):
     sketchable: bool = True  # whether a projection shows the tensor's symmetry, and cheaply
     sketch: "Tensor | None" = None  # such a projection, where an earlier pass left one
     multiplies: bool = False  # whether it has the pass `multiply`
+    streamed: bool = False  # whether a pass reads a file or crosses a network, and so is dear
+    held_entries: int = 1 << 25  # the largest partial result that is worth keeping to save passes
+    slowest_mode: int | None = None  # one along which blocks are thin: best not contracted alone
     norms: Array  # (count,) Frobenius norms, far from overflow and underflow
     units: Array  # (count,) the user's entries are these times the ones that the passes see
 

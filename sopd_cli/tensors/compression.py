@@ -56,6 +56,11 @@ def compress(
     random: Callable[[], "np.random.Generator"],
 ) -> Compression:
     """Compress the letters in `sizes` to at most those sizes. Other letters stay whole."""
+    if tensor.streamed:
+        from sopd_cli.tensors.few_passes import compress_streamed
+
+        core, bases = compress_streamed(tensor, symmetry, sizes, random())
+        return Compression(DenseTensor(np.ascontiguousarray(core)), bases)
     full = symmetry.sizes(tensor.shape)
     letters = sorted(sizes, key=lambda letter: (-symmetry.counts[letter], full[letter]))
     shrinks_much = any(full[letter] > 4 * sizes[letter] for letter in letters)

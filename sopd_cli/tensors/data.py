@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.tensors.site import Site
 
 
 @dataclass
@@ -23,3 +24,5 @@ class Data:
     labels: dict[int, list[str]] = field(default_factory=dict)  # by mode
     notes: dict[str, Any] = field(default_factory=dict)  # such as a recording's "sample_rate"
     warnings: list[str] = field(default_factory=list)
+    chunks: tuple[int, ...] | None = None  # of the file, on which a fingerprint depends
+    site: Site = field(default_factory=Site)

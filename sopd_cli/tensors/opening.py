@@ -1,5 +1,6 @@
 """From data as it was read to a tensor that is checked, safely scaled and of the right kind."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,72 @@ from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.reversed import ReversedTensor
+from sopd_cli.tensors.stored import StoredArray
 
 MAX_ORDER = 16
 # Within this range of squared norms, even products of Gram matrices stay finite and normal.
 SAFE_SQUARES = (1e-100, 1e100)
+# An array with this many entries and at most this share of nonzeros is faster as a sparse tensor.
+SPARSE_ABOVE, SPARSE_SHARE = 1 << 23, 0.01
+CONVERTED_BYTES = 1 << 28  # the most that is widened to float64 in one piece
+SAMPLE_STRIDE = 2_654_435_761  # a prime, which scatters a sample over all modes
 
 
-def open_tensor(data: Data, *, each: bool = False) -> Tensor:
-    """With `each`, the first axis of the entries counts the members of a stack."""
+class NotFinite(SopdError):
+    """An array that was taken for complete holds NaN or Inf."""
+
+
+def open_tensor(
+    data: Data, *, each: bool = False, diagonals: tuple[tuple[int, ...], ...] = ()
+) -> Tensor:
+    """With `each`, the first axis of the entries counts the members of a complete stack.
+
+    Entries on which two indices of a group in `diagonals` agree count as gaps.
+    """
     entries = data.entries
     check_entries(entries, each)
-    if not each and entries.flags.f_contiguous and not entries.flags.c_contiguous:
+    if not each and not diagonals and _is_large(data):
+        from sopd_cli.tensors.large import open_large
+
+        if (tensor := open_large(data)) is not None:
+            return tensor
+    if each:
+        return open_dense(entries)
+    if isinstance(entries, np.ndarray) and data.observed is None and not diagonals:
+        with suppress(NotFinite):
+            return _open_complete(entries)
+    from sopd_cli.tensors.gaps import open_with_gaps
+
+    return open_with_gaps(data, diagonals)
+
+
+def _open_complete(entries: Array) -> Tensor:
+    if entries.size >= SPARSE_ABOVE:
+        sample = entries.flat[np.arange(4096) * SAMPLE_STRIDE % entries.size]
+        if np.count_nonzero(sample) < SPARSE_SHARE * len(sample):
+            from sopd_cli.tensors.gaps import open_nonzeros
+
+            if (sparse := open_nonzeros(entries, 2 * SPARSE_SHARE)) is not None:
+                return sparse
+    if entries.flags.f_contiguous and not entries.flags.c_contiguous:
         return ReversedTensor(open_dense(entries.T[None]))
-    return open_dense(entries if each else entries[None])
+    return open_dense(entries[None])
+
+
+def _is_large(data: Data) -> bool:
+    """Whether the entries are in a file, are wanted on a card, or are too many to convert."""
+    entries, site = data.entries, data.site
+    if site.card is not None or isinstance(entries, StoredArray):
+        return True
+    if not isinstance(entries, np.ndarray) or data.observed is not None:
+        return False
+    is_ready = entries.dtype == np.float64 and entries.flags.forc
+    return not is_ready and 8 * entries.size > min(CONVERTED_BYTES, site.room // 3)
+
+
+def unit_for(peaks: Array) -> Array:
+    """A power of two near each largest magnitude, so that scaling is exact."""
+    return np.ldexp(1.0, np.frexp(peaks)[1] - 1)
 
 
 def check_entries(entries: Any, each: bool = False) -> None:
@@ -52,6 +106,6 @@ def open_dense(stack: Array) -> DenseTensor:
     peaks = np.maximum(flat.max(axis=1), -flat.min(axis=1))
     if not np.isfinite(peaks).all():
         where = tuple(map(int, np.unravel_index(np.isfinite(flat).argmin(), stack.shape)[1:]))
-        raise SopdError(f"the entry at {where} is not finite; replace it with a number")
-    units = np.ldexp(1.0, np.frexp(peaks)[1] - 1)  # a power of two, so that scaling is exact
+        raise NotFinite(f"the entry at {where} is not finite; replace it with a number")
+    units = unit_for(peaks)
     return DenseTensor((flat / units[:, None]).reshape(stack.shape), units=units)

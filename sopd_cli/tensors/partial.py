@@ -10,8 +10,6 @@ from sopd_cli.algebra.multilinear import multilinear
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
 
-HELD_ENTRIES = 1 << 25
-
 
 def project_fits(tensor: Tensor, bases: Sequence[Array | None]) -> Array:
     """`Tensor.project`, where the bases may hold several fits for one tensor."""
@@ -33,7 +31,7 @@ class Partial:
 
     def __init__(self, tensor: Tensor, bases: Sequence[Array | None]) -> None:
         self.tensor, self.bases = tensor, bases
-        is_small = projected_size(tensor.shape, bases) <= min(tensor.work, HELD_ENTRIES)
+        is_small = projected_size(tensor.shape, bases) <= min(tensor.work, tensor.held_entries)
         self.held = np.ascontiguousarray(project_fits(tensor, bases)) if is_small else None
 
     def project(self, bases: Sequence[Array | None]) -> Array:

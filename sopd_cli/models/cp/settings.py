@@ -10,6 +10,7 @@ from sopd_cli.models.settings import MAX_RANK, Settings, require_count, require_
 @dataclass(frozen=True, kw_only=True)
 class CpSettings(Settings):
     model = "cp"
+    scales = True
     methods = ("auto", "pcls", "pcls-power", "als", "lbfgs", "ncg", "gauss-newton")
 
     rank: int | tuple[int, ...] | str  # one rank, several to choose from, or "auto"
@@ -25,4 +26,7 @@ class CpSettings(Settings):
         if self.rank != "auto":
             for rank in self.rank if isinstance(self.rank, tuple) else (self.rank,):
                 require_count("--rank", rank, 1, MAX_RANK)
+        if isinstance(self.rank, tuple | str) and (self.each or not isinstance(self.init, str)):
+            option = "--each" if self.each else "--init with a result"
+            raise UsageError(f"{option} needs a single rank; choose one first, without it")
         require_nonnegative("--ridge", self.ridge)

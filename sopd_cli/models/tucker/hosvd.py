@@ -19,7 +19,7 @@ from sopd_cli.machine import require_memory
 from sopd_cli.objectives.tucker import CORE, TuckerObjective
 from sopd_cli.solvers.hooi import sweep, truncate
 from sopd_cli.solvers.runner import Runner
-from sopd_cli.tensors.compression import COPY_LIMIT, SKETCH_ABOVE
+from sopd_cli.tensors.compression import COPY_LIMIT, SKETCH_ABOVE, compress
 from sopd_cli.tensors.dense import DenseTensor
 
 SPARE_VECTORS = 4
@@ -38,7 +38,7 @@ def is_direct(objective: TuckerObjective) -> bool:
 
 def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
     """Factors to iterate from. The first iteration serves as the sketch's power step."""
-    if is_direct(objective):
+    if is_direct(objective) or objective.tensor.streamed:
         return hosvd(objective, runner)
     runner.announce("hosvd")
     sketch = _sketch(_with_spares(objective), runner, sweeps=1)
@@ -75,6 +75,13 @@ def _with_spares(objective: TuckerObjective) -> TuckerObjective:
 
 def _sketch(objective: TuckerObjective, runner: Runner, sweeps: int) -> Factors:
     random, count = runner.random("sketch"), objective.tensor.count
+    if objective.tensor.streamed:
+        compression = compress(
+            objective.tensor, objective.symmetry, objective.ranks, lambda: random
+        )
+        return compression.bases | {
+            CORE: compression.core.project([None] * len(objective.tensor.shape))
+        }
     factors = {
         letter: random.standard_normal((1, rank, objective.sizes[letter])).repeat(count, axis=0)
         for letter, rank in objective.ranks.items()

@@ -10,6 +10,7 @@ from sopd_cli.models.settings import MAX_RANK, Settings, require_count
 @dataclass(frozen=True, kw_only=True)
 class TuckerSettings(Settings):
     model = "tucker"
+    scales = True
     methods = ("auto", "hosvd", "hooi", "als", "newton")
 
     rank: tuple[int, ...] | None = None  # one per mode, or one for all; None meets `target_error`

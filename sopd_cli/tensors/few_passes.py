@@ -1,0 +1,75 @@
+"""Compression in two passes, for a tensor whose passes are slow.
+
+The survey has left Gaussian fibres along each mode, whose leading singular vectors are the bases of
+a randomised range finder. One pass then improves all the bases at once, by projecting the other
+modes on theirs. With the others' bases nearly right, that leaves only the noise that lies along the
+model's own directions, which no method could remove. The last pass gives the core, and on its way
+the final basis of one unshared letter.
+"""
+
+from math import prod
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.batched import leading_rows
+from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.tensors.base import rows_but
+from sopd_cli.tensors.blocked import BlockedTensor
+from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.tallies import Contraction, Projection, Tally
+
+
+def compress_streamed(
+    tensor: BlockedTensor, symmetry: Symmetry, sizes: dict[str, int], random: "np.random.Generator"
+) -> tuple[Array, Factors]:
+    """The core, and the bases of the letters in `sizes`."""
+    full = symmetry.sizes(tensor.shape)
+    sizes = {letter: min(size, full[letter]) for letter, size in sizes.items()}
+    kept = {letter: symmetry.modes[letter][-bool(tensor.slowest_mode)] for letter in sizes}
+    bases, is_rough = {}, False
+    for letter, size in sizes.items():
+        bases[letter] = random.standard_normal((1, size, full[letter])) / np.sqrt(full[letter])
+        if kept[letter] in tensor.fibres:
+            found, _ = leading_rows(unfold(tensor.fibres[kept[letter]], [kept[letter]]), size)
+            bases[letter][:, : found.shape[1]] = found
+            is_rough |= found.shape[1] < size
+
+    def opened(letter: str) -> Projection:
+        return Projection(rows_but(kept[letter], symmetry, dict.fromkeys(full) | bases))  # type: ignore[arg-type]
+
+    affordable = [letter for letter in sizes if tensor.affords(opened(letter))]
+    last = max(set(affordable) & set(symmetry.unshared), key=kept.__getitem__, default=None)
+    is_rough |= any(kept[letter] not in tensor.fibres for letter in sizes)
+    turns = [letter for letter in sizes if letter != last or kept[letter] not in tensor.fibres]
+    for _ in range((1 + is_rough) * bool(turns)):
+        wanted: list[Tally] = [
+            opened(letter)
+            if letter in affordable
+            else _mixed(opened(letter), tensor, kept[letter], random)
+            for letter in turns
+        ]
+        for letter, fibres in zip(turns, tensor.run(*wanted), strict=True):
+            matrix = unfold(fibres, [kept[letter]]) if letter in affordable else fibres.mT
+            bases[letter], _ = leading_rows(matrix, sizes[letter])
+    if last is None:
+        return tensor.project([bases.get(letter) for letter in symmetry.spec]), bases
+    (fibres,) = tensor.run(opened(last))
+    bases[last], _ = leading_rows(unfold(fibres, [kept[last]]), sizes[last])
+    alone = [bases[last] if letter == last else None for letter in symmetry.spec]
+    return DenseTensor(fibres).project(alone), bases
+
+
+def _mixed(
+    projection: Projection, tensor: BlockedTensor, kept: int, random: "np.random.Generator"
+) -> Contraction:
+    """Random mixtures of a projection's fibres, where there is no room for them all."""
+    widths = projection.shape(tensor.shape)[1:]
+    others = [width for mode, width in enumerate(widths) if mode != kept]
+    count = min(2 * max(others), prod(others))
+    rows: list[Array | None] = []
+    for mode, (basis, width) in enumerate(zip(projection.bases, widths, strict=True)):
+        mixtures = random.standard_normal((1, count, width))
+        rows.append(None if mode == kept else mixtures if basis is None else mixtures @ basis)
+    return Contraction(rows)

@@ -1,0 +1,46 @@
+"""Opening a tensor that can't simply be held in memory as float64, or that is wanted elsewhere."""
+
+import numpy as np
+
+from sopd_cli.errors import SopdError
+from sopd_cli.machine import format_bytes
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.blocked import BlockedTensor
+from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.opening import SAFE_SQUARES, unit_for
+from sopd_cli.tensors.stored import HeldArray, StoredArray
+from sopd_cli.tensors.tallies import Gap, Peak
+
+
+def open_large(data: Data) -> Tensor | None:
+    """None where the entries are in memory, are to be used there, and have gaps."""
+    site, entries = data.site, data.entries
+    if data.observed is not None or not isinstance(entries, np.ndarray | StoredArray):
+        raise SopdError("sparse and masked tensors are fitted on the CPU; drop --device cuda")
+    array = HeldArray(entries) if isinstance(entries, np.ndarray) else entries
+    try:
+        if site.card is not None:
+            from sopd_cli.tensors.device import open_on_card
+
+            if (resident := open_on_card(array, site)) is not None:
+                return resident
+        return _surveyed(BlockedTensor(array, site))
+    except Gap as gap:
+        if site.card is not None:
+            remedy = "drop --device cuda"
+        elif site.cluster is not None:
+            remedy = "drop --scheduler"
+        elif array.in_memory:
+            return None
+        else:
+            remedy = f"give the job and --max-memory well over {format_bytes(8 * array.size)}"
+        raise SopdError(f"{gap}, and gaps are fitted only in main memory; {remedy}") from None
+
+
+def _surveyed(tensor: BlockedTensor) -> BlockedTensor:
+    if not SAFE_SQUARES[0] < tensor.survey() < SAFE_SQUARES[1]:
+        (peak,) = tensor.run(Peak())
+        if peak[0]:
+            tensor.rescale(float(unit_for(peak)[0]))
+            tensor.survey()
+    return tensor
