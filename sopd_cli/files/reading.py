@@ -35,6 +35,7 @@ READERS = {
     b"MATLAB 5": "matlab.Matlab5File",
     b"CDF\x01": "netcdf.ClassicFile",
     b"CDF\x02": "netcdf.ClassicFile",
+    **dict.fromkeys((b"RIFF", b"RIFX", b"RF64"), "wav.WavFile"),
 }
 REFUSALS = {
     b"\x80": "is a pickle, which could run code and is never loaded; save it with numpy.save",
