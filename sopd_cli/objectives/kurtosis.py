@@ -11,7 +11,7 @@ and the curvature of row r is 2 loss⁴ |κᵣ|. The error remains that of the l
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors, inner
+from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
 from sopd_cli.objectives.base import Evaluation
 from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.tensors.base import Memo
@@ -25,11 +25,10 @@ class KurtosisObjective(CompleteObjective):
         contracted = self.tensor.contract_but(letter, self.symmetry, factors, memo)
         kurtoses = np.vecdot(contracted, point)[..., None]
         loss = (1 + np.abs(kurtoses).sum(axis=(1, 2))) ** -0.5
-        weights = kurtoses / self.norms
-        # The entries C(q, q, q, ·) bound the residual from below, which guards an estimated norm.
-        unexplained = (contracted - kurtoses * point) / self.norms
-        squares = np.maximum(1 - inner(weights, weights), 4 * inner(unexplained, unexplained))
+        residual = self.tensor.residual_squares([point * kurtoses, point, point, point])
+        # The residual is orthogonal to the model, so this needs no norm, which may be an estimate.
+        error = np.sqrt(residual / (residual + inner(kurtoses, kurtoses) + TINY))
         scale = 2 * loss[:, None, None] ** 4
         gradient = -scale * np.sign(kurtoses) * contracted
         normals = {letter: scale * np.abs(kurtoses) * np.eye(point.shape[1])}
-        return Evaluation(point, weights, np.sqrt(squares), loss, gradient, normals)
+        return Evaluation(point, kurtoses / self.norms, error, loss, gradient, normals)

@@ -14,8 +14,9 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 
-BLOCK_ENTRIES = 1 << 16
-LEAST_BLOCK = 512  # samples; shorter blocks would leave the products bound by memory
+BLOCK_ENTRIES = 1 << 17
+LEAST_BLOCK = 1024  # samples; shorter blocks would leave the products bound by memory
+SAFE_SIZES = (1e-50, 1e50)  # a channel outside these is scaled before it is squared
 GLIMPSE = 255  # samples, evenly spread, that tell a channel's rough centre and size
 
 
@@ -41,7 +42,10 @@ class Recording:
 
     def centred(self, places: slice | Array) -> Array:
         """The given samples less the mean. An absent one is zero, and so adds to no sum."""
-        block = np.subtract(self.samples[places], self.mean, dtype=self.mean.dtype)
+        block = self.samples[places]
+        if self.complete is None and block.dtype == self.mean.dtype and not self.mean.any():
+            return block
+        block = np.subtract(block, self.mean, dtype=self.mean.dtype)
         if self.complete is not None:
             block[~self.complete[places]] = 0
         return block
@@ -50,14 +54,14 @@ class Recording:
         complete = None if self.complete is None else self.complete[places]
         return Recording(self.samples[places], self.mean, complete)
 
-    def transformed(self, matrix: Array, dtype: type = np.float64) -> Array:
-        """Samples × rows of the matrix, with NaN for an absent sample."""
+    def transformed(self, matrix: Array, dtype: type = np.float64) -> "Recording":
+        """A recording with one channel per row of the matrix. An absent sample is NaN in it."""
         signals = np.empty((len(self.samples), len(matrix)), dtype)
         for span, block in self.blocks():
             np.matmul(block, matrix.T, out=signals[span])
         if self.complete is not None:
             signals[~self.complete] = np.nan
-        return signals
+        return Recording(signals, np.zeros(len(matrix), dtype), self.complete)
 
 
 class Survey(NamedTuple):
@@ -74,13 +78,14 @@ def survey(samples: Array, on_block: Callable[[int], None] | None = None) -> Sur
     centre = np.sort(glimpse, axis=0)[len(glimpse) // 2]
     sizes = np.abs(glimpse - centre).max(axis=0)
     sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
+    sizes[(SAFE_SIZES[0] < sizes) & (sizes < SAFE_SIZES[1])] = 1
     recording = Recording(samples, centre, on_block=on_block)
     sums, products = _sums(recording, sizes)
     if not np.isfinite(products).all():
         recording = replace(recording, complete=_complete_samples(recording))
         sums, products = _sums(recording, sizes)
     if not np.isfinite(products).all():
-        raise SopdError("a channel's values span over 150 powers of ten; remove the outliers")
+        raise SopdError("a channel's values span over 100 powers of ten; remove the outliers")
     count = max(recording.count, 1)
     offsets = sums / count
     covariances = products / count - np.outer(offsets, offsets)
@@ -103,9 +108,10 @@ def glimpse_of(samples: Array, count: int = GLIMPSE) -> Array:
 
 def _sums(recording: Recording, sizes: Array) -> tuple[Array, Array]:
     sums, products = np.zeros(len(sizes)), np.zeros((len(sizes),) * 2)
+    is_safe = (sizes == 1).all()
     with np.errstate(all="ignore"):
         for _, block in recording.blocks():
-            block *= 1 / sizes
+            block = block if is_safe else block / sizes
             sums += np.ones(len(block)) @ block
             products += block.T @ block
     return sums, products

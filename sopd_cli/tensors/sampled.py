@@ -22,7 +22,7 @@ from sopd_cli.tensors.cumulants import covariance, cumulant
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.recording import Recording
 
-PROBES = 32
+PROBES = 46
 
 
 class SampledCumulant(Tensor):
@@ -42,54 +42,51 @@ class SampledCumulant(Tensor):
     def norms(self) -> Array:  # type: ignore[override]
         return np.sqrt(inner(self._probed, self._probed) / PROBES)
 
-    def calibrate(self, rows: Array, weights: Array) -> None:
-        """Sharpen the norm, given orthonormal `rows` and their least-squares weights."""
-        residual = self.residual_squares([rows * weights, rows, rows, rows])
-        self.norms = np.sqrt(inner(weights, weights) + residual)
+    def in_single_precision(self) -> "SampledCumulant":
+        """The same tensor to six digits, with passes twice as fast, on a copy of the signals."""
+        signals = self.recording.transformed(self.matrix, np.float32)
+        return SampledCumulant(signals, np.eye(len(self.matrix), dtype=np.float32), self.spread)
 
     def thinned(self, count: int, random: "np.random.Generator") -> "SampledCumulant":
-        """The cumulant of `count` samples at most, held in single precision."""
-        recording = self.recording
-        if recording.count > count or recording.complete is not None:
-            present = recording.count if recording.complete is None else recording.complete
-            pool = present if isinstance(present, int) else np.flatnonzero(present)
-            chosen = random.choice(pool, min(count, recording.count), replace=False, shuffle=False)
-            recording = recording.part(np.sort(chosen))
-        signals = recording.transformed(self.matrix, np.float32)
-        thin = Recording(signals, signals.mean(axis=0, dtype=np.float64).astype(np.float32))
-        identity = np.eye(len(self.matrix), dtype=np.float32)
-        return SampledCumulant(thin, identity, covariance(thin, identity).astype(np.float64))
+        """The cumulant of `count` random samples, which are no longer quite white."""
+        length = len(self.recording.samples)
+        if count >= self.recording.count:
+            return self
+        chosen = random.choice(length, count * length // self.recording.count, replace=False)
+        part = SampledCumulant(self.recording.part(np.sort(chosen)), self.matrix)
+        part = part.in_single_precision()
+        part.spread = covariance(part.recording, part.matrix).astype(np.float64)
+        return part
 
     def contract(self, rows: Sequence[Array | None]) -> Array:
         given = [factor for factor in rows if factor is not None]
         if len(given) != 3:
             return self._formed.contract(rows)
-        u, v, w = given
-        spread_u, spread_v, spread_w = (factor @ self.spread for factor in given)
-        pairings = ((u, spread_v, spread_w), (u, spread_w, spread_v), (v, spread_w, spread_u))
-        gaussian = sum(np.vecdot(left, right)[..., None] * rest for left, right, rest in pairings)
-        return self._moments([u] if u is v is w else given).reshape(u.shape) - gaussian
+        u, v, w = (factor.reshape(-1, len(self.matrix)) for factor in given)
+        if given[0] is given[1] is given[2]:
+            return self._contract(u, (0, 0, 0)).reshape(given[0].shape)
+        starts = (0, len(u), 2 * len(u))
+        return self._contract(np.concatenate([u, v, w]), starts).reshape(given[0].shape)
 
-    def _moments(self, factors: list[Array]) -> Array:
-        """E[(u·z)(v·z)(w·z) z] for each row, where a single factor stands for all three."""
-        recording = self.recording
-        filters = [
-            (factor.reshape(-1, len(self.matrix)) @ self.matrix).astype(recording.mean.dtype)
-            for factor in factors
-        ]
-        sums = np.zeros(filters[0].shape)
-        for _, block in recording.blocks(len(sums)):
-            outputs = [weights @ block.T for weights in filters]
-            if len(outputs) == 1:
-                outputs *= 3
-            products = outputs[0] * outputs[1]
-            products *= outputs[2]
+    def _contract(self, rows: Array, starts: tuple[int, int, int]) -> Array:
+        """With u, v and w as runs of rows from the given starts, so they can share one product."""
+        count, recording = len(rows) - starts[2], self.recording
+        first, second, third = (slice(start, start + count) for start in starts)
+        filters = (rows @ self.matrix).astype(recording.mean.dtype)
+        sums = np.zeros((count, len(recording.mean)))
+        for _, block in recording.blocks(len(rows)):
+            outputs = filters @ block.T
+            products = outputs[first] * outputs[second]
+            products *= outputs[third]
             sums += products @ block
-        return sums @ self.matrix.T / recording.count
+        result, spread = sums @ self.matrix.T / recording.count, rows @ self.spread
+        for u, v, w in ((first, second, third), (second, third, first), (third, first, second)):
+            result -= np.vecdot(rows[u], spread[v])[:, None] * spread[w]
+        return result
 
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         """An estimate. All modes have the same slices."""
-        u, v, w = (probe @ factor.mT for probe, factor in zip(self._probes, rows, strict=False))
+        u, v, w = (self._probes[mode : mode + PROBES] @ rows[mode].mT for mode in range(3))
         residual = self._probed - (u * v * w) @ rows[3]
         by_slice = (residual**2).sum(axis=1) / PROBES
         return by_slice.sum(axis=1) if by_mode is None else by_slice
@@ -105,11 +102,12 @@ class SampledCumulant(Tensor):
 
     @cached_property
     def _probes(self) -> Array:
-        return np.random.default_rng(0).choice([-1.0, 1.0], (3, 1, PROBES, len(self.matrix)))
+        """Any three rows in a run are one probe."""
+        return np.random.default_rng(0).choice([-1.0, 1.0], (PROBES + 2, len(self.matrix)))
 
     @cached_property
     def _probed(self) -> Array:
-        return self.contract([*self._probes, None])
+        return self._contract(self._probes, (0, 1, 2))[None]
 
     @cached_property
     def _formed(self) -> DenseTensor:

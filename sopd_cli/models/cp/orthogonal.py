@@ -22,7 +22,8 @@ SEARCH_ITERATIONS = 200
 SEARCH_WORK = 100_000_000  # multiplications in one pass of all the starts of a search
 
 
-def plan(workspace: Workspace, init: str | Result) -> Fits:
+def plan(workspace: Workspace, init: str | Result, starts: int | None = None) -> Fits:
+    """`starts` is how many to try where the user hasn't said. Without it, until they agree."""
     runner, settings = workspace.runner, workspace.settings
     letters = _checked_letters(workspace)
     whole = workspace.whole = OrthogonalObjective(_free_objective(workspace, letters), letters)
@@ -31,13 +32,13 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     if isinstance(init, Result) and (settings.starts or 1) == 1:
         return runner.run(Lbfgs(), whole, runner.enter(workspace.start(init)))
     core = whole if workspace.core is whole else OrthogonalObjective(workspace.core, letters)
-    best = _search(workspace, core, init).best()
+    best = _search(workspace, core, init, settings.starts or starts).best()
     lifted = workspace.compression.lift(best.factors, best.owners)
     return runner.run(Lbfgs(), whole, best._replace(factors=lifted))
 
 
-def _search(workspace: Workspace, core: Objective, init: str | Result) -> Fits:
-    runner, wanted, lift = workspace.runner, workspace.settings.starts, workspace.compression.lift
+def _search(workspace: Workspace, core: Objective, init: str | Result, wanted: int | None) -> Fits:
+    runner, lift = workspace.runner, workspace.compression.lift
 
     def run_heat(heat: Heat) -> Fits:
         starts = runner.enter(workspace.heat_starts(core, heat, init), heat.owners)
@@ -46,7 +47,8 @@ def _search(workspace: Workspace, core: Objective, init: str | Result) -> Fits:
 
     tol = max(runner.stopping.tol, HEAT_TOL)
     stopping = runner.stopping._replace(tol=tol, stage_iterations=SEARCH_ITERATIONS)
-    first = runner.run(Lbfgs(), core, runner.enter(workspace.opening(init)[1]), stopping, lift=lift)
+    _, factors = workspace.opening(init, core)
+    first = runner.run(Lbfgs(), core, runner.enter(factors), stopping, lift=lift)
     if wanted == 1 or (first.error <= stopping.goal).all():
         return first
     most = int(np.clip(SEARCH_WORK // (core.tensor.work * workspace.rank), 2, 30))

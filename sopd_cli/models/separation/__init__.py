@@ -32,7 +32,8 @@ from sopd_cli.tensors.sampled import SampledCumulant
 
 __all__ = ["fit", "rebuild"]
 
-MOST_FORMED = 16  # signals; above this, forming the cumulant costs more than a fit's passes
+MOST_FORMED = 12  # signals; above this, forming the cumulant costs more than a fit's passes
+SINGLE_TOL = 1e-7  # the least that single precision can tell
 AMPLE_PER_PAIR = 5  # samples
 
 
@@ -45,28 +46,37 @@ def fit(
     require_room(channels.recording, rank, settings.resources.max_memory)
     is_orthogonal = rank <= size and settings.method in orthogonal.METHODS
     by_kurtosis = is_orthogonal and (settings.method, settings.statistic) == ("auto", "cumulant")
-    tensor: Tensor
-    if by_kurtosis and size > MOST_FORMED and settings.init not in ("svd", "algebraic"):
-        tensor = SampledCumulant(unwatched(channels.recording), whitening.matrix)
-    else:
-        limit = settings.resources.max_memory
-        tensor = open_dense(channels.statistic(whitening.matrix, settings, 4, limit)[None])
-    symmetry = parse_symmetry("iiii" if settings.statistic == "cumulant" else "iik")
-    problem = Problem(tensor, tensor, symmetry, {}, channels.warnings)
-    shared = {field.name: getattr(settings, field.name) for field in fields(Settings)}
-    shared["init"] = _whitened_start(settings.init, whitening, rank, tensor.shape)
-    cp_settings = CpSettings(rank=rank, orthogonal="i" if is_orthogonal else "", **shared)
+    is_sampled = by_kurtosis and size > MOST_FORMED and settings.init not in ("svd", "algebraic")
 
     def convert(model: Result) -> Result:
         result = as_separation(model, channels, whitening, settings, by_kurtosis)
-        if isinstance(tensor, SampledCumulant):
+        if is_sampled:
             result.details["error_is_estimated"] = True
         if "sample_rate" in data.notes:
             result.details["sample_rate"] = data.notes["sample_rate"]
         return result
 
-    decompose = fit_rotation if by_kurtosis else fit_rank
-    return convert(decompose(problem, rank, cp_settings, _Converting(monitor, convert), resume))
+    def decompose(tensor: Tensor) -> Result:
+        symmetry = parse_symmetry("iiii" if settings.statistic == "cumulant" else "iik")
+        problem = Problem(tensor, tensor, symmetry, {}, channels.warnings)
+        shared = {field.name: getattr(settings, field.name) for field in fields(Settings)}
+        shared["init"] = _whitened_start(settings.init, whitening, rank, problem)
+        cp_settings = CpSettings(rank=rank, orthogonal="i" if is_orthogonal else "", **shared)
+        fitter = fit_rotation if by_kurtosis else fit_rank
+        return fitter(problem, rank, cp_settings, _Converting(monitor, convert), resume)
+
+    # The tensor is let go before the sources take its place in memory.
+    if is_sampled:
+        return convert(decompose(_sampled(channels, whitening, rank, settings.tol)))
+    statistic = channels.statistic(whitening.matrix, settings, 4, settings.resources.max_memory)
+    return convert(decompose(open_dense(statistic[None])))
+
+
+def _sampled(channels: Channels, whitening: Whitening, rank: int, tol: float) -> Tensor:
+    """In single precision where that is enough, and its copy is no larger than the sources."""
+    tensor = SampledCumulant(unwatched(channels.recording), whitening.matrix)
+    is_worthwhile = tol >= SINGLE_TOL and tensor.shape[0] <= 2 * rank
+    return tensor.in_single_precision() if is_worthwhile else tensor
 
 
 class _Converting(Monitor):
@@ -109,15 +119,13 @@ def _source_count(channels: Channels, whitening: Whitening, settings: Separation
 
 
 def _whitened_start(
-    init: str | Result, whitening: Whitening, rank: int, shape: tuple[int, ...]
+    init: str | Result, whitening: Whitening, rank: int, problem: Problem
 ) -> str | Result:
     """Another recording was whitened differently, so its mixing matrix is what carries over."""
     if not isinstance(init, Result):
         return init
-    width = whitening.matrix.shape[1]
+    width, shape = whitening.matrix.shape[1], problem.tensor.shape
     if init.model != "separation" or init.arrays["mixing"].shape != (width, rank):
         raise SopdError(f"--init must be a separation of {width} channels into {rank} sources")
     factors = {"i": whitening.matrix @ init.arrays["mixing"], "k": np.ones((shape[-1], rank))}
-    return replace(
-        init, factors=factors, shape=shape, symmetry="iik" if shape[3:] == () else "iiii"
-    )
+    return replace(init, factors=factors, shape=shape, symmetry=problem.symmetry.spec)

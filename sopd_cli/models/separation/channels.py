@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.arrays import Array, leading_signs
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError
 from sopd_cli.models.separation.settings import SignalOptions
@@ -115,13 +115,6 @@ def open_channels(data: Data, options: SignalOptions, monitor: Monitor) -> Chann
 def unwatched(recording: Recording) -> Recording:
     """For passes that must finish even after a request to stop."""
     return replace(recording, on_block=None)
-
-
-def leading_signs(rows: Array) -> Array:
-    """The sign of each row's largest entry. The first of a near tie counts, not rounding."""
-    sizes = np.abs(rows)
-    leading = (sizes >= (1 - 1e-6) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
-    return np.where(rows[np.arange(len(rows)), leading] < 0, -1.0, 1.0)
 
 
 def listing(items: Iterable[object]) -> str:

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, row_norms, unit_rows
+from sopd_cli.algebra.arrays import Array, leading_signs, row_norms, unit_rows
 from sopd_cli.machine import require_memory
 from sopd_cli.models.result import Result
 from sopd_cli.models.separation import resolution
-from sopd_cli.models.separation.channels import Channels, Whitening, leading_signs, unwatched
+from sopd_cli.models.separation.channels import Channels, Whitening, unwatched
 from sopd_cli.models.separation.settings import SeparationSettings
 from sopd_cli.tensors import cumulants
 from sopd_cli.tensors.recording import Recording
@@ -61,7 +61,7 @@ def as_separation(
     arrays = {
         "mixing": np.ascontiguousarray(mixing[order].T * signs),
         "unmixing": unmixing,
-        "sources": recording.transformed(unmixing),
+        "sources": recording.transformed(unmixing).samples,
         "kurtosis": kurtoses[order],
         "mean": recording.mean,
         "whitening": whitening.matrix,

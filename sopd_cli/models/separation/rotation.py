@@ -1,14 +1,16 @@
 """The plan that turns white signals into sources, by their fourth cumulant.
 
-With few channels the cumulant is formed, and starts race to its least-squares optimum. With many,
+With few channels the cumulant is formed, and taken to its least-squares optimum. With many,
 it is only ever contracted with the samples, and the long way from a random start is gone on a
-random subset of them, in single precision. Either way the last stage maximises Σ|kurtosis| over
+random subset of them. Either way the last stage maximises Σ|kurtosis| over
 the whole recording.
 """
 
+from math import hypot
+
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.arrays import TINY, Array, Factors
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.models.cp import orthogonal
 from sopd_cli.models.cp.outcome import build
@@ -30,7 +32,7 @@ from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.sampled import SampledCumulant
 
 SUBSET_PER_PAIR = 5  # samples for each of the n² unknowns
-SUBSET_TOL = 1e-4
+SUBSET_TOL = 5e-4
 SUBSET_ITERATIONS = 60
 CANDIDATES = 64  # sources sought in the subset, from which the strongest are chosen
 
@@ -44,16 +46,21 @@ def fit_rotation(
     def plan(runner: Runner, init: str | Result) -> Fits:
         workspace = Workspace(problem, rank, settings, runner, {})
         if not isinstance(tensor, SampledCumulant):
-            fits = orthogonal.plan(workspace, init)
+            fits = orthogonal.plan(workspace, init, starts=1 if rank == tensor.shape[0] else None)
+        elif isinstance(init, Result):
+            fits = runner.enter(workspace.start(init))
         else:
-            is_given = isinstance(init, Result)
-            fits = runner.enter(workspace.start(init)) if is_given else _search(tensor, workspace)
-            factors = _weighed(tensor, fits.factors)
-            tensor.calibrate(factors["i"], factors[WEIGHTS] * tensor.norms)
+            fits = _search(tensor, workspace)
         return runner.run(Lbfgs(), _contrast(tensor), fits, name="kurtosis")
 
     def describe(best: Fits) -> Result:
-        return build(problem, best._replace(error=best.error * np.nan), each=False)
+        best = best._replace(error=best.error * np.nan)
+        result = build(problem, best, each=False)
+        # A sampled cumulant knows its residual far better than its norm.
+        residual = result.relative_error * result.norm
+        result.norm = hypot(residual, *result.weights)  # type: ignore[misc]
+        result.relative_error = residual / (result.norm + TINY)
+        return result
 
     result = execute(plan, describe, settings, monitor, resume)
     result.details.pop("starts_at_best", None)  # only the winner goes on to the last stage
@@ -70,7 +77,8 @@ def _search(tensor: SampledCumulant, workspace: Workspace) -> Fits:
         return {"i": np.take_along_axis(factors["i"], order, axis=1)}
 
     def lift(factors: Factors, owners: Array) -> Factors:
-        return _weighed(tensor, strongest(factors))
+        whole = _contrast(tensor)
+        return whole.factors(whole.evaluate(strongest(factors)))
 
     def run_heat(heat: Heat) -> Fits:
         factors = random_start({"i": size}, candidates, 1, runner.random("starts", heat.number))
@@ -84,8 +92,3 @@ def _search(tensor: SampledCumulant, workspace: Workspace) -> Fits:
 
 def _contrast(tensor: Tensor) -> Objective:
     return OrthogonalObjective(KurtosisObjective(tensor, parse_symmetry("iiii")), "i")
-
-
-def _weighed(tensor: Tensor, factors: Factors) -> Factors:
-    objective = _contrast(tensor)
-    return objective.factors(objective.evaluate(factors))

@@ -43,6 +43,7 @@ class SeparationSettings(SignalOptions, Settings):
     methods = CpSettings.methods
     measures_symmetry = False
 
+    tol: float = 1e-6  # turns a source by far less than sampling noise does
     sources: int | None = None  # by default one per independent channel
 
     def __post_init__(self) -> None:
