@@ -117,7 +117,7 @@ def each_against_tensorly(symmetry: str, shape: tuple[int, ...], rank: int, fold
     theirs = np.mean(errors <= truth.relative_error[:PEER_TENSORS])
     seconds, peer = seconds / len(stack), peer / PEER_TENSORS
     return row(
-        f"{format_seconds(seconds)} each; {ours:.1%} reach the noise",
+        f"{format_seconds(seconds)} each; {ours:.2%} reach the noise",
         f"{format_seconds(peer)} for TensorLy; {theirs:.1%} of {PEER_TENSORS}",
         peer / seconds,
         "≥ 30",

@@ -4,6 +4,7 @@ Folders grow between runs, so an input's `stem`, which decides its output and it
 from its path below the folder or pattern that found it and from its dataset, and from nothing else.
 """
 
+import codecs
 import glob
 import hashlib
 import os
@@ -16,7 +17,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from sopd_cli.batch.outcome import explain
-from sopd_cli.batch.outputs import RESULT_SUFFIX
+from sopd_cli.batch.outputs import PARTIAL_SUFFIX, RESULT_SUFFIX
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files import reading, results
 from sopd_cli.files.sources import STREAM, SUFFIXES, ReadOptions, Source
@@ -41,12 +42,12 @@ class Input:
 
 
 def is_tensor_file(path: str) -> bool:
-    """Whether a file in a folder is data. Results that an earlier run left there are not."""
-    return path.lower().endswith(SUFFIXES) and not is_result_file(path)
+    """Whether a file that a search found is data. The results of an earlier run are not."""
+    return not is_result_file(path)
 
 
 def is_result_file(path: str) -> bool:
-    if path.endswith((RESULT_SUFFIX, RESULT_SUFFIX + ".partial")):
+    if path.endswith((RESULT_SUFFIX, PARTIAL_SUFFIX)):
         return True
     return not path.endswith(".npy") and results.is_result(path)
 
@@ -74,7 +75,9 @@ def read_list(path: str) -> list[str]:
         content = sys.stdin.buffer.read() if path == STREAM else Path(path).read_bytes()
     except OSError as error:
         raise UsageError(f"--files-from {explain(error)}") from None
-    content = content.removeprefix(b"\xef\xbb\xbf")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0\0" in content:
+        raise UsageError(f"--files-from {path} is no list of names; give UTF-8 text, a name a line")
+    content = content.removeprefix(codecs.BOM_UTF8)
     lines = content.split(b"\0") if b"\0" in content else content.splitlines()
     names = [os.fsdecode(line) for line in lines if line.strip()]
     return [f"./{name}" if name == STREAM else name for name in names]
@@ -101,25 +104,32 @@ def find_inputs(
 
 def _find_files(source: Source, wanted: Callable[[str], bool]) -> Iterator[Input]:
     if _is_folder(source):
-        problems: list[OSError] = []
-        paths = [path for path in _walk(source.path, problems.append) if wanted(path)]
-        yield from _below(source.path, paths)
-        for error in problems:
-            yield Input(Source(error.filename), error.filename, explain(error))
+        root, matches = source.path, [source.path]
     elif _is_pattern(source.path):
-        fixed = takewhile(lambda part: not _has_wildcard(part), Path(source.path).parts)
+        root = str(Path(*takewhile(lambda part: not _has_wildcard(part), Path(source.path).parts)))
         matches = glob.glob(source.path, recursive=True)  # noqa: PTH207  (it may be absolute)
-        if not matches:
-            yield Input(source, source.stem, "no file has this name or matches it as a pattern")
-        yield from _below(str(Path(*fixed)), filter(wanted, matches))
     else:
         yield Input(Source(source.path), source.stem)
+        return
+    if not matches:
+        yield Input(source, source.stem, "no file has this name or matches it as a pattern")
+    problems: list[OSError] = []
+    paths = {path for match in matches for path in _walk(match, problems.append)}
+    yield from _below(root, filter(wanted, paths))
+    for error in problems:
+        yield Input(Source(error.filename), error.filename, explain(error))
 
 
-def _walk(folder: str, complain: Callable[[OSError], None]) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder, onerror=complain):
+def _walk(path: str, complain: Callable[[OSError], None]) -> Iterator[str]:
+    """A file itself, or the visible files of a known kind in a folder."""
+    if not Path(path).is_dir():
+        yield path
+        return
+    for parent, folders, names in os.walk(path, onerror=complain):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (f"{parent.rstrip('/')}/{name}" for name in names if not name.startswith("."))
+        for name in names:
+            if not name.startswith(".") and name.lower().endswith((*SUFFIXES, PARTIAL_SUFFIX)):
+                yield f"{parent.rstrip('/')}/{name}"
 
 
 def _below(folder: str, paths: Iterable[str]) -> Iterator[Input]:

@@ -69,12 +69,12 @@ def summarise(result: "Result | Summary") -> dict[str, Any]:
     facts = {name: getattr(result, name) for name in COLUMNS}
     if result.each:
         counts = Counter(map(str, result.status.tolist()))
-        errors = result.relative_error[result.relative_error >= 0]  # a failed tensor has NaN
+        errors = result.relative_error[result.relative_error >= 0]  # NaN where there is no fit
         facts |= {
             "status": max(counts, key=lambda name: Status(name).code, default=Status.CONVERGED),
             "relative_error": errors.max() if errors.size else None,
             "iterations": result.iterations.max(initial=0),
-            "seconds": result.seconds.sum(),
+            "seconds": result.seconds[result.seconds >= 0].sum(),
             "counts": {status.value: counts[status] for status in Status if status in counts},
         }
     return json.loads(strict_json(facts | result.details | facts))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sopd_cli.batch.inputs import Input
 
 RESULT_SUFFIX = ".sopd.h5"
+PARTIAL_SUFFIX = ".partial"
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def _check_template(template: str, known: list[str]) -> None:
 
 
 def partial_of(output: str) -> str:
-    return output + ".partial"
+    return output + PARTIAL_SUFFIX
 
 
 def refuse_shared(outputs: Iterable[tuple[str, str]]) -> None:

@@ -49,6 +49,9 @@ def test_a_pattern_names_results_by_the_path_below_it(sopd, plant):
     plant("data/s1/rest.npy", "data/s2/rest.npy", "data/s2/task.npy")
     run = sopd("decompose data/*/rest.npy -r 2 -o out --dry-run")
     assert outputs(run) == ["out/s1/rest.sopd.h5", "out/s2/rest.sopd.h5"]
+    Path("data/s2/task.npy").rename("data/s2/task.dat")
+    assert outputs(sopd("decompose data/*/*.dat -r 2 --dry-run")) == ["s2/task.sopd.h5"]
+    assert outputs(sopd("decompose data/*1 -r 2 --dry-run")) == ["s1/rest.sopd.h5"]
 
 
 def test_dataset_patterns_stay_within_one_level_and_one_folder(sopd):
@@ -71,6 +74,11 @@ def test_lists_as_people_and_programs_write_them(sopd, plant, text):
     plant("a.npy", "b c.npy")
     run = sopd("decompose --files-from - -r 2 -o out --dry-run", input=text)
     assert outputs(run) == ["out/a.sopd.h5", "out/b c.sopd.h5"]
+
+
+def test_a_list_in_utf16_is_not_read_letter_by_letter(sopd):
+    run = sopd("decompose --files-from - -r 2 --dry-run", input="a\nb\n".encode("utf-16"))
+    assert (run.exit_code, run.stdout) == (2, "")
 
 
 def test_a_file_name_need_not_be_text(sopd, plant):

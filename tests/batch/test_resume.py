@@ -1,7 +1,11 @@
 import itertools
+import json
 import os
 import resource
+import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -126,6 +130,21 @@ def test_overlapping_runs_share_their_results(sopd, plant):
     assert [run.communicate()[1] for run in runs] == [b"", b""]
     assert [run.returncode for run in runs] == [0, 0]
     assert [sopd_cli.load(path).status for path in Path("out").iterdir()] == ["converged"] * 30
+
+
+@pytest.mark.skipif(not shutil.which("flock"), reason="the cron line needs flock")
+def test_the_documented_cron_line(sopd, plant, tmp_path):
+    plant("study/data/a.npy", rank=5, shape=(6, 6, 6))
+    Path(".local").mkdir()
+    Path(".local/bin").symlink_to(Path(sys.executable).parent)
+    page = (Path(__file__).parents[2] / "docs" / "batch.md").read_text()
+    command = page.split("```crontab\n")[1].splitlines()[0].split(maxsplit=5)[5]
+    for _ in range(2):
+        environment = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
+        night = subprocess.run(command, shell=True, env=environment, capture_output=True)
+        assert (night.returncode, night.stdout, night.stderr) == (0, b"", b"")
+    lines = Path("study/fits.jsonl").read_text().splitlines()
+    assert [json.loads(line)["reused"] for line in lines] == [False, True]
 
 
 ENDLESS = "-r 3 -m als --tol 0 --max-iterations 1000000000 --checkpoint-every 0.02"

@@ -13,6 +13,7 @@ from sopd_cli import machine
 from sopd_cli.batch import job, resources
 from sopd_cli.batch.outcome import Outcome, exit_code
 from sopd_cli.batch.resources import Cpus
+from sopd_cli.models import each
 from sopd_cli.status import Status
 
 forked = pytest.mark.skipif(sys.platform != "linux", reason="only forked workers inherit a patch")
@@ -146,3 +147,22 @@ def test_one_bad_tensor_among_many_fails_alone(sopd):
     assert sopd("decompose many.npy --each -s iik -r 2 --resume").lines == [
         run.lines[0] | {"reused": True}
     ]
+
+
+@forked
+def test_blocks_of_many_tensors_spread_over_workers(sopd, monkeypatch):
+    def fit_block(self, members, fit_block=each._Stacker.fit_block):
+        Path(f"{os.getpid()}.pid").touch()
+        if Path("doomed").exists() and 12 in members:
+            signal.raise_signal(signal.SIGKILL)
+        return fit_block(self, members)
+
+    monkeypatch.setattr(each, "BLOCK_TENSORS", 4)
+    monkeypatch.setattr(each._Stacker, "fit_block", fit_block)
+    np.save("many.npy", sopd_cli.generate("iik", (4, 4, 5), 2, noise=0.01, count=22)[0])
+    sopd("decompose many.npy --each -r 2 -j 2 -o two.h5")
+    assert len(list(Path().glob("*.pid"))) == 2
+    sopd("decompose many.npy --each -r 2 -j 1 -o one.h5")
+    np.testing.assert_array_equal(sopd_cli.load("one.h5").weights, sopd_cli.load("two.h5").weights)
+    Path("doomed").touch()
+    assert "killed" in sopd("decompose many.npy --each -r 2 -j 2").lines[0]["error"]
