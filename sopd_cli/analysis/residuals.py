@@ -1,11 +1,16 @@
 """The diagnostics that need the tensor itself: the error by slice, and core consistency."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
+from sopd_cli.status import Status
 from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.dense import DenseTensor
 
 SLICES = "slice_errors"  # the folder among a result's arrays
 EXACT_FIT = 1e-7  # a relative error that the rounding of single-precision data can explain
@@ -15,27 +20,32 @@ LARGEST_CORE = 4_000_000  # entries
 # tensor, and a residual as long as this many more per entry than the model's own.
 ITERATION_WORK = 1_500_000
 RESIDUAL_WORK = 12
+OPENING = 8  # iterations' worth of work before the first
 
 
-def add_slice_errors(result: Result, problem: Problem, share: float = np.inf) -> None:
-    """Store each slice's part of the relative error, for the letters that `share` of a fit buys.
+def add_cheap_slice_errors(result: Result, problem: Problem) -> None:
+    """For as many letters as a tenth of the fit's work buys, the unshared ones first.
 
-    The cost is judged by counts and not by the clock, so that results repeat. Unshared letters,
-    which tend to be the subjects or samples, come first.
+    The cost is judged by counts and not by the clock, so that results repeat.
     """
     tensor, symmetry = problem.given, problem.symmetry
-    if result.weights is None or not result.relative_error > EXACT_FIT:
+    if result.status == Status.INTERRUPTED or getattr(tensor, "streamed", False):
         return
-    cost = ITERATION_WORK / 3 + tensor.work * (len(result.weights) + RESIDUAL_WORK)
-    affordable = share * (result.iterations + 8) * ITERATION_WORK / cost
-    if affordable < 1:
-        return
-    rows = [result.factors[letter].T[None] for letter in result.symmetry]
-    rows[0] = rows[0] * (result.weights / tensor.units[0])[:, None]
+    cost = ITERATION_WORK / 3 + tensor.work * (np.size(result.weights) + RESIDUAL_WORK)
+    iterations = sum(model.iterations + OPENING for model in result.ranks.values() or [result])
     letters = (*symmetry.unshared[::-1], *symmetry.shared)
-    for letter in letters[: int(min(affordable, len(letters)))]:
-        squares = tensor.residual_squares(rows, symmetry.modes[letter][0])[0]
-        result.arrays[f"{SLICES}/{letter}"] = np.sqrt(squares) / tensor.norms[0]
+    add_slice_errors(result, tensor, letters[: int(iterations * ITERATION_WORK / 10 / cost)])
+
+
+def add_slice_errors(result: Result, tensor: Tensor, letters: Sequence[str]) -> None:
+    """Store each slice's part of the relative error. An exact fit has none worth knowing."""
+    if not letters or result.weights is None or not result.relative_error > EXACT_FIT:
+        return
+    rows = [np.nan_to_num(result.factors[letter]).T[None] for letter in result.symmetry]
+    rows[0] = rows[0] * (result.weights / tensor.units[0])[:, None]
+    for letter in letters:
+        squares = tensor.residual_squares(rows, result.symmetry.index(letter))[0]
+        result.arrays[f"{SLICES}/{letter}"] = np.sqrt(np.abs(squares)) / tensor.norms[0]
         result.axes[f"{SLICES}/{letter}"] = (letter,)
 
 
@@ -55,9 +65,23 @@ def core_consistency(result: Result, tensor: Tensor) -> float | None:
     rank, order = len(result.weights), len(result.shape)
     if rank > min(result.shape) or rank**order > LARGEST_CORE or not result.weights.all():
         return None
-    duals = {letter: np.linalg.pinv(factor)[None] for letter, factor in result.factors.items()}
+    if getattr(tensor, "coverage", 1) < 1:
+        if not hasattr(tensor, "observed"):
+            return None
+        tensor = _completed(tensor, result)
+    duals = {
+        letter: np.linalg.pinv(np.nan_to_num(factor))[None]
+        for letter, factor in result.factors.items()
+    }
     bases = [duals[letter] for letter in result.symmetry]
     bases[0] = bases[0] * (tensor.units[0] / result.weights)[:, None]
     core = tensor.project(bases)[0].copy()
     core[(np.arange(rank),) * order] -= 1
     return float(100 * (1 - np.vdot(core, core) / rank))
+
+
+def _completed(tensor: Any, result: Result) -> Tensor:
+    """A dense tensor with gaps, with the model's values in them."""
+    model = np.nan_to_num(result.to_tensor()) / tensor.units[0]
+    entries = np.where(tensor.observed, tensor.project([None] * model.ndim), model)
+    return DenseTensor(entries, units=tensor.units)

@@ -40,5 +40,5 @@ def diagnose(
     )
     problem = prepare(data, settings)
     result = replace(result, arrays=dict(result.arrays), axes=dict(result.axes))
-    add_slice_errors(result, problem)
+    add_slice_errors(result, problem.given, problem.symmetry.letters)
     return findings.diagnose(result, core_consistency(result, problem.given))

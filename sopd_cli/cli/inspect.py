@@ -25,7 +25,7 @@ TABLE_COLUMNS = {
     "tensor": ("file", "shape", "dtype", "symmetry", "missing", "norm"),
     "result": ("file", "symmetry", "rank", "status", "relative_error", "iterations", "seconds"),
 }
-SHOWN_WEIGHTS = 12
+CSV_DIAGNOSTICS = ("uniqueness_shown", "condition_number", "core_consistency", "findings")
 
 
 @click.command()
@@ -39,6 +39,12 @@ SHOWN_WEIGHTS = 12
 @click.option("--json", is_flag=True, help="The same as --format json.")
 @click.option("--dataset", metavar="NAME", help="The dataset in every file, or a pattern.")
 @click.option("--files-from", type=PATH, metavar="LIST", help="More files, one a line; - is stdin.")
+@click.option(
+    "--tensor",
+    type=PATH,
+    metavar="INPUT",
+    help="The tensor that was fitted, for core consistency and every mode's worst slices.",
+)
 @click.option("--max-memory", type=BYTES, help="Such as 8GB. [default: what the job has]")
 @read_options
 def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any) -> None:
@@ -48,6 +54,7 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
 
     \b
       sopd inspect tensor.npy
+      sopd inspect tensor.sopd.h5 --tensor tensor.npy
       sopd inspect results/ --format csv > summary.csv
     """
     if not files and params["files_from"] is None:
@@ -57,9 +64,10 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
     form = form or ("table" if sys.stdout.isatty() and not json else "json")
     preset_threads(find_cpus().threads_among(1))
     options = pop_read_options(params, directed=True, max_memory=params["max_memory"])
+    tensor = params["tensor"] and _read_tensor(params["tensor"], options)
     rows = []
     for item in _find(files, params["files_from"], params["dataset"], options):
-        rows.append(row := _describe(item, options))
+        rows.append(row := _describe(item, options, tensor))
         if "error" in row:
             say(f"error: {naming(row['file'], row['error'])}")
         if form == "json":
@@ -84,7 +92,7 @@ def _find(
         yield from found
 
 
-def _describe(item: "Input", options: ReadOptions) -> Facts:
+def _describe(item: "Input", options: ReadOptions, tensor: Any) -> Facts:
     from sopd_cli.batch.inputs import is_result_file
 
     name = {"file": str(item.source)}
@@ -92,32 +100,47 @@ def _describe(item: "Input", options: ReadOptions) -> Facts:
         if item.problem:
             raise SopdError(item.problem)
         if is_result_file(str(item.source)):
-            return name | _describe_result(item.source)
+            return name | _describe_result(item.source, tensor)
+        if tensor is not None:
+            raise SopdError("is no result, so --tensor has no model to check; leave it out")
         return name | _describe_tensor(item.source, options)
     except (SopdError, OSError, MemoryError) as error:
         return name | {"error": explain(error)}
 
 
-def _describe_tensor(source: Source, options: ReadOptions) -> Facts:
+def _read_tensor(source: Source | str, options: ReadOptions) -> Any:
     from sopd_cli.files.reading import read
-    from sopd_cli.tensors.describe import describe
 
     data = read(source, replace(options, in_place="if large"))
     data.site.max_memory = options.max_memory
+    return data
+
+
+def _describe_tensor(source: Source, options: ReadOptions) -> Facts:
+    from sopd_cli.tensors.describe import describe
+
+    data = _read_tensor(source, options)
     facts = describe(data)
     return {"kind": "tensor", **facts, "warnings": facts.get("warnings", data.warnings)}
 
 
-def _describe_result(source: Source) -> Facts:
-    from sopd_cli.files.results import read_summary
+def _describe_result(source: Source, tensor: Any) -> Facts:
+    from sopd_cli.api.diagnose import diagnose
+    from sopd_cli.files.results import load, read_summary
 
     summary = read_summary(source)
-    return {"kind": "result", "source": summary.source, **summarise(summary), "seed": summary.seed}
+    facts = {"kind": "result", "source": summary.source, **summarise(summary), "seed": summary.seed}
+    if tensor is None and (summary.each or summary.model == "separation"):
+        return facts  # their arrays may be vast, and there is nothing to learn from them
+    return facts | {"diagnostics": diagnose(load(source), tensor)}
 
 
 def _write_csv(rows: list[Facts]) -> None:
     from sopd_cli.files.tables import write_records
 
+    for row in rows:
+        if diagnostics := row.pop("diagnostics", None):
+            row |= {name: diagnostics.get(name) for name in CSV_DIAGNOSTICS}
     write_records(rows)
 
 
@@ -126,22 +149,15 @@ def _show(rows: list[Facts]) -> None:
 
     if len(rows) == 1:
         is_result = rows[0]["kind"] == "result"
-        show(fact_sheet(rows[0] | (_at_a_glance(rows[0]["file"]) if is_result else {})))
+        show(fact_sheet(rows[0] | (_at_a_glance(rows[0]) if is_result else {})))
         return
     for kind, columns in TABLE_COLUMNS.items():
         if alike := [row for row in rows if row["kind"] == kind]:
             show(fact_table(alike, columns))
 
 
-def _at_a_glance(file: str) -> Facts:
-    """What a person who looks at one result wants beside its summary."""
+def _at_a_glance(row: Facts) -> Facts:
+    from sopd_cli.cli.glance import at_a_glance
     from sopd_cli.files.results import load
 
-    result = load(file)
-    if result.each:
-        return {}
-    weights = [] if result.weights is None else result.weights.tolist()
-    return {
-        "weights": weights[:SHOWN_WEIGHTS] + ["…"] * (len(weights) > SHOWN_WEIGHTS),
-        "stages": list(dict.fromkeys(map(str, result.convergence.get("stage", ())))),
-    }
+    return at_a_glance(load(row["file"]), row.get("diagnostics", {"findings": []}))
