@@ -26,7 +26,7 @@ def leaves(tree: Any) -> list[Array]:
     return found
 
 
-def take(tree: Tree, fits: Array | slice) -> Tree:
+def take(tree: Tree, fits: Any) -> Tree:
     """The given fits of every leaf."""
     return map_leaves(lambda leaf: leaf[fits], tree)
 

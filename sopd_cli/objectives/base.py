@@ -53,6 +53,7 @@ class Objective(ABC):
             letter: slice(stop - self.sizes[letter], stop)
             for letter, stop in zip(self.letters, stops, strict=True)
         }
+        self.lost = np.zeros(tensor.count)  # of the squared error, outside a compressed tensor
         self.norms = np.maximum(tensor.norms, TINY)[:, None, None]
 
     def select(self, members: Array) -> Self:
@@ -61,6 +62,7 @@ class Objective(ABC):
             return self
         selected = copy(self)
         selected.tensor, selected.norms = self.tensor.select(members), self.norms[members]
+        selected.lost = self.lost[members]
         return selected
 
     def pack(self, factors: Factors) -> Array:

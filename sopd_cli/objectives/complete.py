@@ -17,7 +17,6 @@ None of that touches the tensor. A ridge on the weights multiplies the diagonal 
 """
 
 from functools import cache
-from typing import Self
 
 import numpy as np
 
@@ -42,17 +41,10 @@ class CompleteObjective(Objective):
     ) -> None:
         """For a compressed tensor, the `norms` of the whole make errors those of the whole."""
         super().__init__(tensor, symmetry, ridge, linear)
-        self.lost = np.zeros(tensor.count)
         if norms is not None:
             self.norms = np.maximum(norms, TINY)[:, None, None]
             lost = 1 - (tensor.norms / norms) ** 2
             self.lost = np.where(lost > 100 * EPSILON, lost, 0.0)
-
-    def select(self, members: Array) -> Self:
-        selected = super().select(members)
-        if selected is not self:
-            selected.lost = self.lost[members]
-        return selected
 
     def _evaluate(self, point: Array, factors: Factors, memo: Memo, slope: bool) -> Evaluation:
         grams = _grams(factors)

@@ -9,8 +9,9 @@ from sopd_cli.objectives.base import Evaluation, Objective, component_sizes
 from sopd_cli.solvers.method import Method
 
 # A fit whose largest component is this many times the tensor, and which crawls, is given up.
-RUNAWAY_SIZE = 30.0
-RUNAWAY_GAIN = 1e-7  # in loss², per iteration
+RUNAWAY_SIZE = 15.0
+RUNAWAY_GAIN = 2e-7  # in loss², per iteration
+CRAWL = 0.02  # relative gain per iteration
 
 
 class CpState(NamedTuple):
@@ -39,7 +40,8 @@ class CpMethod(Method[CpState]):
         if not self.gives_up:
             return None
         sizes = component_sizes(objective.symmetry, self.solution(objective, state))
-        return (sizes.max(axis=1) > RUNAWAY_SIZE) & (state.gain * state.loss**2 < RUNAWAY_GAIN)
+        crawls = (state.gain < CRAWL) & (state.gain * state.loss**2 < RUNAWAY_GAIN)
+        return crawls & (sizes.max(axis=1) > RUNAWAY_SIZE)
 
 
 def first_state(evaluation: Evaluation, memory: Any = ()) -> CpState:

@@ -62,7 +62,7 @@ def subspace_start(
     """The factors of the group's letters, for a stack of one small tensor."""
     span = _Span(entries, symmetry, rank, modes)
     group = span.group
-    found, allowed = group.draw(0, random), 0.0
+    found, allowed, fruitless = group.draw(0, random), 0.0, 0
     for remaining_rounds in range(MAX_ROUNDS, 0, -1):
         missing = rank - found.shape[1]
         points, deficits = span.seek(group.draw(missing + SPARE_CANDIDATES, random), found)
@@ -70,8 +70,8 @@ def subspace_start(
         # Noise lowers the true peaks too. The best of the first round show by how much.
         allowed = allowed or max(4 * deficits[order[len(order) // 16]], LEAST_DEFICIT)
         chosen = _distinct(group, points, order[deficits[order] <= allowed], found)[:missing]
-        if len(chosen) <= missing // 8:
-            allowed *= 1.6
+        fruitless = fruitless + 1 if len(chosen) <= missing // 8 else 0
+        allowed *= 1.4**fruitless
         if remaining_rounds == 1:
             chosen = order[:missing]
         if len(chosen):
