@@ -17,3 +17,13 @@ entries = np.array([-39, -9 * 3**0.5, -21, 5 * 3**0.5, -31]) / 32
 for suffix in ("npy", "h5"):
     write_array(entries[np.indices((2,) * 4).sum(axis=0)], f"example3_cumulant.{suffix}", replace=True)
 END
+
+# The recording behind that cumulant: a sine and a square wave, mixed, over four periods.
+python - <<'END'
+import numpy as np
+
+times = (np.arange(1008) + 0.5) * 8 * np.pi / 1008
+sources = np.stack([2**0.5 * np.sin(times), np.sign(np.sin(2 * times))], axis=1)
+mixed = sources @ np.array([[1, -(3**0.5)], [3**0.5, 1]]) / 2
+np.savetxt("example3_signals.csv", mixed, "%.8f", ",", header="z1,z2", comments="")
+END

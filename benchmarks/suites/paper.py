@@ -108,6 +108,32 @@ def cumulant() -> Row:
     return row
 
 
+def separation() -> Row:
+    """Figure 6.5. Each method unmixes the recording by decomposing its cumulant."""
+    mixed = np.loadtxt(ROOT / "sample_data" / "example3_signals.csv", delimiter=",", skiprows=1)
+    times = (np.arange(len(mixed)) + 0.5) * 8 * np.pi / len(mixed)
+    true = np.stack([2**0.5 * np.sin(times), np.sign(np.sin(2 * times))], axis=1)
+    row, shown = {"the paper": "PCLS unmixes, ALS doesn't"}, {"sources": true, "mixed": mixed}
+    for method in (*LIMITS, "auto"):
+        found = sopd_cli.separate(mixed, method=method).arrays["sources"]
+        correlations = np.corrcoef(true.T, found.T)[:2, 2:]
+        nearest = np.abs(correlations).argmax(axis=1)
+        matched = correlations[[0, 1], nearest]
+        row[method] = f"correlations {abs(matched[0]):.6f}, {abs(matched[1]):.6f}"
+        if method in ("pcls", "als"):
+            shown[f"by {method}"] = found[:, nearest] * np.sign(matched)
+    figure = Figure((10, 6), layout="constrained")
+    grid = figure.subplots(len(shown), 2, sharex=True, sharey=True)
+    for pair, (title, signals) in zip(grid, shown.items(), strict=True):
+        pair[0].set_ylabel(title)
+        for axes, signal in zip(pair, signals.T, strict=True):
+            axes.plot(times, signal)
+    figure.supxlabel("t")
+    OUT.mkdir(parents=True, exist_ok=True)
+    figure.savefig(OUT / "paper-6.5.png", dpi=110)
+    return row
+
+
 TABLE = "PCLS: 258.7 iterations, 6.14 s. ALS: 3445.0 iterations, 17.15 s"
 SUITE = Suite(
     {
@@ -122,6 +148,7 @@ SUITE = Suite(
             convergence, "6.4", "PCLS: 4.28 s. ALS: 27.21 s", "iiii", (15,) * 4, 10, 10
         ),
         "Section 6.3: the 2×2×2×2 cumulant": cumulant,
+        "Figure 6.5: a sine and a square wave": separation,
     },
     measure=lambda experiment: experiment(),
 )

@@ -73,6 +73,8 @@ def _checked_letters(workspace: Workspace) -> str:
             f"{settings.method} can't keep a factor orthogonal; "
             f"choose --method from {', '.join(METHODS)}"
         )
+    if settings.nonnegative:
+        raise UsageError("--orthogonal and --nonnegative can't be combined; drop one of them")
     letters = "".join(dict.fromkeys(settings.orthogonal.replace(",", "")))
     for letter in letters:
         if letter not in spec:
