@@ -13,6 +13,7 @@ _HOMES = {
     "tucker": "api.tucker",
     "separate": "api.separate",
     "cumulant": "api.separate",
+    "dedicom": "api.dedicom",
     "generate": "api.generate",
     "diagnose": "api.diagnose",
     "compare": "api.compare",

@@ -15,6 +15,7 @@ Factors = dict[str, Array]  # by letter
 
 EPSILON = float(np.finfo(np.float64).eps)
 TINY = 1e-300  # guards a division whose numerator vanishes with its denominator
+ERROR_DIGITS = 1e-11  # the relative rounding error allowed in a reported error
 # Entries this close to the largest count as tied, so that rounding doesn't decide a sign.
 TIE = 1 - 1e-6
 

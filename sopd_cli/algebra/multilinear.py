@@ -35,16 +35,28 @@ def multilinear(stack: Array, matrices: Sequence[Array | None]) -> Array:
     return stack
 
 
-def rank_one_terms(core: Array, bases: Sequence[Array]) -> list[Array]:
-    """A Tucker model as the factors of a CP model, with one term per longest fibre of the core."""
+def rank_one_terms(core: Array, bases: Sequence[Array | None]) -> list[Array]:
+    """A Tucker model as the factors of a CP model, with one term per fibre of the core.
+
+    The fibres run along the mode that has no basis, of which there may be one, or the longest.
+    """
     ranks = core.shape[1:]
-    longest = int(np.argmax(ranks))
-    places = np.indices([1 if mode == longest else rank for mode, rank in enumerate(ranks)])
-    fibres = np.moveaxis(core, longest + 1, -1).reshape(len(core), -1, ranks[longest])
+    along = max(range(len(ranks)), key=lambda mode: (bases[mode] is None, ranks[mode]))
+    places = np.indices([1 if mode == along else rank for mode, rank in enumerate(ranks)])
+    fibres = np.moveaxis(core, along + 1, -1).reshape(len(core), -1, ranks[along])
     return [
-        fibres @ basis if mode == longest else basis[:, places[mode].ravel()]
-        for mode, basis in enumerate(bases)
+        fibres
+        if rows is None
+        else fibres @ rows
+        if mode == along
+        else rows[:, places[mode].ravel()]
+        for mode, rows in enumerate(bases)
     ]
+
+
+def expanded(core: Array, bases: Sequence[Array | None]) -> Array:
+    """The full tensors of Tucker models."""
+    return multilinear(core, [None if rows is None else rows.mT for rows in bases])
 
 
 def orthonormal_rows(rows: Array) -> Array:
@@ -53,7 +65,7 @@ def orthonormal_rows(rows: Array) -> Array:
     return np.ascontiguousarray(columns.mT) * np.copysign(1, triangle.diagonal(0, 1, 2))[..., None]
 
 
-def dominant_rows(matrices: Array, count: int) -> Array:
+def singular_rows(matrices: Array, count: int) -> Array:
     """The leading left singular vectors as rows, to full accuracy, however few the columns."""
     fits, height, width = matrices.shape
     if width < count:
@@ -69,11 +81,11 @@ def dominant_rows(matrices: Array, count: int) -> Array:
 def improved_rows(matrices: Array, rows: Array) -> Array:
     """Rows that capture at least as much as the given ones: the best in their Krylov space.
 
-    With a gap in the spectrum they are nearly `dominant_rows`, without the cubic cost.
+    With a gap in the spectrum they are nearly `singular_rows`, without the cubic cost.
     """
     count = rows.shape[1]
     if min(matrices.shape[1:]) <= 5 * count + 32:
-        return dominant_rows(matrices, count)
+        return singular_rows(matrices, count)
     image = (rows @ matrices) @ matrices.mT
     basis = orthonormal_rows(np.concatenate([rows, image], axis=1))
-    return dominant_rows(basis @ matrices, count) @ basis
+    return singular_rows(basis @ matrices, count) @ basis

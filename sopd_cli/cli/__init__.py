@@ -18,6 +18,7 @@ from sopd_cli.version import VERSION
 COMMANDS = (
     "decompose",
     "tucker",
+    "dedicom",
     "separate",
     "cumulant",
     "generate",

@@ -21,20 +21,24 @@ def account_for_gaps(problem: Problem, is_measured: bool) -> Problem:
             f"{symmetry.spec} or {symmetry.untied().spec}"
         )
     tensor = given.symmetrized(symmetry) if problem.tensor is given else problem.tensor
+    return name_unobserved(problem._replace(tensor=tensor))
+
+
+def name_unobserved(problem: Problem) -> Problem:
+    """The problem with the rows, and a warning, for slices in which nothing is observed."""
+    tensor = problem.tensor
     assert isinstance(tensor, IncompleteTensor)
     unobserved = {
         letter: rows
-        for letter, modes in symmetry.modes.items()
-        if len(rows := np.flatnonzero(tensor.mask.slice_counts(modes[0]) == 0))
+        for letter, modes in problem.symmetry.modes.items()
+        if len(rows := np.flatnonzero(sum(map(tensor.mask.slice_counts, modes)) == 0))
     }
     warnings = [
         f"Nothing is observed in {name_slices(letter, rows, problem.labels)}, so the factor is "
         "NaN there."
         for letter, rows in unobserved.items()
     ]
-    return problem._replace(
-        tensor=tensor, unobserved=unobserved, warnings=problem.warnings + warnings
-    )
+    return problem._replace(unobserved=unobserved, warnings=problem.warnings + warnings)
 
 
 def name_slices(letter: str, rows: Array, labels: dict[str, list[str]]) -> str:

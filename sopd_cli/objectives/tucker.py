@@ -17,7 +17,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner
+from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.tensors.base import Tensor, rows_but
@@ -110,6 +112,12 @@ class TuckerObjective:
             / self.symmetry.counts[letter]
             * (1 + bool(mode))
         )
+
+
+def weakest_energy(core: Array, symmetry: Symmetry) -> Array:
+    """The least that a core loses with any one direction of any mode."""
+    unfoldings = (unfold(core, modes[:1]) for modes in symmetry.modes.values())
+    return np.min([batched.eigh(own @ own.mT)[0][:, 0] for own in unfoldings], axis=0)
 
 
 def rounding(error: Array) -> Array:

@@ -5,11 +5,12 @@ in them alone, and the objective clips whatever crosses a bound. Clipping can ma
 little far from an optimum, so the gain that steps in single entries would bring counts as well.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, inner
-from sopd_cli.objectives.base import Evaluation, Objective
-from sopd_cli.objectives.nonnegative import NonnegativeObjective
+from sopd_cli.objectives.base import Evaluation
 from sopd_cli.solvers.cp_method import CpState
 from sopd_cli.solvers.descent import Search
 from sopd_cli.solvers.lbfgs import Lbfgs
@@ -17,18 +18,18 @@ from sopd_cli.solvers.secants import Secants
 
 
 class BoundedLbfgs(Lbfgs):
+    """The objective has `lowest`, `is_free` and `diagonal`, as `NonnegativeObjective` does."""
+
     def turn(
-        self, objective: Objective, old: Evaluation, new: Evaluation, search: Search, moved: Array
+        self, objective: Any, old: Evaluation, new: Evaluation, search: Search, moved: Array
     ) -> tuple[Array, Array, Secants]:
-        assert isinstance(objective, NonnegativeObjective)
         is_free = objective.is_free(new)
         old, new = (own._replace(gradient=own.gradient * is_free) for own in (old, new))
         direction, length, secants = super().turn(objective, old, new, search, moved)
         direction[(direction < 0) & (new.point <= objective.lowest)] = 0
         return np.where(is_free, direction, -new.point), length, secants
 
-    def step(self, objective: Objective, state: CpState) -> CpState:
-        assert isinstance(objective, NonnegativeObjective)
+    def step(self, objective: Any, state: CpState) -> CpState:
         state = super().step(objective, state)
         at = state.evaluation
         steps = np.where(

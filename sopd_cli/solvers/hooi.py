@@ -18,10 +18,10 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
 from sopd_cli.algebra.multilinear import (
-    dominant_rows,
     improved_rows,
     mode_product,
     multilinear,
+    singular_rows,
 )
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
@@ -143,7 +143,7 @@ def truncate(stack: Array, symmetry: Symmetry, ranks: dict[str, int]) -> Factors
     """The sequentially truncated HOSVD of tensors in memory, with its core."""
     sizes, model = symmetry.sizes(stack.shape[1:]), {}
     for letter in sorted(ranks, key=sizes.__getitem__):  # the cheapest Gram matrix first
-        model[letter] = dominant_rows(unfold(stack, symmetry.modes[letter][:1]), ranks[letter])
+        model[letter] = singular_rows(unfold(stack, symmetry.modes[letter][:1]), ranks[letter])
         stack = multilinear(
             stack, [model[name] if name == letter else None for name in symmetry.spec]
         )
@@ -151,4 +151,4 @@ def truncate(stack: Array, symmetry: Symmetry, ranks: dict[str, int]) -> Factors
 
 
 def _exact_rows(matrices: Array, rows: Array) -> Array:
-    return dominant_rows(matrices, rows.shape[1])
+    return singular_rows(matrices, rows.shape[1])

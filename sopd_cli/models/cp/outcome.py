@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors
+from sopd_cli.algebra.arrays import EPSILON, ERROR_DIGITS, TINY, Array, Factors
 from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
 from sopd_cli.errors import SopdError
@@ -18,7 +18,6 @@ from sopd_cli.solvers.loop import Fits
 from sopd_cli.status import Status
 
 DEGENERATE_SIZE = 10.0  # a component this many times the size of the whole model is cancelled
-ERROR_DIGITS = 1e-11  # the relative rounding error allowed in a reported error
 
 
 def build(problem: Problem, best: Fits, each: bool) -> Result:

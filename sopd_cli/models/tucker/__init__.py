@@ -7,6 +7,8 @@ from sopd_cli.models.tucker.outcome import build, rebuild
 from sopd_cli.models.tucker.plans import Planner
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.monitor import Monitor
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.data import Data
 
 __all__ = ["fit", "fits_stacks", "rebuild"]
@@ -19,8 +21,16 @@ def fits_stacks(settings: TuckerSettings) -> bool:
 
 def fit(data: Data, settings: TuckerSettings, monitor: Monitor, resume: Result | None) -> Result:
     problem = prepare(data, settings)
+
+    def plan(runner: Runner, init: str | Result) -> Fits:
+        if not problem.given.has_gaps:
+            return Planner(problem, settings, runner).plan(init)
+        from sopd_cli.models.tucker.gaps import GapPlanner
+
+        return GapPlanner(problem, settings, runner).plan(init)
+
     return execute(
-        lambda runner, init: Planner(problem, settings, runner).plan(init),
+        plan,
         lambda best: build(problem, best, settings.each),
         settings,
         monitor,

@@ -9,13 +9,20 @@ from math import prod
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner, leading_signs
-from sopd_cli.algebra.multilinear import dominant_rows, multilinear
+from sopd_cli.algebra.arrays import (
+    EPSILON,
+    ERROR_DIGITS,
+    TINY,
+    Array,
+    Factors,
+    inner,
+    leading_signs,
+)
+from sopd_cli.algebra.multilinear import multilinear, orthonormal_rows, singular_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.machine import require_memory
-from sopd_cli.models.cp.outcome import ERROR_DIGITS
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker.hosvd import stored_numbers
@@ -29,7 +36,13 @@ UNUSED = 1e-13  # a slice of the core this small, relative to the core, is round
 
 def build(problem: Problem, best: Fits, each: bool) -> Result:
     given, symmetry = problem.given, problem.symmetry
-    core, factors = canonical(symmetry, best.factors)
+    model = best.factors
+    if problem.unobserved is not None:  # such a fit is of T / ‖T‖, with any factors
+        model = {name: values.copy() for name, values in model.items()}
+        for letter, rows in problem.unobserved.items():
+            model[letter][..., rows] = 0
+        model = orthonormalised(symmetry, model | {CORE: model[CORE] * given.norms[0]})
+    core, factors = canonical(symmetry, model)
     errors, statuses = _true_errors(problem, core, factors), STATUS_NAMES[best.status]
     ranks = {letter: rows.shape[1] for letter, rows in factors.items()}
     stored = stored_numbers(symmetry, symmetry.sizes(given.shape), ranks)
@@ -42,7 +55,9 @@ def build(problem: Problem, best: Fits, each: bool) -> Result:
         model="tucker",
         symmetry=symmetry.spec,
         shape=given.shape,
-        factors={letter: np.ascontiguousarray(rows.mT[member]) for letter, rows in factors.items()},
+        factors=problem.blank_unobserved(
+            {letter: rows.mT[member].copy() for letter, rows in factors.items()}
+        ),
         arrays={CORE: np.ascontiguousarray(core[member])},
         axes={CORE: tuple(f"component_{letter}" for letter in symmetry.spec)},
         relative_error=errors if each else float(errors[0]),
@@ -54,10 +69,16 @@ def build(problem: Problem, best: Fits, each: bool) -> Result:
     )
 
 
+def orthonormalised(symmetry: Symmetry, model: Factors) -> Factors:
+    bases = {letter: orthonormal_rows(model[letter]) for letter in symmetry.letters}
+    changes = [bases[letter] @ model[letter].mT for letter in symmetry.spec]
+    return bases | {CORE: multilinear(model[CORE], changes)}
+
+
 def canonical(symmetry: Symmetry, model: Factors) -> tuple[Array, Factors]:
     core, turns, factors = model[CORE], {}, {}
     for letter, modes in symmetry.modes.items():
-        turn = dominant_rows(unfold(core, modes[:1]), core.shape[modes[0] + 1])
+        turn = singular_rows(unfold(core, modes[:1]), core.shape[modes[0] + 1])
         rows = turn @ model[letter]
         signs = leading_signs(rows)[..., None]
         turns[letter], factors[letter] = signs * turn, signs * rows
@@ -66,12 +87,13 @@ def canonical(symmetry: Symmetry, model: Factors) -> tuple[Array, Factors]:
 
 def _true_errors(problem: Problem, core: Array, factors: Factors) -> Array:
     """By Pythagoras where rounding can't have touched that figure, which saves a pass."""
-    norms = problem.given.norms + TINY
+    given = problem.given
+    norms = given.norms + TINY
     squares = 1 - inner(core, core) / norms / norms
-    if (ERROR_DIGITS * squares > 2 * EPSILON).all() and problem.given.norms.all():
+    if (ERROR_DIGITS * squares > 2 * EPSILON).all() and given.norms.all() and not given.has_gaps:
         return np.sqrt(squares)
     bases = [factors[letter] for letter in problem.symmetry.spec]
-    return np.sqrt(problem.given.tucker_residual_squares(core, bases)) / norms
+    return np.sqrt(given.tucker_residual_squares(core, bases)) / norms
 
 
 def _unused_vectors(symmetry: Symmetry, core: Array) -> list[str]:

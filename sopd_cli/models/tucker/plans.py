@@ -7,15 +7,11 @@ then race, on a compressed tensor if the whole is large, and Newton's method fin
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Factors
-from sopd_cli.algebra.multilinear import orthonormal_rows
-from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.errors import SopdError
 from sopd_cli.machine import require_memory
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
-from sopd_cli.models.tucker import hosvd
+from sopd_cli.models.tucker import hosvd, starts
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.objectives.tucker import CORE, TuckerObjective
 from sopd_cli.solvers.grassmann import GrassmannNewton
@@ -52,13 +48,13 @@ class Planner:
             return self._meet_target()
         if settings.method == "hosvd":
             return runner.run(Hosvd(), self.whole, runner.enter(hosvd.hosvd(self.whole, runner)))
-        first = runner.enter(self._start(init))
+        first = runner.enter(starts.first_start(init, self.whole, runner))
         if settings.method == "auto":
             return self._auto(first)
         method = METHODS[settings.method]()
         best = runner.run(method, self.whole, first)
         for draw in range(1, settings.starts or 1):
-            other = runner.enter(self._random_start(self.whole, runner.count, draw))
+            other = runner.enter(starts.random_start(self.whole, runner, runner.count, draw))
             best = join(best, runner.run(method, self.whole, other)).best()
         return best
 
@@ -95,10 +91,12 @@ class Planner:
         lift = None if bases is None else lambda model, _: hosvd.lifted(model, bases)
 
         def run_heat(heat: Heat) -> Fits:
-            factors = self._random_start(arena, len(heat.members), heat.number + 1, heat.width)
+            factors = starts.random_start(
+                arena, runner, len(heat.members), heat.number + 1, heat.width
+            )
             stopping = heat.stopping._replace(stage_iterations=HEAT_SWEEPS)
-            starts = runner.enter(factors, heat.owners)
-            return runner.run(Hooi(), arena, starts, stopping, lift=lift, record=heat.record)
+            fits = runner.enter(factors, heat.owners)
+            return runner.run(Hooi(), arena, fits, stopping, lift=lift, record=heat.record)
 
         work = arena.tensor.work * min(arena.ranks.values()) * runner.count
         widest = int(np.clip(HEAT_WORK // work, 1, 16))
@@ -109,44 +107,3 @@ class Planner:
             return race(runner, run_heat, effort, first, first.owners).best()
         winner = race(runner, run_heat, effort).best()
         return join(first, winner._replace(factors=lift(winner.factors, winner.owners)))
-
-    def _start(self, init: str | Result) -> Factors:
-        if isinstance(init, Result):
-            return start_from(init, self.whole)
-        if init == "random":
-            return self._random_start(self.whole, self.runner.count, 0)
-        return hosvd.quick_start(self.whole, self.runner)
-
-    def _random_start(
-        self, objective: TuckerObjective, members: int, draw: int, width: int = 1
-    ) -> Factors:
-        """`width` starts for each member. All members get the same, so none depends on the rest."""
-        random = self.runner.random("starts", draw)
-        return {
-            letter: np.tile(
-                orthonormal_rows(random.standard_normal((width, rank, objective.sizes[letter]))),
-                (members, 1, 1),
-            )
-            for letter, rank in objective.ranks.items()
-        }
-
-
-def start_from(result: Result, objective: TuckerObjective) -> Factors:
-    """An earlier model's subspaces, checked against the problem. Its spec may tie fewer modes."""
-    tensor, symmetry = objective.tensor, objective.symmetry
-    ranks = tuple(objective.ranks[letter] for letter in symmetry.spec)
-    if (result.rank, tuple(result.shape)) != (ranks, tensor.shape):
-        raise SopdError(
-            f"--init is a {result.model} model of rank {result.rank} and shape "
-            f"{format_shape(result.shape)}; give a Tucker model of rank {ranks} and shape "
-            f"{format_shape(tensor.shape)}"
-        )
-    if np.size(result.status) not in (1, tensor.count):
-        raise SopdError(f"--init holds {len(result.status)} models; give one, or one per tensor")
-    return {
-        letter: orthonormal_rows(
-            np.broadcast_to(np.nan_to_num(columns), (tensor.count, *columns.shape[-2:])).mT
-        )
-        for letter, modes in symmetry.modes.items()
-        for columns in [result.factors[result.symmetry[modes[0]]]]
-    }

@@ -1,0 +1,137 @@
+"""From the best fit to a result in canonical form, and back to a tensor.
+
+The factor has unit columns and each column of scales has a mean square of 1, so the relations carry
+the data's units. Signs make the factor's largest entries positive, and the scales as positive as they
+can be. Groups are ordered by their part in the model. The factor of a single matrix is determined
+only as a subspace, so unless it is non-negative it is made orthonormal, with RRᵀ + RᵀR diagonal.
+"""
+
+from math import prod
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import TINY, Array, Factors, leading_signs, row_norms
+from sopd_cli.algebra.multilinear import expanded, orthonormal_rows, singular_rows
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.errors import SopdError
+from sopd_cli.machine import require_memory
+from sopd_cli.models.cp.outcome import DEGENERATE_SIZE
+from sopd_cli.models.problem import Problem
+from sopd_cli.models.result import Result
+from sopd_cli.objectives.dedicom import (
+    ACTORS,
+    RELATIONS,
+    SCALES,
+    DedicomObjective,
+    dedicom_form,
+    term_sizes,
+)
+from sopd_cli.solvers.journal import STATUS_NAMES
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.status import Status
+
+EMPTY = 1e-10  # a group's part in the model, relative to the tensor
+
+
+def build(problem: Problem, best: Fits, nonnegative: bool) -> Result:
+    tensor, symmetry = problem.given, problem.symmetry
+    unknowns = dict(best.factors)
+    if not symmetry.unshared:
+        unknowns = _without_scales(unknowns, nonnegative)
+    unknowns = canonical(unknowns)
+    rank = unknowns[ACTORS].shape[1]
+    error = DedicomObjective(tensor, symmetry, rank).final_error(unknowns)
+    is_unsound = is_degenerate(unknowns, np.array([error]), tensor.coverage)[0]
+    norm = float(tensor.norms[0]) * float(tensor.units[0])
+    relations = unknowns[RELATIONS][0] * norm
+    if not np.isfinite(relations).all():
+        raise SopdError("the tensor's norm or relations exceed the range of float64; scale it down")
+    actors, slices = symmetry.shared[0], (*symmetry.unshared, "slice")[0]
+    columns = {actors: unknowns[ACTORS][0].T.copy(), slices: unknowns[SCALES][0].T.copy()}
+    columns = problem.blank_unobserved(columns)
+    return Result(
+        model="dedicom",
+        symmetry=symmetry.spec,
+        shape=tensor.shape,
+        factors={actors: columns[actors]},
+        arrays={RELATIONS: relations, SCALES: columns[slices]},
+        axes={RELATIONS: ("component", "component"), SCALES: (slices, "component")},
+        relative_error=error,
+        status=str(STATUS_NAMES[Status.DEGENERATE.code if is_unsound else best.status[0]]),
+        norm=norm,
+        labels=problem.labels,
+        warnings=problem.warnings + (_empty_groups(unknowns) if norm else []),
+    )
+
+
+def is_degenerate(unknowns: Factors, errors: Array, coverage: float = 1.0) -> Array:
+    model_sizes = np.sqrt(np.abs(1 - errors**2) / coverage)
+    return term_sizes(unknowns).max(axis=(1, 2)) > DEGENERATE_SIZE * model_sizes + 1e-6
+
+
+def canonical(unknowns: Factors) -> Factors:
+    actors, scales = unknowns[ACTORS], unknowns[SCALES]
+    lengths = row_norms(actors) * leading_signs(actors)
+    spreads = np.sqrt((scales**2).mean(axis=2))
+    actors = np.where(
+        lengths[..., None] == 0, np.eye(1, actors.shape[2]), actors / (lengths + TINY)[..., None]
+    )
+    scales = scales / (spreads + TINY)[..., None]
+    # A slice's scales may all change sign at once, which leaves this direction where it is.
+    direction = singular_rows(scales, 1)
+    signs = np.where(direction * leading_signs(direction)[..., None] < -1e-9, -1, 1)[:, 0]
+    scales = scales * signs[..., None]
+    scales *= np.where(np.abs(direction) @ scales < 0, -1, 1)
+    units = lengths * spreads * signs
+    relations = units[:, None] * unknowns[RELATIONS] * units[..., None]
+    parts = _group_parts({ACTORS: actors, RELATIONS: relations, SCALES: scales})
+    order = np.argsort(-parts, kind="stable")
+    return {
+        ACTORS: actors[:, order],
+        RELATIONS: relations[:, order][:, :, order],
+        SCALES: scales[:, order] + 0.0,  # no negative zeros
+    }
+
+
+def _without_scales(unknowns: Factors, nonnegative: bool) -> Factors:
+    actors, scales = unknowns[ACTORS], unknowns[SCALES]
+    relations = scales * unknowns[RELATIONS] * scales.mT
+    if not nonnegative:
+        basis = orthonormal_rows(actors)
+        change = basis @ actors.mT
+        relations = change @ relations @ change.mT
+        turn = singular_rows(np.concatenate([relations, relations.mT], axis=2), len(change[0]))
+        actors, relations = turn @ basis, turn @ relations @ turn.mT
+    return {ACTORS: actors, RELATIONS: relations, SCALES: np.ones_like(scales)}
+
+
+def _group_parts(unknowns: Factors) -> Array:
+    energies = term_sizes(unknowns)[0] ** 2
+    return np.sqrt(energies.sum(axis=0) + energies.sum(axis=1))
+
+
+def _empty_groups(unknowns: Factors) -> list[str]:
+    parts = _group_parts(unknowns)
+    if not (empty := int((parts < EMPTY).sum())):
+        return []
+    return [
+        f"{empty} of the {len(parts)} groups have no relations and add nothing to the model; "
+        "lower --rank, or check that the data suits any constraint."
+    ]
+
+
+def unknowns_of(result: Result) -> Factors:
+    """A result's arrays in the solvers' layout, with one fit per tensor."""
+    member = slice(None) if result.each else None
+    (actors,) = result.factors.values()
+    return {
+        ACTORS: actors[member].mT,
+        RELATIONS: result.arrays[RELATIONS][member],
+        SCALES: result.arrays[SCALES][member].mT,
+    }
+
+
+def rebuild(result: Result) -> Array:
+    require_memory(8 * prod(result.shape) * np.size(result.status), "the rebuilt tensor")
+    stack = expanded(*dedicom_form(unknowns_of(result), parse_symmetry(result.symmetry)))
+    return stack if result.each else stack[0]

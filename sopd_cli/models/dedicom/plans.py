@@ -1,0 +1,163 @@
+"""The stages of a DEDICOM fit.
+
+The problem has many local optima, so `auto` races starts by L-BFGS, on a tensor whose actors are
+compressed wherever that is allowed. The best few are compared on the whole tensor, and the winner is
+refined. Some starts run off towards terms that grow and cancel. Those win only if all do.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.algebra.trees import join, take
+from sopd_cli.errors import SopdError
+from sopd_cli.machine import require_memory
+from sopd_cli.models.dedicom import starts
+from sopd_cli.models.dedicom.outcome import is_degenerate, unknowns_of
+from sopd_cli.models.dedicom.settings import DedicomSettings
+from sopd_cli.models.problem import Problem
+from sopd_cli.models.result import Result
+from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, DedicomObjective
+from sopd_cli.solvers.bounded import BoundedLbfgs
+from sopd_cli.solvers.lbfgs import Lbfgs
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.racing import HEAT_TOL, SAME_OPTIMUM, Effort, Heat, race
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.tensors.dense import DenseTensor
+
+SPARE_VECTORS = 4
+HEAT_ITERATIONS = 250
+HEAT_WORK = 30_000_000  # multiplications in one pass of a heat
+WIDEST_HEAT = 32
+SMALL_WORK = 2_000_000  # in one start's pass; up to here, gaps are respected in the race too
+FINALISTS = 3
+NEARLY_EXACT = 1e-5
+PASS_COPIES = 5  # of the tensor projected on one mode of actors
+
+
+class Planner:
+    def __init__(self, problem: Problem, settings: DedicomSettings, runner: Runner) -> None:
+        self.settings, self.runner, self.rank = settings, runner, settings.rank
+        self.whole = DedicomObjective(
+            problem.given, problem.symmetry, self.rank, nonnegative=settings.nonnegative
+        )
+        self.method = BoundedLbfgs() if settings.nonnegative else Lbfgs()
+        actors = problem.given.shape[self.whole.pair[0]]
+        self.space_size = min(2 * self.rank + SPARE_VECTORS, actors)
+        self.compresses = self.space_size < actors and not settings.nonnegative
+        needed = 8 * PASS_COPIES * self.space_size * problem.given.size // actors
+        require_memory(needed, "a fit at this rank", settings.resources.max_memory)
+
+    def plan(self, init: str | Result) -> Fits:
+        settings, runner = self.settings, self.runner
+        is_single = isinstance(init, Result) or init == "svd" or settings.method != "auto"
+        if not is_single:
+            return self._refine(self._search(settings.starts))
+        first = self._refine(runner.enter(self._first_start(init)))
+        more = (settings.starts or 1) - 1
+        if more and settings.method == "auto":
+            return _best(join(first, self._refine(self._search(more))))
+        for draw in range(1, more + 1):
+            other = self._refine(runner.enter(self._draw(self.whole, self.space, 1, draw)))
+            first = _best(join(first, other))
+        return first
+
+    @cached_property
+    def space(self) -> Array:
+        self.runner.announce("compress")
+        tensor, random = self.whole.tensor, self.runner.random("sketch")
+        return starts.actor_space(tensor, self.whole.pair, self.space_size, random)
+
+    def _refine(self, fit: Fits) -> Fits:
+        return self.runner.run(self.method, self.whole, fit)
+
+    def _search(self, count: int | None) -> Fits:
+        """The most promising fit of the whole tensor."""
+        whole, tensor = self.whole, self.whole.tensor
+        if not self.compresses or (tensor.has_gaps and tensor.work * self.rank <= SMALL_WORK):
+            return _best(self._race(whole, self.space, count))
+        projected = tensor.project(starts.on_modes(self.space, whole.pair, len(tensor.shape)))
+        core = DenseTensor(np.ascontiguousarray(projected))
+        arena = DedicomObjective(core, whole.symmetry, self.rank, whole.norm)
+        pool = self._race(arena, np.eye(self.space_size)[None], count)
+        finalists = _finalists(pool, min(FINALISTS, self._widest_heat(whole)))
+        factors = self._lift(finalists.factors, finalists.owners)
+        factors[RELATIONS] = factors[RELATIONS] / tensor.coverage  # the core saw gaps as zeros
+        finalists = finalists._replace(factors=factors)
+        if len(finalists.ids) == 1:
+            return finalists
+        stopping = self.runner.stopping
+        stopping = stopping._replace(
+            tol=max(stopping.tol, HEAT_TOL), stage_iterations=HEAT_ITERATIONS
+        )
+        return _best(self.runner.run(self.method, whole, finalists, stopping))
+
+    def _race(self, arena: DedicomObjective, space: Array, count: int | None) -> Fits:
+        runner, lift = self.runner, None if arena is self.whole else self._lift
+
+        def run_heat(heat: Heat) -> Fits:
+            fits = runner.enter(self._draw(arena, space, heat.width, heat.number))
+            stopping = heat.stopping._replace(stage_iterations=HEAT_ITERATIONS)
+            fits = runner.run(self.method, arena, fits, stopping, lift=lift, record=heat.record)
+            return _handicapped(fits)
+
+        widest = self._widest_heat(arena)
+        effort = Effort(min(8, widest), widest, min(24, 3 * widest), most=min(56, 4 * widest))
+        return race(
+            runner,
+            run_heat,
+            Effort.exactly(count, widest) if count else effort,
+            is_convincing=None if count else lambda best: best.loss < NEARLY_EXACT,
+        )
+
+    def _widest_heat(self, arena: DedicomObjective) -> int:
+        return int(np.clip(HEAT_WORK // (arena.tensor.work * self.rank), 1, WIDEST_HEAT))
+
+    def _lift(self, unknowns: Factors, owners: Array) -> Factors:
+        return unknowns | {ACTORS: unknowns[ACTORS] @ self.space}
+
+    def _draw(self, arena: DedicomObjective, space: Array, fits: int, draw: int) -> Factors:
+        choose = starts.pure_actors if self.settings.nonnegative else starts.rotations
+        actors = choose(space[:, : self.rank], fits, self.runner.random("starts", draw))
+        return starts.completed(arena, actors)
+
+    def _first_start(self, init: str | Result) -> Factors:
+        if isinstance(init, Result):
+            return start_from(init, self.whole)
+        if init != "svd":
+            return self._draw(self.whole, self.space, 1, 0)
+        leading = self.space[:, : self.rank]
+        return starts.completed(
+            self.whole, np.abs(leading) if self.settings.nonnegative else leading
+        )
+
+
+def _handicapped(fits: Fits) -> Fits:
+    """A degenerate fit ranks below every sound one, whose loss is at most 1."""
+    return fits._replace(loss=fits.error + is_degenerate(fits.factors, fits.error))
+
+
+def _best(fits: Fits) -> Fits:
+    return _handicapped(fits).best()
+
+
+def _finalists(pool: Fits, most: int) -> Fits:
+    """The best few distinct optima, among those that the compression may have misranked."""
+    order = np.argsort(pool.loss)
+    loss = pool.loss[order]
+    is_new = np.append(True, loss[1:] > loss[:-1] * (1 + SAME_OPTIMUM))
+    return take(pool, order[is_new & ~(loss > 1.02 * loss[0])][:most])
+
+
+def start_from(result: Result, objective: DedicomObjective) -> Factors:
+    wanted = (objective.rank, objective.tensor.shape)
+    if result.model != "dedicom" or result.each or (result.rank, tuple(result.shape)) != wanted:
+        raise SopdError(
+            f"--init is a {result.model} model of rank {result.rank} and shape "
+            f"{format_shape(result.shape)}; give one DEDICOM model of rank {wanted[0]} and shape "
+            f"{format_shape(wanted[1])}"
+        )
+    unknowns = {name: np.nan_to_num(values) for name, values in unknowns_of(result).items()}
+    return unknowns | {RELATIONS: unknowns[RELATIONS] / (result.norm or 1)}

@@ -1,0 +1,62 @@
+"""Starting subspaces for a Tucker model: the HOSVD's, random ones, or an earlier result's."""
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.multilinear import multilinear, orthonormal_rows
+from sopd_cli.algebra.symmetry import Symmetry, format_shape
+from sopd_cli.errors import SopdError
+from sopd_cli.models.result import Result
+from sopd_cli.models.tucker.hosvd import quick_start
+from sopd_cli.objectives.tucker import CORE, TuckerObjective
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.tensors.dense import symmetrize
+
+
+def first_start(init: str | Result, objective: TuckerObjective, runner: Runner) -> Factors:
+    if isinstance(init, Result):
+        return start_from(init, objective)
+    if init == "random":
+        return random_start(objective, runner, runner.count, 0)
+    return quick_start(objective, runner)
+
+
+def random_start(
+    objective: TuckerObjective, runner: Runner, members: int, draw: int, width: int = 1
+) -> Factors:
+    """`width` starts for each member. All members get the same, so none depends on the rest."""
+    random, factors = runner.random("starts", draw), {}
+    for letter, rank in objective.ranks.items():
+        rows = orthonormal_rows(random.standard_normal((width, rank, objective.sizes[letter])))
+        factors[letter] = np.tile(rows, (members, 1, 1))
+    return factors
+
+
+def start_from(result: Result, objective: TuckerObjective) -> Factors:
+    """An earlier model's subspaces, checked against the problem. Its spec may tie fewer modes."""
+    tensor, symmetry = objective.tensor, objective.symmetry
+    ranks = tuple(objective.ranks[letter] for letter in symmetry.spec)
+    if (result.rank, tuple(result.shape)) != (ranks, tensor.shape):
+        raise SopdError(
+            f"--init is a {result.model} model of rank {result.rank} and shape "
+            f"{format_shape(result.shape)}; give a Tucker model of rank {ranks} and shape "
+            f"{format_shape(tensor.shape)}"
+        )
+    if np.size(result.status) not in (1, tensor.count):
+        raise SopdError(f"--init holds {len(result.status)} models; give one, or one per tensor")
+    factors = {}
+    for letter, modes in symmetry.modes.items():
+        columns = np.nan_to_num(result.factors[result.symmetry[modes[0]]])
+        stack = np.broadcast_to(columns, (tensor.count, *columns.shape[-2:]))
+        factors[letter] = orthonormal_rows(stack.mT)
+    return factors
+
+
+def core_from(result: Result, factors: Factors, symmetry: Symmetry) -> Array:
+    """The core of one earlier model, in these subspaces and relative to its tensor's norm."""
+    changes = [
+        factors[letter] @ np.nan_to_num(result.factors[own])
+        for letter, own in zip(symmetry.spec, result.symmetry, strict=True)
+    ]
+    core = result.arrays[CORE].reshape(1, *result.rank)  # type: ignore[misc]
+    return symmetrize(multilinear(core, changes), symmetry) / (result.norm or 1)

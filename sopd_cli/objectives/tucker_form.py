@@ -1,0 +1,156 @@
+"""Least squares for any model of Tucker form, on any tensor, as a problem for L-BFGS.
+
+The model M is a core C expanded by a basis Uₘ on each mode that has one. With E the misfit M − T
+where T is observed, and Eₘ that projected on every basis but m's,
+
+    ∂ ½‖E‖² / ∂Uₘ = C₍ₘ₎ Eₘᵀ,        ∂ ½‖E‖² / ∂C = Uₘ Eₘ.
+
+Where most entries are gaps, or the tensor is dense anyway, E is formed. Otherwise those
+*pulls* are linear in E = M − T − (M at the gaps), and M's own follow from the Gram matrices of the
+bases, so neither M nor E is ever formed. A subclass says how its unknowns make up C and the Uₘ.
+Models are those of T / ‖T‖.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import EPSILON, ERROR_DIGITS, TINY, Array, Factors, inner
+from sopd_cli.algebra.blocks import Blocks
+from sopd_cli.algebra.multilinear import mode_product, multilinear, rank_one_terms
+from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.trees import map_leaves
+from sopd_cli.objectives.base import Evaluation, Operator
+from sopd_cli.objectives.complete import GRAM_FLOOR
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.partial import Partial, project_fits
+
+Bases = list[Array | None]
+
+
+class Pulls(NamedTuple):
+    core: Array
+    bases: dict  # by mode
+
+
+class TuckerForm(ABC):
+    def __init__(
+        self, tensor: Tensor, shapes: dict[str, tuple[int, ...]], norm: float | None = None
+    ) -> None:
+        """`shapes` are the unknowns'. For a compressed tensor, `norm` is that of the whole."""
+        self.tensor, self.blocks, self.letters = tensor, Blocks(shapes), tuple(shapes)
+        self.norm = max(tensor.norms[0] if norm is None else norm, TINY)
+        lost = 1 - (tensor.norms[0] / self.norm) ** 2
+        self.lost = lost if self.norm > TINY and lost > 1e-13 else 0.0
+        self._holes = None
+        if tensor.has_gaps:
+            from sopd_cli.tensors import incomplete, misfit
+
+            self._misfit = misfit
+            if isinstance(tensor, incomplete.PuncturedTensor):
+                self._holes = misfit.holes(tensor)
+
+    @abstractmethod
+    def form(self, unknowns: Factors) -> tuple[Array, Bases]:
+        """The core and the bases."""
+
+    @abstractmethod
+    def slopes(self, unknowns: Factors, pulls: Pulls) -> Factors:
+        """The gradient by the unknowns."""
+
+    @abstractmethod
+    def normals(self, unknowns: Factors) -> Factors:
+        """What the preconditioner needs, in the subclass's own form."""
+
+    @abstractmethod
+    def preconditioner(self, evaluation: Evaluation) -> Operator:
+        """Roughly the inverse of each unknown's own block of JᵀJ."""
+
+    def select(self, members: Array) -> Self:
+        return self
+
+    def unit_point(self, factors: Factors) -> Array:
+        return self.blocks.pack(factors)
+
+    def factors(self, evaluation: Evaluation) -> Factors:
+        return self.blocks.unpack(evaluation.point)
+
+    def evaluate(self, point: Array) -> Evaluation:
+        unknowns = self.blocks.unpack(point)
+        squares, pulls = self.measure(*self.form(unknowns))
+        error = np.sqrt(squares)
+        gradient = self.blocks.pack(self.slopes(unknowns, pulls))
+        return Evaluation(point, point[:, :0], error, error, gradient, self.normals(unknowns))
+
+    def measure(self, core: Array, bases: Bases) -> tuple[Array, Pulls]:
+        """The squared error, and the pulls of the misfit."""
+        if self.tensor.has_gaps and self._holes is None:
+            misfit = self._misfit.misfit(self.tensor, core * self.norm, bases)  # type: ignore[arg-type]
+            return (misfit.norms / self.norm) ** 2, pulls_of(misfit, core, bases, self.norm)
+        data, own = pulls_of(self.tensor, core, bases, self.norm), own_pulls(core, bases)
+        terms = inner(core, own.core)
+        squares = (self.norm > TINY) - 2 * inner(core, data.core) + terms
+        pulls = map_leaves(np.subtract, own, data)
+        if self._holes is not None:
+            guesses = self._misfit.sampled(self._holes, core, bases)
+            squares -= guesses.norms**2
+            pulls = map_leaves(np.subtract, pulls, pulls_of(guesses, core, bases))
+        if (squares < GRAM_FLOOR * (1 + terms)).any():
+            squares = self.exact_squares(core, bases)
+        return squares, pulls
+
+    def final_error(self, unknowns: Factors) -> float:
+        """The error of one fit, to all the digits that a result reports."""
+        core, bases = self.form(unknowns)
+        squares = self.measure(core, bases)[0]
+        cancelling = 1 + inner(np.abs(core), np.abs(own_pulls(core, bases).core))
+        if ERROR_DIGITS * squares[0] < EPSILON * cancelling[0]:
+            squares = self.exact_squares(core, bases)
+        return float(np.sqrt(squares[0]))
+
+    def exact_squares(self, core: Array, bases: Bases, by_mode: int | None = None) -> Array:
+        """The squared error from the residual itself, whole or by slice."""
+        squares = self.tensor.residual_squares(rank_one_terms(core * self.norm, bases), by_mode)
+        return squares / self.norm / self.norm + self.lost
+
+    def coverage(self, modes: tuple[int, ...]) -> Array | float:
+        """The observed share of each slice of these modes, but never none."""
+        if not self.tensor.has_gaps or not modes:
+            return self.tensor.coverage
+        counts = sum(map(self.tensor.mask.slice_counts, modes))  # type: ignore[attr-defined]
+        return np.maximum(counts, 1) * self.tensor.shape[modes[0]] / (self.tensor.size * len(modes))
+
+
+def pulls_of(tensor: Tensor, core: Array, bases: Bases, norm: float = 1.0) -> Pulls:
+    modes = [mode for mode, rows in enumerate(bases) if rows is not None]
+    project: Callable[[Bases], Array] = partial(project_fits, tensor)
+    pulls = {}
+    for mode in modes:
+        opened = project([None if place == mode else rows for place, rows in enumerate(bases)])
+        pulls[mode] = unfold(core, [mode]) @ unfold(opened, [mode]).mT / norm
+        if mode == modes[0] and len(modes) > 2:  # the other modes can share a pass
+            project = Partial(
+                tensor, [None if m != mode else own for m, own in enumerate(bases)]
+            ).project
+    return Pulls(mode_product(opened, bases[mode], mode) / norm, pulls)  # type: ignore[arg-type]
+
+
+def own_pulls(core: Array, bases: Bases) -> Pulls:
+    """The pulls of the model on itself."""
+    normals = normal_matrices(core, bases)
+    grams = [None if rows is None else rows @ rows.mT for rows in bases]
+    return Pulls(multilinear(core, grams), {mode: normals[mode] @ bases[mode] for mode in normals})
+
+
+def normal_matrices(core: Array, bases: Bases) -> dict[int, Array]:
+    """For each mode with a basis, the matrix of its own least-squares problem."""
+    grams = [None if rows is None else rows @ rows.mT for rows in bases]
+    return {
+        mode: unfold(core, [mode]) @ unfold(multilinear(core, others), [mode]).mT
+        for mode, gram in enumerate(grams)
+        if gram is not None
+        for others in [[*grams[:mode], None, *grams[mode + 1 :]]]
+    }
