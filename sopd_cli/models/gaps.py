@@ -41,6 +41,21 @@ def name_unobserved(problem: Problem) -> Problem:
     return problem._replace(unobserved=unobserved, warnings=problem.warnings + warnings)
 
 
+def underdetermined_warnings(problem: Problem, rank: int) -> list[str]:
+    """Name the slices that hold something, but fewer entries than their row has unknowns."""
+    assert isinstance(problem.given, IncompleteTensor)
+    warnings = []
+    for letter, modes in problem.symmetry.modes.items():
+        counts = sum(map(problem.given.mask.slice_counts, modes))
+        if len(rows := np.flatnonzero((counts > 0) & (counts < rank))):
+            warnings.append(
+                f"Fewer entries than the rank are observed in "
+                f"{name_slices(letter, rows, problem.labels)}, so other values of the factor fit "
+                "as well there."
+            )
+    return warnings
+
+
 def name_slices(letter: str, rows: Array, labels: dict[str, list[str]]) -> str:
     """Such as `slices 3, 7 of 'k' (counting from 1)`."""
     names = [

@@ -15,11 +15,13 @@ the case W = 1, on which `nonnegative` builds.
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 
 from sopd_cli.algebra import rowwise
-from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
+from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import (
     WEIGHTS,
@@ -126,6 +128,40 @@ class IncompleteObjective(Objective):
             )
 
         return product
+
+    def with_ridge(self, ridge: float) -> Self:
+        other = copy(self)
+        other.ridge = ridge
+        return other
+
+    def own_energies(self, rows: Factors, weights: Array) -> Array:
+        """What each term alone explains of the observed entries (see `solvers.exchange`)."""
+        gram = self.mask.normal_matrices(None, self.symmetry, rows, {}) / self.coverage
+        return weights**2 / rowwise.diagonals(rowwise.invert(rowwise.regularised(gram)))[..., 0]
+
+    def strongest_remainders(
+        self, model: Factors, probes: Factors, steps: int, count: int
+    ) -> Factors:
+        """The strongest rank-one terms that power steps reach in one model's residual."""
+        masked = self.mask.apply(rows_by_mode(self.symmetry, model))
+        rows = {letter: self._admissible(letter, own) for letter, own in probes.items()}
+        for _ in range(steps):
+            memo: Memo = {}
+            for letter in self.symmetry.letters:
+                image = self.tensor.contract_but(letter, self.symmetry, rows, memo) / self.norms
+                image -= masked.contract_but(letter, self.symmetry, rows, memo)
+                found = self._admissible(letter, image)
+                rows[letter] = np.where(found.any(axis=2, keepdims=True), found, rows[letter])
+        strongest = np.argsort(-np.vecdot(image, found)[0])
+        # Probes that have met are one term.
+        likeness = np.prod([own[0] @ own[0].T for own in rows.values()], axis=0)
+        is_repeat = np.tril(np.abs(likeness[strongest][:, strongest]) > 0.9, -1).any(axis=1)
+        chosen = strongest[np.argsort(is_repeat, kind="stable")[:count]]
+        return {letter: own[:, chosen] for letter, own in rows.items()}
+
+    def _admissible(self, letter: str, rows: Array) -> Array:
+        """The nearest unit rows that the letter's factor may have."""
+        return unit_rows(rows)
 
     def _solve(self, name: str, normal: Array, target: Array) -> Array:
         return rowwise.solve(normal, target)

@@ -9,7 +9,7 @@ reach its bound, and the preconditioner acts only on the rest.
 import numpy as np
 
 from sopd_cli.algebra import rowwise
-from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.arrays import Array, Factors, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import WEIGHTS, Evaluation, Operator
 from sopd_cli.objectives.incomplete import IncompleteObjective
@@ -23,6 +23,19 @@ class NonnegativeObjective(IncompleteObjective):
         self.lowest = np.concatenate(
             [np.full(self.sizes[name], 0 if name in letters else -np.inf) for name in self.letters]
         )
+
+    def unit_point(self, factors: Factors) -> Array:
+        """Bounded rows are turned to be mostly positive, and clipped. A free letter turns too."""
+        factors, turns = dict(factors), np.ones(1)
+        for name in self.bounded & set(factors):
+            signs = np.where(np.vecdot(factors[name], np.abs(factors[name])) < 0, -1, 1)[..., None]
+            factors[name] = np.maximum(signs * factors[name], 0)
+            turns = turns * signs ** self.symmetry.counts.get(name, 1)
+        for letter in self.letters:
+            if letter not in self.bounded and self.symmetry.counts[letter] % 2:
+                factors[letter] = turns * factors[letter]
+                break
+        return super().unit_point(factors)
 
     def _evaluate(self, point: Array, factors: Factors, memo: Memo, slope: bool) -> Evaluation:
         if (point < self.lowest).any():
@@ -49,6 +62,9 @@ class NonnegativeObjective(IncompleteObjective):
             inverses[letter] = rowwise.invert(normal)
         precondition = self._by_letter(inverses)
         return lambda vector: precondition(vector * is_free) * is_free
+
+    def _admissible(self, letter: str, rows: Array) -> Array:
+        return unit_rows(np.maximum(rows, 0) if letter in self.bounded else rows)
 
     def _solve(self, name: str, normal: Array, target: Array) -> Array:
         solve = rowwise.nonnegative_solve if name in self.bounded else rowwise.solve

@@ -2,7 +2,7 @@
 
 Each column's entry of largest magnitude is made positive. Where some letter occurs an odd number of
 times, the last such letter then takes the weight's sign, so a weight is negative only if it must
-be.
+be. A factor that is kept non-negative is passed over.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import WEIGHTS
 
 
-def canonical(symmetry: Symmetry, factors: Factors) -> tuple[Array, Factors]:
+def canonical(symmetry: Symmetry, factors: Factors, nonnegative: str = "") -> tuple[Array, Factors]:
     """Weights (fits, rank) and unit factors (fits, rank, size) of the same model."""
     weights = factors[WEIGHTS][..., 0] if WEIGHTS in factors else np.ones(1)
     units = {}
@@ -24,6 +24,7 @@ def canonical(symmetry: Symmetry, factors: Factors) -> tuple[Array, Factors]:
         units[letter][is_zero, 0] = 1  # a component of weight zero still has unit columns
         weights = weights * scales**count
     if odd := [letter for letter, count in symmetry.counts.items() if count % 2]:
+        odd = [letter for letter in odd if letter not in nonnegative] or odd
         units[odd[-1]] *= np.where(weights < 0, -1, 1)[..., None]
         weights = np.abs(weights)
     order = np.arange(len(weights))[:, None], np.argsort(-np.abs(weights), axis=1, kind="stable")

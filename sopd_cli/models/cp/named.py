@@ -6,7 +6,7 @@ from sopd_cli.algebra.trees import join, take
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
-from sopd_cli.objectives.complete import CompleteObjective
+from sopd_cli.objectives.choice import least_squares
 from sopd_cli.solvers.als import Als, tie, untie
 from sopd_cli.solvers.cp_method import CpMethod, Measure
 from sopd_cli.solvers.gauss_newton import GaussNewton
@@ -22,9 +22,10 @@ METHODS: dict[str, type[CpMethod]] = {
 LOCKSTEP_WORK = 20_000_000  # multiplications per pass, above which more fits at once gain nothing
 
 
-def plan(workspace: Workspace, init: str | Result) -> Fits:
+def plan(workspace: Workspace, init: str | Result, kind: type[CpMethod] | None = None) -> Fits:
+    """`kind` replaces the method's usual class."""
     settings, count = workspace.settings, workspace.tensor.count
-    method = METHODS[settings.method](settings.tol)
+    method = (kind or METHODS[settings.method])(settings.tol)
     if isinstance(method, PclsPower):
         _check_pcls(workspace)
     wanted = settings.starts or 1
@@ -47,7 +48,7 @@ def _run(workspace: Workspace, method: CpMethod, starts: Fits) -> Fits:
 def _run_untied(workspace: Workspace, method: Als, starts: Fits) -> Fits:
     """The paper's baseline. The error that counts is that of the model once it is tied."""
     runner, symmetry = workspace.runner, workspace.symmetry
-    objective = CompleteObjective(workspace.tensor, symmetry.untied(), workspace.settings.ridge)
+    objective = least_squares(workspace.tensor, symmetry.untied(), workspace.settings.ridge)
 
     def lift(factors: dict, owners: np.ndarray) -> dict:
         tied = workspace.whole.select(owners)
@@ -80,6 +81,11 @@ def _check_pcls(workspace: Workspace) -> None:
     if not symmetry.shared:
         raise SopdError(
             f"{name} needs a shared factor, and '{symmetry.spec}' has none; use --method als"
+        )
+    if workspace.tensor.has_gaps:
+        raise SopdError(
+            f"{name} removes modes by a pseudo-inverse, which needs every entry; with gaps or "
+            "--ignore-diagonal, use --method auto or lbfgs"
         )
     if workspace.settings.ridge:
         raise SopdError(f"{name} doesn't minimise a penalty; use --method auto with --ridge")

@@ -20,30 +20,50 @@ from sopd_cli.status import Status
 DEGENERATE_SIZE = 10.0  # a component this many times the size of the whole model is cancelled
 
 
-def build(problem: Problem, best: Fits, each: bool) -> Result:
+def build(problem: Problem, best: Fits, each: bool, nonnegative: str = "") -> Result:
     tensor, symmetry = problem.tensor, problem.symmetry
-    weights, factors = canonical(symmetry, best.factors)
+    weights, factors = canonical(symmetry, best.factors, nonnegative)
     errors = _true_errors(problem, weights, factors, best.error)
     model_sizes = np.sqrt(np.abs(1 - errors**2))  # the residual is orthogonal to the model
     is_degenerate = np.abs(weights[:, 0]) > DEGENERATE_SIZE * model_sizes + 1e-6
     statuses = STATUS_NAMES[np.where(is_degenerate, Status.DEGENERATE.code, best.status)]
-    weights = weights * (tensor.norms * tensor.units)[:, None]
+    weights = weights * (_scales(problem) * tensor.units)[:, None]
     norms = problem.given.norms * problem.given.units
     if np.isinf(weights).any() or np.isinf(norms).any():
         raise SopdError("the tensor's norm or weights exceed the range of float64; scale it down")
     member = slice(None) if each else 0
+    columns = {letter: np.ascontiguousarray(rows.mT[member]) for letter, rows in factors.items()}
     return Result(
         model="cp",
         symmetry=symmetry.spec,
         shape=tensor.shape,
         weights=weights[member],
-        factors={letter: np.ascontiguousarray(rows.mT[member]) for letter, rows in factors.items()},
+        factors=problem.blank_unobserved(columns),
         relative_error=errors if each else float(errors[0]),
         status=statuses if each else str(statuses[0]),
         norm=norms if each else float(norms[0]),
         labels=problem.labels,
-        warnings=list(problem.warnings),
+        warnings=problem.warnings + _caveats(problem, weights, nonnegative),
     )
+
+
+def _scales(problem: Problem) -> Array:
+    """The unit of the solvers' models: the norm, extended over any gaps."""
+    return problem.tensor.norms / problem.tensor.coverage**0.5
+
+
+def _caveats(problem: Problem, weights: Array, nonnegative: str) -> list[str]:
+    caveats, rank = [], weights.shape[1]
+    if nonnegative and (zeroed := int((weights == 0).sum())):
+        caveats.append(
+            f"--nonnegative left {zeroed} of the {rank} components at weight 0, so their columns "
+            "mean nothing; lower --rank, or check that the data suits the constraint."
+        )
+    if problem.tensor.has_gaps:
+        from sopd_cli.models.gaps import underdetermined_warnings
+
+        caveats += underdetermined_warnings(problem, rank)
+    return caveats
 
 
 def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Array) -> Array:
@@ -51,7 +71,7 @@ def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Arra
     rounding = EPSILON * (1 + np.vecdot(weights, weights))
     if problem.given is problem.tensor and (rounding < ERROR_DIGITS * known**2).all():
         return known
-    scaled = (weights * problem.tensor.norms[:, None])[..., None]
+    scaled = (weights * _scales(problem)[:, None])[..., None]
     squares = problem.given.residual_squares(
         rows_by_mode(problem.symmetry, factors | {WEIGHTS: scaled})
     )
