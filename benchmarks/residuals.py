@@ -32,6 +32,16 @@ def cp_error(tensor: np.ndarray, factors: Sequence[np.ndarray], weights: object 
     return float(np.linalg.norm(norms) / np.linalg.norm(matrix))
 
 
+def observed_error(
+    tensor: np.ndarray, factors: Sequence[np.ndarray], weights: object = 1.0
+) -> float:
+    """The same over the entries that aren't NaN."""
+    matrix, left, right = _unfolded(tensor, [factors[0] * weights, *factors[1:]])
+    observed = ~np.isnan(matrix)
+    residual = (matrix - left @ right.T)[observed]
+    return float(np.linalg.norm(residual) / np.linalg.norm(matrix[observed]))
+
+
 def result_error(tensor: np.ndarray, result) -> float:
     """The error of the arrays in one of sopd's results."""
     return cp_error(tensor, [result.factors[letter] for letter in result.symmetry], result.weights)
