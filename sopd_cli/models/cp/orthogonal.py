@@ -11,7 +11,7 @@ from sopd_cli.models.cp import named
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS, Objective
-from sopd_cli.objectives.complete import CompleteObjective
+from sopd_cli.objectives.choice import least_squares
 from sopd_cli.objectives.orthogonal import OrthogonalObjective
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
@@ -63,7 +63,7 @@ def _free_objective(workspace: Workspace, letters: str) -> Objective:
     free = [letter for letter in workspace.symmetry.unshared if letter not in letters]
     linear = max(free, key=workspace.sizes.__getitem__, default=WEIGHTS)
     ridge = workspace.settings.ridge
-    return CompleteObjective(workspace.tensor, workspace.symmetry, ridge, linear=linear)
+    return least_squares(workspace.tensor, workspace.symmetry, ridge, linear)
 
 
 def _checked_letters(workspace: Workspace) -> str:
