@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from unittest import mock
 import pytest
 from click.testing import CliRunner
 
+from sopd_cli.batch.stopping import SIGNALS
 from sopd_cli.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -49,4 +51,7 @@ class Sopd:
 def sopd(tmp_path, monkeypatch):
     """The command line, in an empty working folder: `sopd("decompose a.npy -r 2").lines`."""
     monkeypatch.chdir(tmp_path)
-    return Sopd()
+    handlers = {number: signal.getsignal(number) for number in SIGNALS}
+    yield Sopd()
+    for number, handler in handlers.items():  # an interrupted run keeps its own until it exits
+        signal.signal(number, handler)
