@@ -1,0 +1,94 @@
+"""What a tensor's shape and spectrum say about its rank before any fit.
+
+Under white noise of variance σ² per free entry, the best rank-one term of the noise alone explains
+about σ²·p·g, where p is the term's number of parameters. For equal sizes, g is the squared
+ground-state energy of the spherical spin glass of that order (2, 2.75, 3.22 and 3.85 at orders 2,
+3, 4 and 6), which 0.85 + 1.68 ln(order) follows. Where one mode dwarfs the rest, g falls to 1.
+"""
+
+from itertools import combinations
+from math import log, prod, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.models.problem import Problem
+from sopd_cli.models.settings import MAX_RANK
+from sopd_cli.tensors.compression import compress
+
+CORE_ENTRIES = 4_000_000  # a larger tensor's spectrum is that of its compression
+GAP = 1.5  # a ratio of neighbouring singular values that noise doesn't give
+ZERO = 1e-7  # a singular value from a Gram matrix, relative to the largest
+
+
+class Freedom(NamedTuple):
+    """The counts by which a model's gain is told from chance."""
+
+    symmetry: Symmetry
+    shape: tuple[int, ...]
+    entries: float  # observed, and not tied to another by the symmetry
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Freedom":
+        shape, coverage = problem.tensor.shape, getattr(problem.given, "coverage", 1.0)
+        entries = problem.symmetry.dimension(shape)
+        return cls(problem.symmetry, shape, coverage * entries)
+
+    def left_by(self, rank: int) -> float:
+        """The degrees of freedom in the residual of a model."""
+        sizes = self.symmetry.sizes(self.shape)
+        rotations = rank * (rank - 1) * len(sizes) / 2 if len(self.shape) == 2 else 0
+        return self.entries - rank * (sum(sizes.values()) - len(sizes) + 1) + rotations
+
+    def chance_gain(self) -> float:
+        """What one more component seldom explains of white noise, in variances."""
+        sizes, order = self.symmetry.sizes(self.shape), len(self.shape)
+        total = sum(sizes.values())
+        reach = sum(sqrt(self.symmetry.counts[letter] * size) for letter, size in sizes.items())
+        balance = (reach**2 / total - 1) / (order - 1)
+        expected = (total - len(sizes) + 1) * (1 + (1.68 * log(order) - 0.15) * balance)
+        return (sqrt(1.05 * expected) + 0.8) ** 2
+
+    def highest_rank(self) -> int:
+        """The rank at which a model has a parameter for every entry, or can fit any tensor."""
+        enough = min(prod(self.shape) // max(self.shape), MAX_RANK)
+        if self.symmetry.shared and len(self.shape) > 2:
+            enough = MAX_RANK  # tied factors may need more
+        return next((rank for rank in range(1, enough) if self.left_by(rank) <= 0), enough)
+
+
+def lowest_rank(problem: Problem, seed: int) -> int:
+    """The last clear gap in the singular values of any unfolding. No unfolding exceeds the rank."""
+    tensor, symmetry = problem.tensor, problem.symmetry
+    if getattr(tensor, "coverage", 1.0) < 1:
+        return 1  # gaps raise the rank of an unfolding
+    if tensor.size > CORE_ENTRIES:
+        width = min(round(CORE_ENTRIES ** (1 / symmetry.order)), 64)
+        sizes = dict.fromkeys(symmetry.letters, width)
+        tensor = compress(tensor, symmetry, sizes, lambda: np.random.default_rng([seed, 1])).core
+    stack = tensor.project([None] * symmetry.order)
+    groups = {
+        "".join(sorted(symmetry.spec[mode] for mode in modes)): modes
+        for count in {1, symmetry.order // 2}
+        for modes in combinations(range(symmetry.order), count)
+    }
+    found = [1]
+    for modes in groups.values():
+        others = [mode for mode in range(symmetry.order) if mode not in modes]
+        short, long = sorted(symmetry.dimension(tensor.shape, own) for own in (modes, others))
+        matrix = unfold(stack, modes)[0]
+        gram = matrix @ matrix.T if matrix.shape[0] <= matrix.shape[1] else matrix.T @ matrix
+        values = np.sqrt(np.abs(np.linalg.eigvalsh(gram)[::-1][:short]))
+        found.append(_last_gap(values, long))
+    return max(found)
+
+
+def _last_gap(values: np.ndarray, long: int) -> int:
+    if (nonzero := int((values > ZERO * values[0]).sum())) < len(values):
+        return nonzero
+    counts = np.arange(1, len(values))
+    # The last few singular values of a nearly square matrix of noise lie far apart too.
+    is_telling = (len(values) - counts) * (long - counts) >= 100
+    return int(counts[is_telling & (values[:-1] > GAP * values[1:])].max(initial=0))

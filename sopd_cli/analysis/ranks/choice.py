@@ -1,0 +1,140 @@
+"""Choosing a rank from the evidence. The first of these rules that applies decides.
+
+1. The lowest rank that is exact, or meets the target error, and is not degenerate.
+2. No component explains more than it would of noise: there is no clear rank.
+3. The last component that exceeds noise, where the gains drop to noise at once.
+4. An elbow: a sound rank whose gain dwarfs every later one. Real data ends here, since its residual
+   is not white and gains only glide towards noise.
+5. The highest sound rank, which is a judgement and so is reported as unclear.
+
+A rank is sound if it exceeds noise, is not degenerate, has a consistent core, and doesn't predict
+held-out entries worse than a lower rank.
+"""
+
+from typing import NamedTuple
+
+from sopd_cli.analysis.findings import CONSISTENT
+from sopd_cli.analysis.ranks.bounds import Freedom
+from sopd_cli.analysis.ranks.evidence import Evidence
+from sopd_cli.analysis.residuals import EXACT_FIT
+
+CLEAR_GAIN = 2.0
+GLIDING_GAIN = 3.0  # three gains in a row below this are a glide, not a drop
+ELBOW = 5.0  # a gain over the largest later one
+
+
+class Choice(NamedTuple):
+    rank: int
+    is_clear: bool
+    reason: str
+
+
+def choose(rows: list[Evidence], freedom: Freedom, target: float | None) -> Choice:
+    choice = (
+        arrival(rows, freedom, target)
+        or _only_noise(rows)
+        or _noise_floor(rows)
+        or elbow(rows)
+        or _highest_sound(rows)
+    )
+    if choice.rank == rows[0].rank > 1 and choice.is_clear:
+        return Choice(
+            choice.rank,
+            False,
+            f"Rank {choice.rank} is enough, but no lower one was tried; give --rank auto.",
+        )
+    return choice
+
+
+def arrival(rows: list[Evidence], freedom: Freedom, target: float | None) -> Choice | None:
+    goal = max(target or 0, EXACT_FIT)
+    row = next((row for row in rows if row.error <= goal and not row.is_degenerate), None)
+    if row is None:
+        return None
+    if goal > EXACT_FIT:
+        return Choice(row.rank, True, f"Rank {row.rank} is the lowest that meets the target error.")
+    if freedom.left_by(row.rank) < 1 and row.rank > 1:
+        reason = (
+            f"No clear rank: rank {row.rank} is exact, but it has a parameter for every entry, so "
+            "it would fit noise as well; interpret it only if you know that the data is exact."
+        )
+        return Choice(row.rank, False, reason)
+    return Choice(row.rank, True, f"Rank {row.rank} is the lowest that fits exactly.")
+
+
+def _only_noise(rows: list[Evidence]) -> Choice | None:
+    predictions = [row.held_out for row in rows if row.held_out is not None]
+    if predictions and min(predictions) >= 1:
+        cause = "no model predicts held-out entries better than zeros do"
+    elif rows[0].is_noise and all(row.is_noise or row.gain is None for row in rows):
+        cause = "no component explains more than it would of pure noise"
+    else:
+        return None
+    return Choice(rows[0].rank, False, f"No clear rank: {cause}; don't interpret the components.")
+
+
+def _noise_floor(rows: list[Evidence]) -> Choice | None:
+    place = max(place for place, row in enumerate(rows) if (row.gain or 0) > 1 or place == 0)
+    row, later = rows[place], rows[place + 1 :]
+    last_gains = [own.gain or 0 for own in rows[max(place - 2, 0) : place + 1]]
+    is_gliding = len(last_gains) == 3 and max(last_gains) < GLIDING_GAIN
+    if not later or not later[0].is_noise or row.is_degenerate or is_gliding:
+        return None
+    if row.gain is not None and row.gain < CLEAR_GAIN:
+        reason = (
+            f"Rank {row.rank} is likely but not clear, since its last component explains only "
+            f"{row.gain:.2g} times what noise could; see whether new data repeats it."
+        )
+        return Choice(row.rank, False, reason)
+    reason = f"Beyond rank {row.rank}, components explain no more than they would of noise."
+    return Choice(row.rank, True, reason)
+
+
+def elbow(rows: list[Evidence]) -> Choice | None:
+    """Never at rank 1, where a large mean or a common trend always makes one."""
+    for row in reversed(sound_rows(rows)):
+        later = [own.gain for own in rows if own.rank > row.rank and own.gain is not None]
+        if later and row.rank > 1 and (row.gain or 0) > ELBOW * max(later):
+            reason = (
+                f"The error falls steeply up to rank {row.rank} and only slowly beyond, and that "
+                "model is sound."
+            )
+            return Choice(row.rank, True, reason)
+    return None
+
+
+def _highest_sound(rows: list[Evidence]) -> Choice:
+    if not (sound := sound_rows(rows)):
+        reason = (
+            "No clear rank: none of these gives a sound model; try lower ranks, or --ridge 1e-3."
+        )
+        return Choice(rows[0].rank, False, reason)
+    rank = sound[-1].rank
+    if rank == rows[-1].rank:
+        reason = f"No clear rank: the model still improves at rank {rank}; try higher ranks."
+        return Choice(rank, False, reason)
+    last = max((row.rank for row in rows if (row.gain or 0) > 1), default=rank)
+    beyond = f", though components up to {last} exceed noise" if last > rank else ""
+    reason = (
+        f"No clear rank: the error falls gradually, and {rank} is the highest with a sound "
+        f"model{beyond}; judge by the components in `sopd plot`."
+    )
+    return Choice(rank, False, reason)
+
+
+def sound_rows(rows: list[Evidence]) -> list[Evidence]:
+    """Where core consistency is unknown, a rank must follow a sound one, and its starts agree."""
+    sound: list[Evidence] = []
+    best_prediction = float("inf")
+    for before, row in zip([None, *rows], rows, strict=False):
+        if row.consistency is None:
+            follows = before is None or before in sound
+            holds = follows and (row.agreed > 1 or row.starts == 1)
+        else:
+            holds = row.consistency >= CONSISTENT
+        if row.held_out is not None:
+            holds &= row.held_out < best_prediction
+            best_prediction = min(best_prediction, row.held_out)
+        if holds and not row.is_degenerate and not row.is_noise:
+            sound.append(row)
+    return sound

@@ -1,0 +1,78 @@
+"""The error on entries that a fit hasn't seen. An entry is hidden together with its mirrors."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.errors import SopdError
+from sopd_cli.models import cp
+from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.models.problem import Problem, prepare
+from sopd_cli.monitor import Interrupted, Monitor, Progress
+from sopd_cli.status import Status
+from sopd_cli.tensors.data import Data
+
+HIDDEN_SHARE = 0.1
+FEWEST_HIDDEN = 30
+LARGEST = 2_000_000  # entries; a fit with gaps costs many times one without
+LOOSE_TOL = 1e-5
+
+
+def held_out_errors(
+    problem: Problem, ranks: Iterable[int], settings: CpSettings, monitor: Monitor
+) -> dict[int, float]:
+    """By rank, from new fits that owe nothing to those of all entries. Empty where it can't be."""
+    tensor, spec = problem.given, problem.symmetry.spec
+    observed = getattr(tensor, "observed", np.array(getattr(tensor, "coverage", 1) == 1))
+    if tensor.size > LARGEST:
+        return {}
+    hidden = observed & _draw_hidden(problem.symmetry, tensor.shape, settings.seed)
+    entries = tensor.project([None] * len(spec))[0]
+    if hidden.sum() < FEWEST_HIDDEN or not entries[hidden].any():
+        return {}
+    settings = replace(
+        settings,
+        symmetry=spec,
+        symmetrize=True,
+        ignore_diagonal=False,
+        method="auto",
+        init="auto",
+        starts=None,
+        tol=LOOSE_TOL,
+        target_error=None,
+    )
+    errors = {}
+    try:
+        training = prepare(Data(entries, observed & ~hidden), settings)
+        for rank in ranks:
+            model = cp.fit_rank(training, rank, replace(settings, rank=rank), _Aside(monitor, rank))
+            if model.status == Status.INTERRUPTED:
+                raise Interrupted
+            misses = np.nan_to_num(model.to_tensor()[hidden]) - entries[hidden]
+            errors[rank] = float(np.linalg.norm(misses) / np.linalg.norm(entries[hidden]))
+    except SopdError:  # a constraint that can't be fitted with gaps
+        return {}
+    return errors
+
+
+def _draw_hidden(symmetry: Symmetry, shape: tuple[int, ...], seed: int) -> Array:
+    indices = np.indices(shape, np.int32)
+    for modes in symmetry.modes.values():
+        indices[list(modes)] = np.sort(indices[list(modes)], axis=0)
+    return (np.random.default_rng([seed, 2]).random(shape) < HIDDEN_SHARE)[tuple(indices)]
+
+
+class _Aside(Monitor):
+    """These fits report and stop like any other, but are not worth a checkpoint."""
+
+    def __init__(self, monitor: Monitor, rank: int) -> None:
+        self.monitor, self.stage = monitor, f"rank {rank}: held-out entries"
+
+    def report(self, progress: Progress) -> None:
+        self.monitor.report(progress._replace(stage=self.stage))
+
+    def should_stop(self) -> bool:
+        return self.monitor.should_stop()

@@ -1,0 +1,90 @@
+"""Fitting one tensor at several ranks, in a way that can be interrupted and taken up again.
+
+An unfinished sweep is the unfinished result of the rank in hand, whose `ranks` are the finished
+ones. The search asks for the same ranks again when it resumes, and is handed those at once.
+"""
+
+from dataclasses import replace
+
+from sopd_cli.analysis.residuals import core_consistency
+from sopd_cli.models import cp
+from sopd_cli.models.cp.growth import Lineage
+from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.models.problem import Problem
+from sopd_cli.models.result import Result
+from sopd_cli.monitor import Interrupted, Monitor, Progress
+from sopd_cli.status import Status
+
+
+class Sweep(Monitor):
+    """Stands between each rank's fit and the caller's monitor."""
+
+    def __init__(
+        self, problem: Problem, settings: CpSettings, monitor: Monitor, resume: Result | None = None
+    ) -> None:
+        self.problem, self.settings, self.monitor = problem, settings, monitor
+        self.models: dict[int, Result] = {}
+        self.lineage = Lineage()
+        self.earlier = {} if resume is None else dict(resume.ranks)
+        if resume is not None and resume.checkpoint:
+            assert isinstance(resume.rank, int)
+            self.earlier[resume.rank] = replace(resume, ranks={})
+        self.label = ""
+
+    def fit(self, rank: int) -> Result:
+        if rank not in self.models:
+            earlier = self.earlier.get(rank)
+            is_done = earlier is not None and not self._may_go_on(earlier)
+            self.models[rank] = earlier if earlier and is_done else self._fit(rank, earlier)
+            self.earlier.pop(rank, None)
+            if not is_done and self.wants_checkpoint():
+                self.monitor.save_checkpoint(self.unfinished())
+        return self.models[rank]
+
+    def _may_go_on(self, model: Result) -> bool:
+        if model.status == Status.MAX_ITERATIONS:
+            return model.options["max_iterations"] < self.settings.max_iterations
+        return model.status == Status.INTERRUPTED
+
+    def _fit(self, rank: int, earlier: Result | None) -> Result:
+        if self.models and self.should_stop():
+            raise Interrupted
+        self.label = f"rank {rank}: "
+        self.lineage.parent = self.models.get(rank - 1)
+        settings = replace(self.settings, rank=rank)
+        if settings.target_error is not None and settings.method == "auto":
+            # A rank that can't meet the target has still converged, and one that can is finished.
+            settings = replace(settings, target_error=None)
+        model = cp.fit_rank(self.problem, rank, settings, self, earlier, self.lineage)
+        if model.status == Status.INTERRUPTED:
+            self.earlier[rank] = model
+            raise Interrupted
+        self.earlier[rank] = model
+        model.details["core_consistency"] = core_consistency(model, self.problem.given)
+        return model
+
+    def unfinished(self, current: Result | None = None) -> Result:
+        """The state of the sweep as a result, or `Interrupted` if there is no model yet."""
+        known = self.earlier | self.models
+        finished = {
+            rank: model
+            for rank, model in sorted(known.items())
+            if model.status != Status.INTERRUPTED
+        }
+        current = current or next((own for own in known.values() if own.checkpoint), None)
+        if current is None and not finished:
+            raise Interrupted
+        root = current or finished[max(finished)]
+        return replace(root, status=Status.INTERRUPTED.value, ranks=finished)
+
+    def report(self, progress: Progress) -> None:
+        self.monitor.report(progress._replace(stage=self.label + progress.stage))
+
+    def should_stop(self) -> bool:
+        return self.monitor.should_stop()
+
+    def wants_checkpoint(self) -> bool:
+        return self.monitor.wants_checkpoint()
+
+    def save_checkpoint(self, partial: Result) -> None:
+        self.monitor.save_checkpoint(self.unfinished(partial))
