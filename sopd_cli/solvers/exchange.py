@@ -3,9 +3,11 @@
 A poor local minimum has left a true component in its residual and spent one of its own on little.
 So two energies are compared. What component r alone explains is the rise in squared error if it
 were removed and the other weights refitted: wᵣ² / (G⁻¹)ᵣᵣ, for the Gram matrix G of the unit
-components. What the residual still offers is the square of its strongest rank-one term, found by a
-few power steps from several directions. If the weakest component far outweighs that term, the fit
-is convincing. If the term outweighs the component, exchanging them gives a promising new start.
+components. A close neighbour could also move to make up for it, so that is discounted by the
+squared sine between them. What the residual still offers is the square of its strongest rank-one
+term, found by a few power steps from several directions. If the weakest component far outweighs
+that term, the fit is convincing. If the term outweighs the component, exchanging them gives a
+promising new start.
 """
 
 from collections.abc import Callable
@@ -47,7 +49,8 @@ def as_terms(objective: Objective, factors: Factors) -> Terms:
 def own_energies(objective: Objective, model: Terms) -> Array:
     """What each component alone explains, (fits, rank)."""
     gram = overlaps(objective, model.rows, model.rows)
-    return model.weights**2 / invert_gram(gram).diagonal(0, 1, 2)
+    closest = np.abs(gram - np.eye(gram.shape[-1])).max(axis=-1)
+    return model.weights**2 / invert_gram(gram).diagonal(0, 1, 2) * (1 - closest**2)
 
 
 def remainders(

@@ -22,7 +22,7 @@ from sopd_cli.solvers.racing import SAME_OPTIMUM
 
 TINY_WORK = 250_000  # multiplications per pass, below which the core saves nothing
 CONFIRMED = 4  # starts that reached the best optimum
-FINALISTS = 3
+FINALISTS = 5
 FINALIST_MARGIN = 1.02  # of the best loss on the core
 
 

@@ -17,7 +17,7 @@ from sopd_cli.solvers.journal import STATUS_NAMES
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.status import Status
 
-DEGENERATE_SIZE = 10.0  # a component this many times the size of the whole model is cancelled
+DEGENERATE_SIZE = 5.0  # a component this many times the size of the whole model is cancelled
 
 
 def build(problem: Problem, best: Fits, each: bool, nonnegative: str = "") -> Result:
