@@ -30,11 +30,13 @@ def execute(
     monitor: Monitor,
     resume: Result | None = None,
     count: int = 1,
+    keeps_errors: bool = False,
 ) -> Result:
     """Run the plan, and add its history to the result.
 
     An interrupted fit of a single tensor returns its best model so far, with the journal. A result
-    to `resume` that has no journal to replay serves as the start.
+    to `resume` that has no journal to replay serves as the start. `keeps_errors` promises that each
+    stage's errors are those of the whole model, which spares an unfinished fit a pass.
     """
     is_warm = resume is not None and not journal.is_replayable(resume.checkpoint)
 
@@ -43,7 +45,7 @@ def execute(
         if best is None:
             return None
         # Its error may be that of a compressed tensor, so `build` must measure it afresh.
-        result = build(best._replace(error=best.error * np.nan))
+        result = build(best if keeps_errors else best._replace(error=best.error * np.nan))
         result.status = Status.INTERRUPTED.value
         result.checkpoint = {} if is_warm else runner.checkpoint()
         return _add_history(result, runner, best, settings)

@@ -39,6 +39,9 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     fits = core.descend(fits)
     if core.is_core:
         fits, doubt = core.exchange(fits)
+        if workspace.tensor.streamed:  # a search would read the file hundreds of times
+            best = core.race(fits, doubt, init).best() if len(doubt.members) else fits
+            return whole.refine(core.lifted(best))
         fits = whole.descend(core.lifted(fits))
         if not len(doubt.members):
             return whole.finish(fits)

@@ -20,6 +20,7 @@ from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.compression import Compression, compress
 
 SPARE_VECTORS = 4
+STREAMED_SPARE_VECTORS = 12
 
 
 class Workspace:
@@ -42,6 +43,8 @@ class Workspace:
     def compression(self) -> Compression:
         """Onto somewhat more than `rank` vectors, for every letter with more than `rank`."""
         size = self.rank + max(SPARE_VECTORS, self.rank // 4)
+        if self.tensor.streamed:  # the search stays on the core, which must then lose less
+            size = max(size, self.rank + min(self.rank, STREAMED_SPARE_VECTORS))
         letters = [letter for letter in self.sizes if self.sizes[letter] > self.rank]
         if letters == [self.whole.linear] and self.sizes[letters[0]] <= 2 * size:
             letters = []  # the starts don't need it, and it would save little
