@@ -14,6 +14,8 @@ _HOMES = {
     "separate": "api.separate",
     "cumulant": "api.separate",
     "dedicom": "api.dedicom",
+    "indscal": "api.indscal",
+    "project": "api.project",
     "generate": "api.generate",
     "diagnose": "api.diagnose",
     "compare": "api.compare",

@@ -18,7 +18,9 @@ from sopd_cli.version import VERSION
 COMMANDS = (
     "decompose",
     "tucker",
+    "indscal",
     "dedicom",
+    "project",
     "separate",
     "cumulant",
     "generate",

@@ -51,9 +51,9 @@ def find_export(result: Result, what: str, in_pieces: bool = False) -> Export:
 
 
 def _scores(result: Result, letter: str) -> Export | None:
-    if result.weights is None or letter not in result.factors:
+    if letter not in set(result.symmetry):
         return None
-    scores = result.factors[letter] * result.weights[..., None, :]
+    scores = result.scores(letter)
     axes = ("member",) * result.each + (f"mode_{letter}", "component")
     return Export(result, {f"scores/{letter}": scores}, axes)
 

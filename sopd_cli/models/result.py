@@ -73,6 +73,14 @@ class Result:
             return self.weights.shape[-1]
         return next(iter(self.factors.values())).shape[-1]
 
+    def scores(self, letter: str) -> Array:
+        """A letter's rows on the scale that `project` gives new ones: factor × weights for CP."""
+        if letter not in self.factors and letter in self.symmetry:
+            return self.arrays["scales"]
+        if self.weights is None:
+            return self.factors[letter]
+        return self.factors[letter] * self.weights[..., None, :]
+
     def to_tensor(self) -> Array:
         """The tensor that the model describes, in full."""
         return model_module(self.model).rebuild(self)

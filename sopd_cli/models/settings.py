@@ -114,7 +114,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, Result):
-        return _plain(value.factors)
+        return _plain(value.factors | value.arrays | {"weights": value.weights})
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list | range):

@@ -46,6 +46,7 @@ class TuckerForm(ABC):
         lost = 1 - (tensor.norms[0] / self.norm) ** 2
         self.lost = lost if self.norm > TINY and lost > 1e-13 else 0.0
         self._holes = None
+        self._moving = set(shapes)
         if tensor.has_gaps:
             from sopd_cli.tensors import incomplete, misfit
 
@@ -72,6 +73,11 @@ class TuckerForm(ABC):
     def select(self, members: Array) -> Self:
         return self
 
+    def moving_only(self, name: str) -> Self:
+        """The same objective, with every other unknown held fixed."""
+        self._moving, self.letters = {name}, (name,)
+        return self
+
     def unit_point(self, factors: Factors) -> Array:
         return self.blocks.pack(factors)
 
@@ -82,7 +88,10 @@ class TuckerForm(ABC):
         unknowns = self.blocks.unpack(point)
         squares, pulls = self.measure(*self.form(unknowns))
         error = np.sqrt(squares)
-        gradient = self.blocks.pack(self.slopes(unknowns, pulls))
+        slopes = self.slopes(unknowns, pulls)
+        gradient = self.blocks.pack(
+            slopes | {name: 0 * slopes[name] for name in slopes.keys() - self._moving}
+        )
         return Evaluation(point, point[:, :0], error, error, gradient, self.normals(unknowns))
 
     def measure(self, core: Array, bases: Bases) -> tuple[Array, Pulls]:

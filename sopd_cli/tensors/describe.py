@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from sopd_cli.tensors.asymmetry import NEARLY_SYMMETRIC, Asymmetry
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.incomplete import IncompleteTensor
+from sopd_cli.tensors.multilinear_rank import multilinear_rank
 from sopd_cli.tensors.opening import open_tensor
 
 
 def describe(data: Data) -> dict[str, Any]:
-    """Shape, dtype, gaps, norm and measured symmetry, as JSON."""
+    """Shape, dtype, gaps, norm, measured symmetry and multilinear rank, as JSON."""
     tensor = open_tensor(data)
     asymmetry = Asymmetry(tensor)
     exact, near = asymmetry.symmetry(), asymmetry.symmetry(NEARLY_SYMMETRIC)
@@ -24,4 +27,12 @@ def describe(data: Data) -> dict[str, Any]:
     }
     if isinstance(tensor, IncompleteTensor) and tensor.unpaired_modes(near):
         facts |= dict.fromkeys(("symmetry", "near_symmetry", "asymmetry"))  # no evidence either way
-    return facts
+    if tensor.has_gaps or tensor.streamed:
+        return facts | {"multilinear_rank": None}
+    precision = 30 * np.finfo(dtype).eps if (dtype := data.entries.dtype).kind == "f" else 0
+    ranks, is_bound = multilinear_rank(tensor, exact, max(float(precision), 1e-12))
+    return (
+        facts
+        | {"multilinear_rank": ranks}
+        | ({"multilinear_rank_is_lower_bound": True} if is_bound else {})
+    )

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import UsageError
 from sopd_cli.models.settings import MAX_RANK, Settings, require_count, require_nonnegative
@@ -30,3 +32,24 @@ class CpSettings(Settings):
             option = "--each" if self.each else "--init with a result"
             raise UsageError(f"{option} needs a single rank; choose one first, without it")
         require_nonnegative("--ridge", self.ridge)
+        object.__setattr__(
+            self, "basis", {name: _design(name, own) for name, own in self.basis.items()}
+        )
+        if both := set(self.basis) & set(self.nonnegative):
+            raise UsageError(
+                f"factor '{min(both)}' can't have both --basis and --nonnegative; drop one"
+            )
+
+
+def _design(letter: str, matrix: Array) -> Array:
+    """A basis as a matrix of floats, which a single column need not be."""
+    design = np.asarray(matrix)
+    if design.dtype.kind not in "biuf" or design.ndim not in (1, 2):
+        raise UsageError(
+            f"the basis of '{letter}' is no matrix of real numbers; give one row per index"
+        )
+    if not np.isfinite(design).all() or not design.any():
+        raise UsageError(
+            f"the basis of '{letter}' is all zeros or has NaN or Inf; give finite columns"
+        )
+    return design.reshape(len(design), -1).astype(float)

@@ -131,7 +131,11 @@ def unknowns_of(result: Result) -> Factors:
     }
 
 
+def form_of(result: Result) -> tuple[Array, list[Array | None]]:
+    return dedicom_form(unknowns_of(result), parse_symmetry(result.symmetry))
+
+
 def rebuild(result: Result) -> Array:
     require_memory(8 * prod(result.shape) * np.size(result.status), "the rebuilt tensor")
-    stack = expanded(*dedicom_form(unknowns_of(result), parse_symmetry(result.symmetry)))
+    stack = expanded(*form_of(result))
     return stack if result.each else stack[0]

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from sopd_cli.algebra.symmetry import Symmetry, format_shape, parse_symmetry
+from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.models.settings import Settings, require_count
+from sopd_cli.models.square import check_layout, find_layout
 
-LAYOUTS = ("ii", "iik", "kii", "iki")  # in order of preference
 MAX_RANK = 200  # the core has rank² entries for every slice
 
 
@@ -28,30 +28,14 @@ class DedicomSettings(Settings):
             raise UsageError("DEDICOM models the asymmetry itself; drop --symmetrize")
         if self.init == "algebraic":
             raise UsageError("DEDICOM has no algebraic start; use --init auto")
-        if self.symmetry is not None:
-            counts = sorted(parse_symmetry(self.symmetry).counts.values())
-            if counts not in ([2], [1, 2]):
-                raise UsageError(
-                    f"DEDICOM needs two modes of actors and at most one more, not '{self.symmetry}'; "
-                    f"give one of {', '.join(LAYOUTS)}"
-                )
+        check_layout(self.symmetry, "DEDICOM")
 
     def layout(self, shape: tuple[int, ...]) -> Symmetry:
-        """The stated spec, or the first that suits the shape."""
-        specs = [spec for spec in LAYOUTS if _suits(spec, shape)]
-        if self.symmetry is None and not specs:
-            raise SopdError(
-                f"the data has shape {format_shape(shape)}, but DEDICOM needs a square matrix of "
-                "relations or a stack of them; list the same actors in rows and columns"
-            )
-        symmetry = parse_symmetry(self.symmetry or specs[0])
+        """Which modes list the actors, of whom there must be enough for the rank."""
+        symmetry = find_layout(self.symmetry, shape, "DEDICOM")
         actors = symmetry.sizes(shape)[symmetry.shared[0]]
         if self.rank > actors:
             raise SopdError(
                 f"--rank {self.rank} is above the {actors} actors; give at most {actors}"
             )
         return symmetry
-
-
-def _suits(spec: str, shape: tuple[int, ...]) -> bool:
-    return len(spec) == len(shape) and shape[spec.index("i")] == shape[spec.rindex("i")]

@@ -56,20 +56,38 @@ def pure_actors(space: Array, fits: int, random: "np.random.Generator") -> Array
     return batched.solve(chosen + 1e-9 * np.eye(rank), space.repeat(fits, axis=0))
 
 
-def completed(objective: DedicomObjective, actors: Array, *, is_even: bool = False) -> Factors:
-    """Starts with these factors. With `is_even` every slice begins with the same scales."""
+def completed(objective: DedicomObjective, actors: Array) -> Factors:
+    """Starts with these factors."""
     if objective.lowest is not None:
         actors = _off_the_bound(actors)
-    actors, tensor = unit_rows(actors), objective.tensor
-    duals = batched.solve(actors @ actors.mT + 1e-6 * np.eye(objective.rank), actors)
-    cores = project_fits(tensor, on_modes(duals, objective.pair, len(tensor.shape)))
-    cores = objective.as_slices(cores) / (objective.norm * tensor.coverage)
-    scales = ((cores**2).sum(axis=1) + (cores**2).sum(axis=2) + 1e-30) ** (0 if is_even else 0.25)
+    actors = unit_rows(actors)
+    cores = _free_cores(objective, actors)
+    scales = ((cores**2).sum(axis=1) + (cores**2).sum(axis=2) + 1e-30) ** 0.25
     products = scales[:, :, None] * scales[:, None]
     relations = np.vecdot(products, cores) / np.vecdot(products, products)
     if objective.lowest is not None:
         relations = _off_the_bound(relations)
     return {ACTORS: actors, RELATIONS: relations, SCALES: scales}
+
+
+def scales_for(objective: DedicomObjective, model: Factors) -> Array:
+    """Each slice's scales for a given factor and relations, from cores that are near ddᵀ ∘ R.
+
+    The signs are those of the leading eigenvector of core ∘ R, and the sizes follow its rows' norms.
+    """
+    cores, relations = _free_cores(objective, model[ACTORS]), model[RELATIONS][..., None]
+    overlaps, weights = (own + own.swapaxes(1, 2) for own in (cores * relations, relations**2))
+    leading = batched.eigh(np.moveaxis(overlaps[0], -1, 0))[1][..., -1].T
+    ratios = np.abs(overlaps).sum(axis=2) / (weights.sum(axis=2) + TINY)
+    return np.copysign(np.sqrt(ratios), leading)
+
+
+def _free_cores(objective: DedicomObjective, actors: Array) -> Array:
+    """The least-squares core of each slice, (fits, rank, rank, slices)."""
+    tensor = objective.tensor
+    duals = batched.solve(actors @ actors.mT + 1e-6 * np.eye(objective.rank), actors)
+    cores = project_fits(tensor, on_modes(duals, objective.pair, len(tensor.shape)))
+    return objective.as_slices(cores) / (objective.norm * tensor.coverage)
 
 
 def _off_the_bound(values: Array) -> Array:

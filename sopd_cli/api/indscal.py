@@ -1,0 +1,22 @@
+"""`sopd_cli.indscal`."""
+
+from typing import Any
+
+from sopd_cli.api.fitting import fit
+from sopd_cli.api.inputs import as_data, as_options
+from sopd_cli.models.indscal.settings import IndscalSettings
+from sopd_cli.models.result import Result
+from sopd_cli.monitor import Monitor
+
+
+def indscal(
+    array: Any, *, rank: int, observed: Any = None, monitor: Monitor | None = None, **options: Any
+) -> Result:
+    """Find a common space of objects, and each subject's weights for its axes.
+
+    `array` holds one matrix of dissimilarities per subject, or with `scalar_products=True` of inner
+    products. The result's `arrays` are "space", "subject_weights" and "explained". The other
+    arguments are as for `decompose`, with `squared` and `unscaled` as in `sopd indscal`.
+    """
+    settings = IndscalSettings(rank=rank, **as_options(options))
+    return fit(as_data(array, observed), settings, monitor)

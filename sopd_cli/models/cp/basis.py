@@ -1,0 +1,164 @@
+"""CANDELINC: a CP model in which some factors lie in the span of a design matrix.
+
+Let Q be an orthonormal basis of each span, and G the tensor projected on them. Every allowed model M
+lies within the spans, so
+
+    ‖T − M‖² = ‖T‖² − ‖G‖² + ‖G − QM‖².
+
+The constrained fit is therefore an ordinary fit of G, after one pass over the tensor, and only the
+errors and the factors need translating back.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import EPSILON, ERROR_DIGITS, TINY, Array, unit_rows
+from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.errors import SopdError
+from sopd_cli.models.cp.canonical import canonical
+from sopd_cli.models.cp.outcome import model_rows
+from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.models.problem import Problem
+from sopd_cli.models.relay import Relay
+from sopd_cli.models.result import Result
+from sopd_cli.monitor import Monitor, Progress
+from sopd_cli.objectives.base import WEIGHTS, rows_by_mode
+from sopd_cli.status import Status
+from sopd_cli.tensors.dense import DenseTensor
+
+FitRank = Callable[[Problem, int, CpSettings, Monitor, Result | None], Result]
+
+
+def fit_in_spans(
+    fit_rank: FitRank,
+    problem: Problem,
+    rank: int,
+    settings: CpSettings,
+    monitor: Monitor,
+    resume: Result | None,
+) -> Result:
+    monitor.report(Progress("project"))
+    spans = _Spans(problem, settings)
+    init = spans.lower(settings.init) if isinstance(settings.init, Result) else settings.init
+    within = replace(settings, basis={}, init=init, target_error=spans.core_target())
+    relay = Relay(monitor, spans.lift, spans.whole_error)
+    return spans.lift(fit_rank(spans.core, rank, within, relay, resume and spans.lower(resume)))
+
+
+class _Spans:
+    """The projected problem, and the way between its models and the whole tensor's."""
+
+    def __init__(self, problem: Problem, settings: CpSettings) -> None:
+        tensor, symmetry = problem.tensor, problem.symmetry
+        if tensor.has_gaps:
+            raise SopdError(
+                "--basis projects the tensor, which needs every entry; fill or drop the slices "
+                "with gaps, or fit without --basis"
+            )
+        self.problem, self.settings = problem, settings
+        self.designs = {
+            letter: _checked(letter, design, problem) for letter, design in settings.basis.items()
+        }
+        self.bases = {letter: _span(design) for letter, design in self.designs.items()}
+        entries = tensor.project([self.bases.get(letter) for letter in symmetry.spec])
+        core = DenseTensor(np.ascontiguousarray(entries), units=tensor.units)
+        self.core = Problem(core, core, symmetry, {}, [*problem.warnings, *self._caveats(core)])
+        self.kept = float(core.norms[0] / (problem.given.norms[0] + TINY)) ** 2
+        is_whole = 1 - self.kept < 100 * EPSILON or not problem.given.norms[0]
+        self.lost = 0.0 if is_whole else 1 - self.kept
+
+    def whole_error(self, error: Any) -> Any:
+        return np.sqrt(self.lost + self.kept * np.square(error))
+
+    def core_target(self) -> float | None:
+        """None also where the target is out of reach, so that the fit converges instead."""
+        target = self.settings.target_error
+        if target is None or target**2 < self.lost:
+            return None
+        return float(np.sqrt((target**2 - self.lost) / (self.kept + TINY)))
+
+    def lower(self, result: Result) -> Result:
+        """A start within the spans. One that suits no such start is left for the plan to refuse."""
+        if result.weights is None or tuple(result.shape) != self.problem.tensor.shape:
+            raise SopdError(
+                f"--init is a {result.model} model of shape {format_shape(result.shape)}; give a "
+                f"CP model of shape {format_shape(self.problem.tensor.shape)}"
+            )
+        factors = {}
+        for letter, modes in self.problem.symmetry.modes.items():
+            columns = np.nan_to_num(result.factors[result.symmetry[modes[0]]])
+            factors[letter] = self.bases[letter][0] @ columns if letter in self.bases else columns
+        spec = self.problem.symmetry.spec
+        return replace(result, symmetry=spec, shape=self.core.tensor.shape, factors=factors)
+
+    def lift(self, fitted: Result) -> Result:
+        given, symmetry = self.problem.given, self.problem.symmetry
+        rows = model_rows(fitted)
+        rows |= {letter: rows[letter] @ basis for letter, basis in self.bases.items()}
+        weights, factors = canonical(symmetry, rows, self.settings.nonnegative)
+        for letter, basis in self.bases.items():
+            factors[letter][weights == 0] = basis[0, 0]
+        error = float(self.whole_error(fitted.relative_error))
+        if ERROR_DIGITS * error**2 < EPSILON:  # ‖T‖² − ‖G‖² has cancelled
+            model = factors | {WEIGHTS: (weights / given.units)[..., None]}
+            squares = given.residual_squares(rows_by_mode(symmetry, model))
+            error = float(np.sqrt(squares[0]) / (given.norms[0] + TINY))
+        result = replace(
+            fitted,
+            shape=given.shape,
+            weights=weights[0],
+            factors={letter: own[0].T.copy() for letter, own in factors.items()},
+            relative_error=error,
+            norm=float(given.norms[0] * given.units[0]),
+            labels=self.problem.labels,
+            options=self.settings.options(),
+        )
+        for table in (result.convergence, result.starts):
+            table["relative_error"] = self.whole_error(table["relative_error"])
+        for letter, (basis,) in self.bases.items():
+            inverse = np.linalg.pinv(basis @ self.designs[letter], rtol=0)
+            result.arrays[f"coefficients/{letter}"] = inverse @ (basis @ result.factors[letter])
+            result.axes[f"coefficients/{letter}"] = (f"basis_{letter}", "component")
+        result.details["error_outside_basis"] = min(self.lost**0.5, error)
+        if result.status == Status.CONVERGED and error > (self.settings.target_error or error):
+            result.status = Status.STALLED.value
+            result.warnings.append("The basis leaves more than the target error; give a wider one.")
+        return result
+
+    def _caveats(self, core: DenseTensor) -> list[str]:
+        caveats = [
+            f"The basis of '{letter}' has {design.shape[1]} columns but rank {rank}, so its "
+            "coefficients are the smallest of many that give the same factor."
+            for letter, design in self.designs.items()
+            if (rank := self.bases[letter].shape[1]) < design.shape[1]
+        ]
+        if core.norms[0] < 100 * EPSILON * self.problem.given.norms[0]:
+            caveats.append("The tensor has no part within the basis, so every weight is zero.")
+        return caveats
+
+
+def _checked(letter: str, design: Array, problem: Problem) -> Array:
+    sizes = problem.symmetry.sizes(problem.tensor.shape)
+    if letter not in sizes:
+        raise SopdError(
+            f"--basis names '{letter}', which isn't in the symmetry '{problem.symmetry.spec}'; "
+            "give one of its letters, or state --symmetry"
+        )
+    if len(design) != sizes[letter]:
+        remedy = "transpose it" if design.shape[1] == sizes[letter] else "give one row per index"
+        raise SopdError(
+            f"the basis of '{letter}' has {len(design)} rows, but that mode has size "
+            f"{sizes[letter]}; {remedy}"
+        )
+    return design
+
+
+def _span(design: Array) -> Array:
+    """(1, rank, size) orthonormal rows. Columns are scaled first, so their units don't matter."""
+    peaks = np.abs(design).max(axis=0)
+    rows = unit_rows((design / np.where(peaks > 0, peaks, 1)).T)
+    _, values, basis = np.linalg.svd(rows, full_matrices=False)
+    return basis[None, values > values[0] * max(design.shape) * 10 * EPSILON]

@@ -1,0 +1,37 @@
+"""The options of an INDSCAL fit."""
+
+from dataclasses import dataclass, fields
+
+from sopd_cli.errors import UsageError
+from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.models.settings import MAX_RANK, Settings, require_count
+from sopd_cli.models.square import check_layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndscalSettings(Settings):
+    """`symmetry` says which two modes list the objects."""
+
+    model = "indscal"
+    methods = ("auto", "lbfgs")
+    measures_symmetry = False
+
+    rank: int
+    scalar_products: bool = False  # the data needs no double centring
+    squared: bool = False  # the dissimilarities are squared already
+    unscaled: bool = False  # subjects keep their own magnitudes
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("--rank", self.rank, 1, MAX_RANK)
+        check_layout(self.symmetry, "INDSCAL")
+        if self.scalar_products and self.squared:
+            raise UsageError("--squared describes dissimilarities; drop it or --scalar-products")
+        self.as_cp()
+
+    def as_cp(self) -> CpSettings:
+        """The fit of the scalar products."""
+        shared = {field.name: getattr(self, field.name) for field in fields(Settings)}
+        ignores = self.ignore_diagonal and self.scalar_products
+        fixed = {"symmetry": "iik", "each": False, "ignore_diagonal": ignores, "nonnegative": "k"}
+        return CpSettings(rank=self.rank, **shared | fixed)

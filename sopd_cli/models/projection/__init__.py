@@ -1,0 +1,154 @@
+"""New slices under a fitted model: their scores, with everything else fixed, and their residuals.
+
+The result holds the fitted model's arrays with the free factor replaced, in the same order of
+components, so that its scores stand beside the old ones.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import TINY, Array
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.models.problem import Problem, prepare
+from sopd_cli.models.projection.matching import matched, with_free_mode
+from sopd_cli.models.projection.scores import SCORERS, Scores
+from sopd_cli.models.projection.settings import ProjectionSettings
+from sopd_cli.models.residuals import relative_residuals, slice_squares
+from sopd_cli.models.result import Result, model_module
+from sopd_cli.models.settings import Settings
+from sopd_cli.monitor import Monitor
+from sopd_cli.solvers.journal import STATUS_NAMES
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.stopping import Stopping
+from sopd_cli.status import Status
+from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.opening import check_entries
+
+__all__ = ["fit", "rebuild"]
+
+SOURCE_MODEL = "projected_on"  # among the details
+KEPT_ARRAYS = ("core", "relations")
+
+
+def fit(
+    data: Data, settings: ProjectionSettings, monitor: Monitor, resume: Result | None
+) -> Result:
+    fitted, free = settings.fitted, settings.free
+    assert free is not None
+    if fitted.options.get("ignore_diagonal"):
+        settings = replace(settings, ignore_diagonal=True)
+    if fitted.model == "indscal":
+        return _project_subjects(data, settings, monitor)
+    data = with_free_mode(data, fitted, free)
+    check_entries(data.entries)
+    fitted = matched(fitted, data, free)
+    if fitted.model != "dedicom":
+        problem = prepare(data, replace(settings, symmetry=fitted.symmetry))
+    else:
+        from sopd_cli.models import dedicom
+
+        problem = dedicom.prepare(data, parse_symmetry(fitted.symmetry), settings.ignore_diagonal)
+    return _project(problem, fitted, free, settings, monitor)
+
+
+def rebuild(result: Result) -> Array:
+    return model_module(result.details[SOURCE_MODEL]).rebuild(result)
+
+
+def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor) -> Result:
+    """New judgements are converted as those of the INDSCAL fit were."""
+    from sopd_cli.models.indscal import add_subjects
+    from sopd_cli.models.indscal.products import read_judgements
+    from sopd_cli.models.indscal.settings import IndscalSettings
+
+    names = ("symmetry", "scalar_products", "squared", "unscaled")
+    options = {name: settings.fitted.options[name] for name in names}
+    if data.entries.ndim == 2:
+        options["symmetry"] = None
+    own = {"symmetrize": settings.symmetrize, "ignore_diagonal": settings.ignore_diagonal}
+    converting = IndscalSettings(rank=1, resources=settings.resources, **options | own)
+
+    def project_products(products: Data, _: Result | None) -> Result:
+        fitted = matched(settings.fitted, products, "k")
+        result = _project(prepare(products, converting.as_cp()), fitted, "k", settings, monitor)
+        add_subjects(result, fitted.arrays["space"], result.arrays["residuals"])
+        return result
+
+    return read_judgements(data, converting).fit(project_products)
+
+
+def _project(
+    problem: Problem, fitted: Result, free: str, settings: Settings, monitor: Monitor
+) -> Result:
+    tensor = problem.given
+    runner = Runner(Stopping(settings.tol, None, settings.max_iterations), settings.seed, monitor)
+    runner.announce("project")
+    with np.errstate(all="ignore"):
+        scores = SCORERS[fitted.model](problem, fitted, free, runner)
+    scores.values[(problem.unobserved or {}).get(free, [])] = np.nan
+    status = (
+        Status.CONVERGED.value if scores.fit is None else str(STATUS_NAMES[scores.fit.status[0]])
+    )
+    result = Result(
+        model="projection",
+        symmetry=fitted.symmetry,
+        shape=tensor.shape,
+        factors=dict(fitted.factors),
+        arrays={name: fitted.arrays[name] for name in KEPT_ARRAYS if name in fitted.arrays},
+        axes={name: fitted.axes[name] for name in KEPT_ARRAYS if name in fitted.axes},
+        relative_error=0.0,
+        status=status,
+        iterations=sum(len(stage.errors) - 1 for stage in runner.stages),
+        norm=float(tensor.norms[0] * tensor.units[0]),
+        details={SOURCE_MODEL: fitted.model, "free": free},
+        labels={name: own for name, own in fitted.labels.items() if name != free} | problem.labels,
+        warnings=_caveats(problem, fitted, free, scores),
+    )
+    _place(result, fitted, free, scores.values)
+    residuals, slices = slice_squares(result, tensor, fitted.symmetry.index(free))
+    result.arrays["residuals"], result.axes["residuals"] = (
+        relative_residuals(residuals, slices),
+        (free,),
+    )
+    result.relative_error = float(np.sqrt(abs(residuals.sum())) / (tensor.norms[0] + TINY))
+    row = {"relative_error": result.relative_error, "seconds": runner.seconds}
+    result.convergence = _one_row(row | {"iteration": result.iterations, "stage": "project"})
+    result.starts = _one_row(row | {"iterations": result.iterations, "status": status})
+    return result
+
+
+def _place(result: Result, fitted: Result, free: str, scores: Array) -> None:
+    """Put the scores where the fitted model has its own."""
+    if fitted.model == "dedicom":
+        result.arrays["scales"], result.axes["scales"] = scores, (free, "component")
+    elif fitted.weights is None:
+        result.factors[free] = scores
+    else:
+        result.weights = np.hypot.reduce(np.nan_to_num(np.abs(scores)), axis=0)
+        result.factors[free] = scores / np.where(result.weights > 0, result.weights, 1)
+
+
+def _caveats(problem: Problem, fitted: Result, free: str, scores: Scores) -> list[str]:
+    """A gap in another mode is no fault here, since the model already has that row."""
+    caveats = [
+        text
+        for text in problem.warnings
+        if "Nothing is observed" not in text or f"of '{free}'" in text
+    ]
+    if any(np.isnan(own).any() for letter, own in fitted.factors.items() if letter != free):
+        caveats.append(
+            "The model has rows that it couldn't estimate. New entries there don't affect the "
+            "scores, and count in full towards the residuals."
+        )
+    if problem.given.has_gaps:
+        counts = problem.given.mask.slice_counts(fitted.symmetry.index(free))  # type: ignore[attr-defined]
+        if thin := int(((counts > 0) & (counts < scores.values.shape[1])).sum()):
+            caveats.append(
+                f"{thin} slices have fewer observed entries than scores, so theirs aren't determined."
+            )
+    return caveats
+
+
+def _one_row(values: dict) -> dict[str, Array]:
+    return {name: np.array([value]) for name, value in values.items()}
