@@ -13,6 +13,7 @@ from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Objective
+from sopd_cli.objectives.choice import least_squares
 from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.solvers import starts
 from sopd_cli.solvers.racing import Heat
@@ -37,7 +38,7 @@ class Workspace:
         self.details = details
         self.tensor, self.symmetry = problem.tensor, problem.symmetry
         self.sizes = self.symmetry.sizes(self.tensor.shape)
-        self.whole: Objective = CompleteObjective(self.tensor, self.symmetry, settings.ridge)
+        self.whole: Objective = least_squares(self.tensor, self.symmetry, settings.ridge)
 
     @cached_property
     def compression(self) -> Compression:
