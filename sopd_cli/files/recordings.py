@@ -4,21 +4,24 @@ from dataclasses import replace
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files import wav
-from sopd_cli.files.container import blaming
+from sopd_cli.files.container import blaming, shown
 from sopd_cli.files.pipes import first_bytes, seekable_path
 from sopd_cli.files.reading import describe_header, read_matrix
 from sopd_cli.files.sources import ReadOptions, Source
-from sopd_cli.files.table_layout import find_layout, first_lines, pick_columns
-from sopd_cli.models.separation.channels import time_axis_of
+from sopd_cli.files.table_layout import Layout, find_layout, first_lines, pick_columns
+from sopd_cli.models.separation.channels import listing, time_axis_of
 from sopd_cli.tensors.data import Data
 
 
 def read_recording(source: Source, options: ReadOptions, time_axis: int | None = None) -> Data:
     """The matrix as it is stored. Its note "time_axis" says which way round that is."""
-    if options.columns and time_axis != 1 and (width := _table_width(source, options)):
-        data = read_matrix(source, options)  # the other columns need not even be numbers
-        if time_axis == 0 or len(data.entries) >= width:
+    layout = None if time_axis == 1 else _table_layout(source, options)
+    if layout is not None:
+        data = _read_table(source, options, layout)
+        if time_axis == 0 or len(data.entries) >= layout.width:
             return replace(data, notes={"time_axis": 0})
+        if not options.columns:
+            return data
     data = read_matrix(source, replace(options, columns=None))
     with blaming(source):
         axis = data.notes.setdefault("time_axis", time_axis_of(data.entries.shape, time_axis))
@@ -32,10 +35,23 @@ def read_recording(source: Source, options: ReadOptions, time_axis: int | None =
     return data
 
 
-def _table_width(source: Source, options: ReadOptions) -> int | None:
-    """The number of columns, if the source is text."""
-    if describe_header(source, replace(options, columns=None, layout="matrix")).shape is not None:
+def _read_table(source: Source, options: ReadOptions, layout: Layout) -> Data:
+    """Columns of text, such as remarks, are no channels. A first one only names the rows."""
+    filled = layout.filled_columns()
+    remarks = [column for column in filled[1:] if not layout.is_numeric(column)]
+    if options.columns or not remarks or len(remarks) == len(filled) - 1:
+        return read_matrix(source, options)
+    kept = ",".join(str(column + 1) for column in filled if column not in remarks)
+    data = read_matrix(source, replace(options, columns=kept))
+    names = (shown(name) if (name := layout.name(column)) else column + 1 for column in remarks)
+    data.warnings.append(f"Left out as text: column {listing(names)}.")
+    return data
+
+
+def _table_layout(source: Source, options: ReadOptions) -> Layout | None:
+    """None for a source that isn't text."""
+    header = describe_header(source, replace(options, columns=None, layout="matrix"))
+    if header.shape is not None or first_bytes(source.path).startswith(wav.MAGIC):
         return None
-    if first_bytes(source.path).startswith(wav.MAGIC):
-        return None
-    return find_layout(first_lines(seekable_path(source.path))).width
+    with blaming(source):
+        return find_layout(first_lines(seekable_path(source.path)))

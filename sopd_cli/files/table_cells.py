@@ -5,6 +5,7 @@ empty rows, gaps and decimal commas, and can name the line that is at fault.
 """
 
 import csv
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from io import StringIO
@@ -22,6 +23,7 @@ from sopd_cli.files.table_numbers import BadCell, NumberParser
 from sopd_cli.machine import require_memory
 
 BLOCK_CHARACTERS = 2**18
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])$", re.IGNORECASE)  # a cell, not a comment
 WORKING_COPIES = 3  # of the parsed columns, while they are joined and sorted
 
 
@@ -155,7 +157,7 @@ class _BlockParser:
         if not "".join(row).strip():
             return False
         is_whole = len(row) >= width and not "".join(row[width:]).strip()
-        is_marked = row[0].lstrip().startswith(COMMENTS) and row[0].upper() != "#N/A"
+        is_marked = row[0].lstrip().startswith(COMMENTS) and not SPREADSHEET_ERROR.match(row[0])
         if is_marked and not (is_whole and all(row[:width]) and 0 not in self.numbers):
             return False
         if not is_whole:

@@ -30,8 +30,8 @@ def cumulant(recording: Recording, matrix: Array, order: int, limit: int | None 
     places = np.empty((size, size), int)
     places[firsts, seconds] = places[seconds, firsts] = np.arange(len(firsts))
     if order == 3:
-        moments = sum(pairs @ signals.T for signals, pairs in _pair_products(recording, matrix))
-        return (moments / recording.count)[places]
+        terms = (pairs @ signals.T for signals, pairs in _pair_products(recording, matrix))
+        return sum(terms, np.zeros((len(firsts), size)))[places] / recording.count
     moments, sums = np.zeros((len(firsts),) * 2), np.zeros((size, size))
     for signals, pairs in _pair_products(recording, matrix):
         moments += pairs @ pairs.T

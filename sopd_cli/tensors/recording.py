@@ -56,7 +56,7 @@ class Recording:
 
     def transformed(self, matrix: Array, dtype: type = np.float64) -> "Recording":
         """A recording with one channel per row of the matrix. An absent sample is NaN in it."""
-        signals = np.empty((len(self.samples), len(matrix)), dtype)
+        signals: Array = np.empty((len(self.samples), len(matrix)), dtype)
         for span, block in self.blocks():
             np.matmul(block, matrix.T, out=signals[span])
         if self.complete is not None:

@@ -58,8 +58,6 @@ def _search(workspace: Workspace, core: Objective, init: str | Result, wanted: i
 
 def _free_objective(workspace: Workspace, letters: str) -> Objective:
     """Only a factor without the constraint can be eliminated."""
-    if workspace.whole.linear not in letters:
-        return workspace.whole
     free = [letter for letter in workspace.symmetry.unshared if letter not in letters]
     linear = max(free, key=workspace.sizes.__getitem__, default=WEIGHTS)
     ridge = workspace.settings.ridge

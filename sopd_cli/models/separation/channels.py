@@ -96,19 +96,32 @@ class Channels:
 def open_channels(data: Data, options: SignalOptions, monitor: Monitor) -> Channels:
     samples, names = _samples_by_channel(data, options.time_axis)
     _require_samples(len(samples), samples.shape[1], "")
+    if (is_empty := _are_empty(samples)).any():
+        samples = np.where(is_empty, 0, samples)
     recording, deviations, correlations = found = survey(samples, _watcher(monitor, samples))
-    _require_samples(recording.count, samples.shape[1], " without a gap")
+
+    def named(places: Iterable[int]) -> str:
+        return f"channel {listing(repr(names[n]) if names else n + 1 for n in places)}"
+
     warnings = list(data.warnings)
     if absent := len(samples) - recording.count:
-        warnings.append(f"Samples with a gap are left out: {absent} of {len(samples)}.")
+        worst = named([int(np.argmax([np.isnan(channel).sum() for channel in samples.T]))])
+        _require_samples(recording.count, samples.shape[1], f" without a gap (most are in {worst})")
+        warnings.append(
+            f"Samples with a gap are left out: {absent} of {len(samples)}. Most are in {worst}."
+        )
     is_time = _are_time_axes(found)
-    for is_left_out, cause in ((deviations == 0, "constant"), (is_time, "plainly the time axis")):
-        if is_left_out.any():
-            labels = (repr(names[n]) if names else n + 1 for n in np.flatnonzero(is_left_out))
-            warnings.append(f"Left out as {cause}: channel {listing(labels)}.")
+    causes = {
+        "empty": is_empty,
+        "constant": (deviations == 0) & ~is_empty,
+        "plainly the time axis": is_time,
+    }
+    for cause, applies in causes.items():
+        if applies.any():
+            warnings.append(f"Left out as {cause}: {named(np.flatnonzero(applies))}.")
     deviations = np.where(is_time, 0, deviations)
     if not deviations.any():
-        raise SopdError("the recording holds no signal: every channel is constant or the time axis")
+        raise SopdError("the recording holds no signal: every channel is empty, constant or time")
     return Channels(recording, deviations, correlations, names, warnings)
 
 
@@ -146,6 +159,13 @@ def _require_samples(count: int, channels: int, kind: str) -> None:
             f"the recording has too few samples{kind}: {count} for {channels} channels, which "
             f"need {least} or more; give a longer one or fewer --columns, and check --time-axis"
         )
+
+
+def _are_empty(samples: Array) -> Array:
+    is_empty = np.isnan(samples[0])
+    for channel in np.flatnonzero(is_empty):
+        is_empty[channel] = np.isnan(samples[:, channel]).all()
+    return is_empty
 
 
 def _are_time_axes(found: Survey) -> Array:
