@@ -31,7 +31,7 @@ def measure(result: Result) -> Figures:
     figures = _starts(result) | {"degenerate": result.status == Status.DEGENERATE}
     if has_rank_one_terms(result):
         assert result.weights is not None
-        rows = {letter: unit_rows(factor.T) for letter, factor in result.factors.items()}
+        rows = {name: unit_rows(np.nan_to_num(own.T)) for name, own in result.factors.items()}
         weights = result.weights / max(np.abs(result.weights).max(), TINY)
         figures |= _uniqueness(result.symmetry, rows, weights)
         figures |= _overlap(result.symmetry, rows, weights)
@@ -42,7 +42,7 @@ def has_rank_one_terms(result: Result) -> bool:
     return (
         result.weights is not None
         and set(result.factors) == set(result.symmetry)
-        and all(np.isfinite(part).all() for part in (result.weights, *result.factors.values()))
+        and bool(np.isfinite(result.weights).all())
     )
 
 

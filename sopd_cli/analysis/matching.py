@@ -17,14 +17,15 @@ from sopd_cli.models.result import Result
 
 
 class Components(NamedTuple):
-    rows: list[Array]  # by mode: (members, rank, size), of unit length
-    sizes: Array  # (members, rank)
+    rows: list[Array]  # by mode: (members, rank, size)
+    sizes: Array  # (members, rank), by which the rows' products are multiplied
 
 
 def match(first: Result, second: Result) -> dict[str, Any]:
     """The scores and the pairs, as JSON. Components count from 1."""
     ours, theirs = _components(first), _components(second)
     _check_comparable(first, second, ours, theirs)
+    ours, theirs = _on_common_rows(ours, theirs), _on_common_rows(theirs, ours)
     cosines = np.abs([a @ b.mT for a, b in zip(ours.rows, theirs.rows, strict=True)]).clip(max=1)
     congruences = cosines.prod(axis=0)
     pairs = ours.sizes[:, :, None], theirs.sizes[:, None, :]
@@ -36,7 +37,7 @@ def match(first: Result, second: Result) -> dict[str, Any]:
     facts = {
         "ranks": list(scores.shape[1:]),
         "factor_match_score": float(np.nanmean(weighted)),
-        "score_without_weights": float(np.nanmean(unweighted)),
+        "score_without_weights": float(unweighted[~np.isnan(weighted)].mean()),
     }
     if first.each or second.each:
         return facts | {"lowest_score": float(np.nanmin(weighted)), "scores": weighted.tolist()}
@@ -50,15 +51,22 @@ def _components(result: Result) -> Components:
             "compare models from `sopd decompose`"
         )
     if "mixing" in result.arrays:  # the factors themselves are those of the whitened signals
-        rows = [result.arrays["mixing"].T[None]]
-        return Components([unit_rows(rows[0])], row_norms(rows[0]))
-    letters = [letter for letter in result.symmetry if letter in result.factors]
-    columns = [result.factors[letter] for letter in letters]
-    if "scales" in result.arrays and len(letters) < len(result.symmetry):
-        columns.append(result.arrays["scales"])
-    rows = [matrix.reshape(-1, *matrix.shape[-2:]).mT for matrix in columns]
-    weights = 1.0 if result.weights is None else np.abs(result.weights)
-    sizes = weights * np.prod([row_norms(matrix) for matrix in rows], axis=0)
+        columns, weights = [result.arrays["mixing"]], None
+    else:  # DEDICOM's scales stand in for the factor of its last mode
+        scales, weights = result.arrays.get("scales"), result.weights
+        columns = [result.factors.get(letter, scales) for letter in result.symmetry]
+    rows = [matrix.reshape(-1, *matrix.shape[-2:]).mT for matrix in columns if matrix is not None]
+    shape = rows[0].shape[:2]
+    return Components(rows, np.ones(shape) if weights is None else np.abs(weights).reshape(shape))
+
+
+def _on_common_rows(own: Components, other: Components) -> Components:
+    """With unit rows, over the slices that both models observed. The others hold NaN."""
+    rows = [
+        np.where(np.isnan(mine[:, :1] + theirs[:, :1]), 0, mine)
+        for mine, theirs in zip(own.rows, other.rows, strict=True)
+    ]
+    sizes = own.sizes * np.prod([row_norms(matrix) for matrix in rows], axis=0)
     return Components([unit_rows(matrix) for matrix in rows], sizes)
 
 

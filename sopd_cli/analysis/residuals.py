@@ -20,6 +20,7 @@ LARGEST_CORE = 4_000_000  # entries
 # tensor, and a residual as long as this many more per entry than the model's own.
 ITERATION_WORK = 1_500_000
 RESIDUAL_WORK = 12
+PASSES = 3  # residuals' worth of work that any fit spends on the tensor
 OPENING = 8  # iterations' worth of work before the first
 
 
@@ -29,12 +30,14 @@ def add_cheap_slice_errors(result: Result, problem: Problem) -> None:
     The cost is judged by counts and not by the clock, so that results repeat.
     """
     tensor, symmetry = problem.given, problem.symmetry
-    if result.status == Status.INTERRUPTED or getattr(tensor, "streamed", False):
+    if result.status == Status.INTERRUPTED or tensor.streamed:
         return
     cost = ITERATION_WORK / 3 + tensor.work * (np.size(result.weights) + RESIDUAL_WORK)
     iterations = sum(model.iterations + OPENING for model in result.ranks.values() or [result])
     letters = (*symmetry.unshared[::-1], *symmetry.shared)
-    add_slice_errors(result, tensor, letters[: int(iterations * ITERATION_WORK / 10 / cost)])
+    add_slice_errors(
+        result, tensor, letters[: int((iterations * ITERATION_WORK / cost + PASSES) / 10)]
+    )
 
 
 def add_slice_errors(result: Result, tensor: Tensor, letters: Sequence[str]) -> None:

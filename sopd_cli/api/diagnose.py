@@ -1,6 +1,7 @@
 """`sopd_cli.diagnose`."""
 
 from dataclasses import replace
+from math import isclose
 from os import PathLike
 from typing import Any
 
@@ -39,6 +40,11 @@ def diagnose(
         ignore_diagonal=result.options.get("ignore_diagonal", False),
     )
     problem = prepare(data, settings)
+    if not isclose(problem.given.norms[0] * problem.given.units[0], result.norm, rel_tol=1e-6):
+        raise SopdError(
+            "the tensor's norm is not that of the one that was fitted; give that tensor, and read "
+            "it with the same options"
+        )
     result = replace(result, arrays=dict(result.arrays), axes=dict(result.axes))
     add_slice_errors(result, problem.given, problem.symmetry.letters)
     return findings.diagnose(result, core_consistency(result, problem.given))

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
@@ -99,7 +99,7 @@ def name_columns(axes: Axes, size: int, labels: Sequence[str] | None, room: int 
     if not labels:
         count_along(axes.xaxis)
         return
-    places = range(0, size, -(-size // room))
+    places = range(0, size, -(-size // (room if coordinates(labels) is None else 12)))
     names = [text(labels[place]) for place in places]
     is_crowded = len(names) * (max(map(len, names)) + 1) > 1.6 * room
     slant = {"rotation": 90 if len(names) > room / 2 else 45, "rotation_mode": "anchor"}
@@ -107,9 +107,20 @@ def name_columns(axes: Axes, size: int, labels: Sequence[str] | None, room: int 
     axes.set_xticks([place + 1 for place in places], names, **style)
 
 
+def coordinates(labels: Sequence[str] | None) -> Array | None:
+    """Labels that are rising numbers, such as wavelengths, make an axis of their own."""
+    try:
+        values = np.array(labels or [], float)
+    except ValueError:
+        return None
+    return values if len(values) > 12 and (np.diff(values) > 0).all() else None
+
+
 def room_for(labels: Sequence[str] | None) -> float:
     """The further height that slanted labels take."""
-    return 0.05 * min(max(map(len, labels)), 24) if labels else 0.0
+    if not labels or coordinates(labels) is not None:
+        return 0.0
+    return 0.05 * min(max(map(len, labels)), 24)
 
 
 def envelope(series: Array) -> tuple[Array, Array]:
@@ -147,9 +158,17 @@ def heat_map(axes: Axes, matrix: Array, label: str = "") -> None:
 
 
 def scale_errors(axes: Axes, errors: Array) -> None:
-    """A logarithmic axis where the errors span more than a decade."""
-    positive = errors[errors > 0]
-    if len(positive) and positive.max() > 10 * positive.min():
-        axes.set_yscale("log")
+    scale_by_range(axes, errors)
     axes.set_ylabel("relative error")
     axes.grid(axis="y", linewidth=0.3, alpha=0.6)
+
+
+def scale_by_range(axes: Axes, values: Array) -> None:
+    """A logarithmic axis where the values span more than a decade."""
+    positive = values[values > 0]
+    if len(positive) and positive.max() > 10 * positive.min():
+        axes.set_yscale("log")
+        if positive.max() < 300 * positive.min():
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("")

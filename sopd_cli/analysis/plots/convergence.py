@@ -78,7 +78,7 @@ def _finish(by_iteration: Axes, by_time: Axes, unit: str) -> None:
         scale_errors(axes, errors)
     count_along(by_iteration.xaxis)
     by_iteration.set_xlabel("iteration")
-    by_time.set(xlabel=f"time ({unit})", ylabel="", xlim=(0, None))
+    by_time.set(xlabel=f"time ({unit})", ylabel="", xlim=(0, 1.04 * by_time.get_xlim()[1]))
 
 
 def errors(result: Result) -> Panel | None:

@@ -63,7 +63,7 @@ def _columns(
 
 
 def _lines(axes: Axes, matrix: Array, labels: Sequence[str] | None) -> None:
-    coordinates = _coordinates(labels)
+    coordinates = canvas.coordinates(labels)
     is_categorical = bool(labels) and coordinates is None and len(matrix) <= MARKED_POINTS
     for number, column in enumerate(matrix.T):
         places, values = canvas.envelope(column)
@@ -80,20 +80,13 @@ def _lines(axes: Axes, matrix: Array, labels: Sequence[str] | None) -> None:
         canvas.name_columns(axes, len(matrix), labels)
 
 
-def _coordinates(labels: Sequence[str] | None) -> Array | None:
-    """Labels that are rising numbers, such as wavelengths, make an axis of their own."""
-    try:
-        values = np.array(labels or [], float)
-    except ValueError:
-        return None
-    return values if len(values) > 12 and (np.diff(values) > 0).all() else None
-
-
 def _legend(figure: SubFigure, rows: Array, weights: Array | None, noun: str) -> None:
     handles = max((axes.lines[:-1] for axes in rows), key=len)
     names = [f"{noun} {number + 1}" for number in range(len(handles))]
     if weights is not None:
-        names = [f"{name} (weight {w:.3g})" for name, w in zip(names, weights, strict=True)]
+        names = [
+            f"{name} (weight {float(f'{w:.3g}'):g})" for name, w in zip(names, weights, strict=True)
+        ]
     columns = len(names) if weights is None or len(names) <= 3 else -(-len(names) // 2)
     figure.legend(handles, names, loc="outside lower center", ncols=columns)
 

@@ -107,7 +107,7 @@ def core(result: Result) -> Panel | None:
     shares = 100 * squares / max(squares.sum(), TINY)
 
     def draw(figure: SubFigure) -> None:
-        left, right = figure.subplots(1, 2)
+        left, right = figure.subplots(1, 2, gridspec_kw={"wspace": 0.08})
         modes = range(shares.ndim)
         roots = np.sqrt(shares.sum(axis=tuple(modes[2:])) / 100)
         canvas.heat_map(left, roots, "norm, relative to the core's")
@@ -118,7 +118,7 @@ def core(result: Result) -> Panel | None:
             style = {"color": COLOURS[number % 8], "marker": canvas.MARKERS[number % 8], "ms": 2.5}
             right.plot(np.arange(1, len(own) + 1), own, label=f"mode {letter}", **style)
         right.set(xlabel="vector", ylabel="share of the model (%)")
-        right.set_yscale("log" if shares.any() else "linear")
+        canvas.scale_by_range(right, np.concatenate([line.get_ydata() for line in right.lines]))
         canvas.count_along(right.xaxis)
         right.legend()
 
@@ -143,6 +143,7 @@ def sources(result: Result) -> Panel | None:
                 axes.plot(places / (rate or 1), lane, color=COLOURS[number % 2], linewidth=0.5)
             axes.set(title=title, xlabel="time (s)" if rate else "sample")
             axes.set_xlim(0, length / (rate or 1))
+            axes.locator_params("x", nbins=5)
         kurtosis = result.arrays.get("kurtosis", np.full(count, np.nan))
         names = [f"{n + 1} ({kurtosis[n]:.1f})".replace("-", "−") for n in range(count)]
         columns[0].set_yticks(range(1, count + 1), names)

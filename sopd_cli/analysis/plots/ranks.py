@@ -5,7 +5,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.analysis.plots.canvas import COLOURS, GREY, Panel, count_along, scale_errors
+from sopd_cli.analysis.plots.canvas import (
+    COLOURS,
+    GREY,
+    Panel,
+    count_along,
+    scale_by_range,
+    scale_errors,
+)
 from sopd_cli.models.result import Result
 from sopd_cli.status import Status
 
@@ -38,14 +45,12 @@ def sweep(result: Result) -> Panel | None:
         grid = (2, 2) if len(views) == 4 else (1, len(views))
         for axes, view in zip(figure.subplots(*grid).flat, views, strict=True):
             view(axes, table)
-            axes.axvspan(result.rank - 0.4, result.rank + 0.4, color="#f6e3b4", lw=0, zorder=0)
+            axes.axvspan(result.rank - 0.4, result.rank + 0.4, color="#fbefd0", lw=0, zorder=0)
             axes.set(xlabel="rank", xlim=(table["rank"][0] - 0.6, table["rank"][-1] + 0.6))
             count_along(axes.xaxis)
         figure.align_ylabels()
 
-    verdict = (
-        "is chosen" if result.details.get("rank_is_clear") else "is kept, but no rank is clear"
-    )
+    verdict = "is chosen" if result.details.get("rank_is_clear") else "is kept, on unclear evidence"
     return Panel(f"Rank {result.rank} {verdict}", 3.6 if len(views) == 4 else 2.1, draw)
 
 
@@ -77,9 +82,11 @@ def _error(axes: Axes, table: Table) -> None:
 
 
 def _gain(axes: Axes, table: Table) -> None:
-    _curve(axes, table, np.maximum(table["gain"], 0.1))
+    gains = np.maximum(table["gain"], 0.1)
+    _curve(axes, table, gains)
     axes.axhline(1, color=GREY, linewidth=0.7, linestyle="--")
-    axes.set(yscale="log", ylabel="gain over that of noise")
+    axes.set_ylabel("gain over that of noise")
+    scale_by_range(axes, np.append(gains, 1))
 
 
 def _consistency(axes: Axes, table: Table) -> None:

@@ -18,9 +18,10 @@ from sopd_cli.models.result import Result
 from sopd_cli.monitor import Interrupted, Monitor, Progress
 from sopd_cli.status import Status
 
-# So few ranks are all fitted: they cost little, and a tensor that allows no more has too few entries
+# So few ranks are all fitted: they cost little, and a tensor that allows no more is too small
 # to tell noise by.
 FEW_RANKS = 10
+BRISK = 0.85  # the error over that three ranks before, at which pace the end can't be far
 RISING = 1.2  # a gain over the mean of those before it
 PATIENCE = 12  # unsound ranks in a row, at least, before the search gives up
 SHORT_PATIENCE = 4  # the same after an elbow, or where they are all degenerate
@@ -85,12 +86,15 @@ def _is_spent(rows: list[Evidence], lowest: int) -> bool:
     """Whether higher ranks are unlikely to change the choice."""
     if all(row.is_noise for row in rows[-2:]):
         return True
-    gains = [row.gain or 0 for row in rows[-SHORT_PATIENCE:]]
+    recent = rows[-SHORT_PATIENCE:]
+    gains = [row.gain or 0 for row in recent]
     if gains[-1] > RISING * sum(gains[:-1]) / len(gains[:-1]):
         return False  # gains rise as a model nears the true rank
     base = max([lowest, *(row.rank for row in sound_rows(rows))])
-    is_hopeless = elbow(rows) or all(row.is_degenerate for row in rows[-SHORT_PATIENCE:])
-    return rows[-1].rank - base >= (SHORT_PATIENCE if is_hopeless else max(PATIENCE, base))
+    if elbow(rows) or all(row.is_degenerate for row in recent):
+        return rows[-1].rank - base >= SHORT_PATIENCE
+    is_brisk = recent[-1].error < BRISK * recent[0].error
+    return not is_brisk and rows[-1].rank - base >= max(PATIENCE, base)
 
 
 def _conclude(sweep: Sweep, rows: list[Evidence], choice: Choice) -> Result:

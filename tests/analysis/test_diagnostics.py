@@ -1,0 +1,133 @@
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+import sopd_cli
+from sopd_cli import SopdError
+from sopd_cli.algebra.arrays import unit_rows
+from sopd_cli.analysis import kruskal
+from sopd_cli.analysis.residuals import slice_errors
+
+
+def told(diagnostics, words):
+    return any(words in finding for finding in diagnostics["findings"])
+
+
+def kruskal_by_enumeration(rows):
+    def holds(size):
+        subsets = combinations(range(len(rows)), size)
+        return all(np.linalg.matrix_rank(rows[list(own)]) == size for own in subsets)
+
+    return max([size for size in range(1, len(rows) + 1) if holds(size)], default=0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_kruskal_rank_is_exact_where_cheap_and_a_bound_elsewhere(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    rows = unit_rows(random.integers(-1, 3, random.integers(2, 7, 2)).astype(float))
+    expected = kruskal_by_enumeration(rows)
+    assert kruskal.kruskal_rank(rows) == (expected, True)
+    monkeypatch.setattr(kruskal, "SEARCH_WORK", 0)
+    value, is_exact = kruskal.kruskal_rank(rows)
+    assert value == expected if is_exact else value <= expected
+
+
+@pytest.mark.parametrize(
+    ("spec", "shape", "rank", "shown"),
+    [
+        ("iik", (5, 5, 4), 6, True),
+        ("iik", (5, 5, 3), 6, False),
+        ("ijk", (3, 1, 4), 1, True),
+        ("ij", (5, 6), 2, False),
+        ("iiii", (20,) * 4, 60, False),
+    ],
+)
+def test_uniqueness_is_shown_or_not_shown(spec, shape, rank, shown):
+    found = sopd_cli.diagnose(sopd_cli.generate(spec, shape, rank)[1])
+    assert found["uniqueness_shown"] == shown
+    assert found["kruskal_exact"] == (rank < 60)
+    assert not told(found, "not unique")
+
+
+def test_shares_and_conditioning_are_those_of_the_full_terms():
+    tensor, truth = sopd_cli.generate("iiii", (4,) * 4, 3, weights="signed", collinearity=0.8)
+    terms = np.einsum("ar,br,cr,dr->abcdr", *[truth.factors["i"]] * 4).reshape(-1, 3)
+    found = sopd_cli.diagnose(truth)
+    expected = tensor.ravel() @ terms * truth.weights / np.vdot(tensor, tensor)
+    np.testing.assert_allclose(found["shares"], expected)
+    assert found["condition_number"] == pytest.approx(np.linalg.cond(terms))
+    assert found["most_alike"]["cosine"] == pytest.approx(0.8)
+
+
+def test_a_tensor_without_a_best_model_is_degenerate():
+    tensor = np.zeros((2, 2, 2))
+    tensor[0, 0, 1] = tensor[0, 1, 0] = tensor[1, 0, 0] = 1
+    found = sopd_cli.diagnose(sopd_cli.decompose(tensor, rank=2))
+    assert found["degenerate"] and told(found, "The fit is degenerate")
+    assert found["most_opposed"]["cosine"] < -0.99
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "degenerate"),
+    [("aarhus_layers", 8, True), ("amino", 3, False), ("helm_scalar_products", 2, False)],
+)
+def test_degeneracy_of_real_data(shared, name, rank, degenerate):
+    found = sopd_cli.diagnose(sopd_cli.decompose(np.load(shared / f"data/{name}.npy"), rank=rank))
+    assert found["degenerate"] == degenerate
+    assert told(found, "is not degenerate") != degenerate
+
+
+@pytest.mark.parametrize("scale", [1, 1e150])
+def test_every_small_result_names_a_faulty_slice(scale):
+    tensor, _ = sopd_cli.generate("iik", (10, 10, 12), 3, noise=0.02)
+    fault = np.random.default_rng(1).standard_normal((10, 10))
+    tensor[..., 4] += 0.3 * (fault + fault.T)
+    result = sopd_cli.decompose(scale * tensor, rank=3)
+    residual = tensor - result.to_tensor() / scale
+    expected = np.linalg.norm(residual, axis=(0, 1)) / np.linalg.norm(tensor)
+    np.testing.assert_allclose(slice_errors(result)["k"], expected)
+    result.labels["k"] = list("abcdefghijkl")
+    assert told(sopd_cli.diagnose(result), "Slice 5 (e) of k")
+
+
+def test_a_large_result_leaves_slices_for_a_request():
+    tensor, _ = sopd_cli.generate("ijk", (90, 100, 110), 2, noise=0.1)
+    result = sopd_cli.decompose(tensor, rank=2)
+    assert told(sopd_cli.diagnose(result), "--tensor")
+    assert {row["letter"] for row in sopd_cli.diagnose(result, tensor)["worst_slices"]} == {*"ijk"}
+    assert not result.arrays
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_core_consistency_is_that_of_the_least_squares_core(order):
+    tensor, truth = sopd_cli.generate("ijk", (4, 5, 6), 3, noise=0.2)
+    first, second, third = truth.factors.values()
+    design = np.kron(np.kron(first * truth.weights, second), third)
+    core = np.linalg.lstsq(design, tensor.ravel())[0].reshape(3, 3, 3)
+    core[range(3), range(3), range(3)] -= 1
+    found = sopd_cli.diagnose(truth, np.asarray(tensor, order=order))["core_consistency"]
+    assert found == pytest.approx(100 - 100 * (core**2).sum() / 3, abs=1e-9)
+
+
+def test_gaps_do_not_lower_core_consistency():
+    tensor, _ = sopd_cli.generate("ijk", (8, 9, 10), 3, noise=0.01)
+    tensor[np.random.default_rng(0).random(tensor.shape) < 0.3] = np.nan
+    tensor[:, 2] = np.nan
+    found = sopd_cli.diagnose(sopd_cli.decompose(tensor, rank=3), tensor)
+    assert found["core_consistency"] > 99 and found["uniqueness_shown"]
+
+
+def test_another_tensor_is_refused():
+    tensor, truth = sopd_cli.generate("ijk", (4, 5, 6), 2)
+    with pytest.raises(SopdError, match="4×5×5"):
+        sopd_cli.diagnose(truth, tensor[..., :5])
+    with pytest.raises(SopdError, match="norm"):
+        sopd_cli.diagnose(truth, tensor + 1)
+
+
+def test_components_without_weight_are_named():
+    truth = sopd_cli.generate("ijk", (4, 5, 6), 2)[1]
+    for weights in ([1.0, 0.0], [0.0, 0.0]):
+        assert told(sopd_cli.diagnose(replace(truth, weights=np.array(weights))), "no weight")

@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+
+import sopd_cli
+from sopd_cli import Monitor
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.analysis.ranks.held_out import _draw_hidden
+from sopd_cli.api.fitting import fit
+from sopd_cli.errors import UsageError
+from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.tensors.data import Data
+
+
+def planted(spec="iik", shape=(12, 12, 13), rank=3, noise=0.1, **options):
+    return sopd_cli.generate(spec, shape, rank, noise=noise, weights="signed", **options)[0]
+
+
+@pytest.mark.parametrize(
+    ("spec", "shape", "rank", "noise"),
+    [
+        ("iik", (12, 12, 14), 5, 0.2),
+        ("iik", (12, 12, 12), 14, 0.05),
+        ("iik", (20, 20, 2), 4, 0.05),
+        ("iiii", (12,) * 4, 15, 0.1),
+        ("ijk", (12, 20, 16), 2, 0.2),
+        ("ijk", (5, 5, 5), 6, 0),
+        ("ijk", (70, 80, 90), 3, 0.3),
+        ("ij", (20, 30), 4, 0.1),
+    ],
+)
+def test_auto_finds_the_planted_rank(spec, shape, rank, noise):
+    tensor = planted(spec, shape, rank, noise)
+    result = sopd_cli.decompose(tensor, rank="auto")
+    assert (result.rank, result.details["rank_is_clear"], result.warnings) == (rank, True, [])
+    for model in result.ranks.values():
+        error = np.linalg.norm(tensor - model.to_tensor()) / np.linalg.norm(tensor)
+        assert model.relative_error == pytest.approx(error, rel=1e-8, abs=1e-12)
+
+
+def test_an_exact_fit_at_the_spectrums_bound_ends_the_search():
+    assert list(sopd_cli.decompose(planted("iiii", (6,) * 4, 9, 0), rank="auto").ranks) == [9]
+
+
+def test_auto_chooses_three_amino_acids(shared):
+    result = sopd_cli.decompose(np.load(shared / "data/amino.npy"), rank="auto")
+    assert (result.rank, result.details["rank_is_clear"]) == (3, True)
+
+
+def test_pure_noise_has_no_clear_rank():
+    result = sopd_cli.decompose(np.random.default_rng(0).normal(size=(12, 14, 16)), rank="auto")
+    assert not result.details["rank_is_clear"]
+    assert result.warnings[0].startswith("No clear rank: no component")
+
+
+def test_held_out_entries_expose_noise_with_spikes():
+    result = sopd_cli.decompose(np.random.default_rng(0).standard_t(2, (9, 10, 11)), rank="auto")
+    assert result.details["rank_evidence"][0]["gain"] > 1
+    assert "held-out" in result.warnings[0]
+
+
+def test_an_entry_is_held_out_with_its_mirrors():
+    hidden = _draw_hidden(parse_symmetry("ikii"), (8, 9, 8, 8), 0)
+    assert (hidden == hidden.transpose(2, 1, 3, 0)).all() and 0.07 < hidden.mean() < 0.13
+
+
+def test_a_sweep_keeps_every_rank_and_matches_separate_fits():
+    tensor = planted(rank=4)
+    result = sopd_cli.decompose(tensor, rank=range(1, 7))
+    assert (result.rank, list(result.ranks)) == (4, [1, 2, 3, 4, 5, 6])
+    for rank in range(1, 5):
+        alone = sopd_cli.decompose(tensor, rank=rank)
+        assert result.ranks[rank].relative_error <= alone.relative_error * (1 + 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "chosen", "words"), [((1, 2), 2, "higher ranks"), ((4, 5), 4, "no lower one")]
+)
+def test_a_range_that_misses_the_rank_says_so(ranks, chosen, words):
+    result = sopd_cli.decompose(planted(), rank=ranks)
+    assert result.rank == chosen and words in result.warnings[0]
+
+
+def test_a_list_may_skip_ranks():
+    assert sopd_cli.decompose(planted(), rank=(1, 3, 6)).rank == 3
+
+
+def test_a_target_error_asks_for_the_lowest_rank_that_meets_it():
+    tensor = planted(rank=4)
+    target = 1.01 * sopd_cli.decompose(tensor, rank=2).relative_error
+    assert sopd_cli.decompose(tensor, rank="auto", target_error=target).rank == 2
+    assert sopd_cli.decompose(tensor, rank=(3, 4), target_error=1e-3).status == "stalled"
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "lbfgs"}, {"starts": 3}, {"ignore_diagonal": True}, {"ridge": 1e-4}]
+)
+def test_sweeps_take_the_other_options(options):
+    result = sopd_cli.decompose(planted(), rank=range(1, 6), **options)
+    assert result.rank == 3
+    assert all(options.items() <= model.options.items() for model in result.ranks.values())
+
+
+def test_what_needs_one_rank_is_refused():
+    with pytest.raises(UsageError, match="--each"):
+        sopd_cli.decompose(planted(count=2), rank="auto", each=True)
+    with pytest.raises(UsageError, match="--init"):
+        sopd_cli.decompose(planted(), rank=(2, 3), init=sopd_cli.decompose(planted(), rank=2))
+
+
+class Stopper(Monitor):
+    """Stops at its nth chance, or instead takes a checkpoint then."""
+
+    def __init__(self, chances, checkpoints=False):
+        self.chances, self.checkpoints, self.saved, self.stages = chances, checkpoints, None, set()
+
+    def report(self, progress):
+        self.chances -= 1
+        self.stages.add(progress.stage.partition(":")[0])
+
+    def should_stop(self):
+        return self.chances <= 0 and not self.checkpoints
+
+    def wants_checkpoint(self):
+        return self.chances <= 0 and self.checkpoints and self.saved is None
+
+    def save_checkpoint(self, partial):
+        self.saved = partial
+
+
+@pytest.mark.parametrize("rank", [(1, 2, 3, 4), "auto"])
+@pytest.mark.parametrize("checkpoints", [False, True])
+def test_an_interrupted_sweep_resumes_to_the_same_models(rank, checkpoints, tmp_path):
+    data, settings, counter = Data(planted()), CpSettings(rank=rank), Stopper(10**6)
+    whole = fit(data, settings, counter)
+    for share in (0.15, 0.4, 0.7, 0.9):
+        stopper = Stopper(int(share * (10**6 - counter.chances)), checkpoints)
+        partial = fit(data, settings, stopper)
+        sopd_cli.save(stopper.saved or partial, tmp_path / "partial", replace=True)
+        partial, watcher = sopd_cli.load(tmp_path / "partial"), Stopper(10**6)
+        assert partial.status == "interrupted"
+        resumed = fit(data, settings, watcher, partial)
+        assert not watcher.stages & {f"rank {done}" for done in partial.ranks}
+        assert (resumed.rank, resumed.ranks.keys()) == (whole.rank, whole.ranks.keys())
+        for done, model in whole.ranks.items():
+            assert resumed.ranks[done].relative_error == pytest.approx(model.relative_error, 1e-9)
+
+
+def test_a_raised_limit_continues_the_ranks_that_hit_it():
+    data = Data(planted())
+    cut = fit(data, CpSettings(rank=(2, 3), max_iterations=1))
+    assert cut.ranks[2].status == "max_iterations"
+    resumed = fit(data, CpSettings(rank=(2, 3)), resume=cut)
+    assert {model.status for model in resumed.ranks.values()} == {"converged"}
