@@ -33,7 +33,7 @@ def leading_signs(rows: Array) -> Array:
     """The sign of each row's entry of largest magnitude."""
     magnitudes = np.abs(rows)
     leading = (magnitudes >= TIE * magnitudes.max(axis=-1, keepdims=True)).argmax(axis=-1)
-    return np.copysign(1.0, np.take_along_axis(rows, leading[..., None], -1)[..., 0])
+    return np.copysign(1.0, rows[(*np.indices(leading.shape, sparse=True), leading)])
 
 
 def inner(left: Array, right: Array) -> Array:

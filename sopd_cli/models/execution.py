@@ -46,7 +46,7 @@ def execute(
             return None
         # Its error may be that of a compressed tensor, so `build` must measure it afresh.
         result = build(best if keeps_errors else best._replace(error=best.error * np.nan))
-        result.status = Status.INTERRUPTED.value
+        result.status, result.options = Status.INTERRUPTED.value, settings.options()
         result.checkpoint = {} if is_warm else runner.checkpoint()
         return _add_history(result, runner, best, settings)
 
@@ -76,7 +76,7 @@ def execute(
 
 
 def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings) -> Result:
-    result.method, result.seed, result.options = settings.method, settings.seed, settings.options()
+    result.method, result.seed = settings.method, settings.seed
     starts = journal.starts_table(runner.stages, runner.start_count)
     if result.each:
         result.iterations = best.iterations

@@ -109,7 +109,7 @@ def require_nonnegative(option: str, value: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, str | bool):
+    if value is None or type(value) in (str, bool, int, float):
         return value
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)

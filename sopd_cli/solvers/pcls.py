@@ -15,9 +15,10 @@ a quartic whose stationary points solve
     x³ + (‖a‖² − aₘ² − Yₘₘ) x = Σ_{i≠m} Yₘᵢ aᵢ.
 
 aaᵀ can't fit a negative eigenvalue, so Yᵣ is first divided by an estimate of its dominant one, sign
-included, and that scale stays in the eliminated factor. `pcls-power` takes one power step,
-aᵣ ← Yᵣ aᵣ, in place of the sweep. A group of more than two modes is reduced to a matrix by
-contracting the rest with aᵣ. A row that vanishes, repeats another or stalls is drawn afresh.
+included, and that scale stays in the eliminated factor. `pcls-power` takes one power step, aᵣ ← Yᵣ
+aᵣ, in place of the sweep. A group of more than two modes is reduced to a matrix by contracting the
+rest with aᵣ. A row that vanishes or repeats another is drawn afresh, and one that stalls on the
+weaker sign restarts from Yᵣ's longest row.
 """
 
 from typing import NamedTuple
@@ -34,6 +35,7 @@ from sopd_cli.objectives.complete import invert_gram
 from sopd_cli.solvers.als import letters_in_turn
 from sopd_cli.solvers.cp_method import CpMethod, CpState, first_state, relative_change
 
+AT_REST = 0.999  # cosine between a row and its image
 DUPLICATE = 1 - 1e-9  # cosine between two components
 
 
@@ -98,19 +100,28 @@ class Pcls(PclsPower):
     name = "pcls"
 
     def fit_rows(self, matrices: Array, rows: Array) -> Array:
+        rows = _unstalled(matrices, rows)
         image = np.matvec(matrices, rows)
-        lookahead = unit_rows(image)
-        dominant = np.copysign(
-            row_norms(image), np.vecdot(lookahead, np.matvec(matrices, lookahead))
-        )
-        # A row on the side of the weaker sign would stall there, so it takes the power step first.
-        rows = np.where((np.vecdot(rows, image) * dominant < 0)[..., None], lookahead, rows)
-        matrices = matrices / (dominant + TINY)[..., None, None]
+        dominant = np.copysign(row_norms(image) + TINY, np.vecdot(rows, image))
+        matrices = matrices / dominant[..., None, None]
         for m in range(rows.shape[-1]):
             rows[..., m] = 0
             linear = np.vecdot(rows, rows) - matrices[..., m, m]
             rows[..., m] = minimise_quartic(linear, np.vecdot(matrices[..., m, :], rows))
         return unit_rows(rows)
+
+
+def _unstalled(matrices: Array, rows: Array) -> Array:
+    """The rows, with the longest row of Y for any that rests on a weaker eigenvector than that."""
+    image, lengths = np.matvec(matrices, rows), row_norms(matrices)
+    strength = row_norms(image)
+    is_stalled = (np.abs(np.vecdot(rows, image)) > AT_REST * strength) & (
+        lengths.max(axis=-1) > strength
+    )
+    longest = np.take_along_axis(matrices, lengths.argmax(axis=-1)[..., None, None], axis=-2)[
+        ..., 0, :
+    ]
+    return np.where(is_stalled[..., None], unit_rows(longest), rows)
 
 
 def _isolate(objective: Objective, factors: Factors, group: Group) -> Array:

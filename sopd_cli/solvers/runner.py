@@ -1,6 +1,7 @@
 """The stage runner: what lies between loops, and the link to the monitor."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from time import perf_counter
 from zlib import crc32
 
@@ -44,7 +45,7 @@ class Runner:
     def random(self, purpose: str, number: int = 0) -> "np.random.Generator":
         """A stream that depends only on the seed and these labels, not on what was drawn before."""
         key = (crc32(purpose.encode()), number)
-        return np.random.default_rng(np.random.SeedSequence(int(self.seed), spawn_key=key))
+        return np.random.default_rng(_seed_sequence(int(self.seed), key))
 
     def enter(self, factors: Factors, owners: Array | None = None) -> Fits:
         """Register new starts. Without `owners`, they are shared out evenly, tensor by tensor."""
@@ -131,3 +132,9 @@ class Runner:
         self._lifts.append(lift)
         self._loop = unfinished
         return stage.fits
+
+
+@lru_cache(maxsize=64)
+def _seed_sequence(seed: int, key: tuple[int, int]) -> "np.random.SeedSequence":
+    """Kept, since hashing the seed takes a twentieth of a small fit."""
+    return np.random.SeedSequence(seed, spawn_key=key)

@@ -114,7 +114,7 @@ class Arena:
     def renew(self, fits: Fits, members: Array) -> Fits:
         """Race several exchanges of the components that the noise may hide, while they gain."""
         fruitless = np.zeros(len(fits.ids), int)
-        for turn in range(int(np.clip(SEARCH_WORK // (len(RENEWALS) * self.work), 2, 8))):
+        for turn in range(int(np.clip(SEARCH_WORK // (len(RENEWALS) * self.work), 6, 10))):
             current, random = take(fits, members), self.runner.random("renew", turn)
             evidence = self._examine(current, turn)
             newcomers = remainders(
@@ -133,7 +133,7 @@ class Arena:
             fits, gainers = _improved(fits, rivals.best())
             fruitless[members] += 1
             fruitless[gainers] = 0
-            members = members[(fruitless[members] < 2) & ~evidence.is_convincing]
+            members = members[(fruitless[members] < 3) & ~evidence.is_convincing]
             if not len(members):
                 break
         return fits

@@ -52,6 +52,8 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
 
 
 def _search(core: Arena, whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
+    if doubt.is_noise and whole.work > 10 * CHEAP_WORK:
+        return whole.renew(fits, doubt.members)
     if core.is_core and whole.work > CHEAP_WORK:
         finalists = _finalists(core.race(core.lowered(fits), doubt, init))
         pool = join(fits, whole.descend(core.lifted(finalists), as_race=True))

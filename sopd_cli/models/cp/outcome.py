@@ -15,6 +15,7 @@ from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS, rows_by_mode
 from sopd_cli.solvers.journal import STATUS_NAMES
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.stopping import EXACT
 from sopd_cli.status import Status
 
 DEGENERATE_SIZE = 5.0  # a component this many times the size of the whole model is cancelled
@@ -71,6 +72,11 @@ def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Arra
     rounding = EPSILON * (1 + np.vecdot(weights, weights))
     if problem.given is problem.tensor and (rounding < ERROR_DIGITS * known**2).all():
         return known
+    if (
+        problem.given is problem.tensor
+        and ((known < EXACT) & (known > 0) & (rounding < 100 * EPSILON)).all()
+    ):
+        return known  # only the residual itself yields so small a figure
     scaled = (weights * _scales(problem)[:, None])[..., None]
     squares = problem.given.residual_squares(
         rows_by_mode(problem.symmetry, factors | {WEIGHTS: scaled})
