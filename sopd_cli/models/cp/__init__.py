@@ -1,6 +1,7 @@
 """The CP model, Σᵣ weights[r] · ⊗ₘ factors[symmetry[m]][:, r], with any symmetry."""
 
-from sopd_cli.errors import SopdError
+from typing import TYPE_CHECKING
+
 from sopd_cli.models.cp.outcome import build, rebuild
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.cp.workspace import Workspace
@@ -11,6 +12,9 @@ from sopd_cli.monitor import Monitor
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.data import Data
+
+if TYPE_CHECKING:
+    from sopd_cli.models.cp.growth import Lineage
 
 __all__ = ["fit", "fit_rank", "fits_stacks", "rebuild"]
 
@@ -23,8 +27,7 @@ def fits_stacks(settings: CpSettings) -> bool:
 
 
 def fit(data: Data, settings: CpSettings, monitor: Monitor, resume: Result | None) -> Result:
-    if not isinstance(settings.rank, int):
-        raise SopdError("give one rank")
+    assert not isinstance(settings.rank, tuple | str)  # `analysis.ranks` fits those one by one
     return fit_rank(prepare(data, settings), settings.rank, settings, monitor, resume)
 
 
@@ -34,6 +37,7 @@ def fit_rank(
     settings: CpSettings,
     monitor: Monitor,
     resume: Result | None = None,
+    lineage: "Lineage | None" = None,
 ) -> Result:
     from sopd_cli.models.cp import auto, named
 
@@ -45,6 +49,8 @@ def fit_rank(
             from sopd_cli.models.cp import orthogonal
 
             return orthogonal.plan(workspace, init)
+        if lineage is not None and lineage.suits(workspace):
+            return lineage.plan(workspace)
         return (auto if settings.method == "auto" else named).plan(workspace, init)
 
     def describe(best: Fits) -> Result:
