@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sopd_cli.algebra.namespaces import vecdot
+
 Array = NDArray[Any]
 Factors = dict[str, Array]  # by letter
 
@@ -38,7 +40,7 @@ def leading_signs(rows: Array) -> Array:
 
 def inner(left: Array, right: Array) -> Array:
     """One inner product per fit."""
-    return np.vecdot(left.reshape(len(left), -1), right.reshape(len(right), -1))
+    return vecdot(left.reshape(len(left), -1), right.reshape(len(right), -1))
 
 
 def choose(condition: Array, chosen: Array, otherwise: Array) -> Array:

@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.namespaces import namespace
 
 
 def _failing_alone(routine: Callable[..., Any]) -> Callable[..., Any]:
     def apply(matrices: Array, *operands: Array) -> Any:
+        if not isinstance(matrices, np.ndarray):  # a card's batched routines suit tiny ones only
+            members = [routine(*arrays) for arrays in zip(matrices, *operands, strict=True)]
+            return _each_output(lambda *outputs: np.stack(outputs), *members)
         try:
             return routine(matrices, *operands)
         except np.linalg.LinAlgError:
@@ -51,9 +55,9 @@ def leading_rows(matrices: Array, count: int) -> tuple[Array, Array]:
     height, width = matrices.shape[-2:]
     if height <= width:
         energies, vectors = eigh(matrices @ matrices.mT)
-        return np.ascontiguousarray(vectors.mT[:, ::-1][:, :count]), energies[:, ::-1]
+        return vectors.mT[:, ::-1][:, :count].copy(), energies[:, ::-1]
     right, energies = leading_rows(matrices.mT, count)
-    return np.ascontiguousarray(qr(matrices @ right.mT)[0].mT), energies
+    return qr(matrices @ right.mT)[0].mT.copy(), energies
 
 
 def dominant_rows(matrices: Array, count: int) -> Array:
@@ -64,6 +68,6 @@ def dominant_rows(matrices: Array, count: int) -> Array:
     if min(matrices.shape[-2:]) <= max(3 * count, 80):
         return leading_rows(matrices, count)[0]
     sketch = np.random.default_rng(0).standard_normal((matrices.shape[-1], count + 8))
-    basis = qr(matrices @ sketch)[0]
+    basis = qr(matrices @ namespace(matrices).asarray(sketch))[0]
     basis = qr(matrices @ (matrices.mT @ basis))[0]
     return leading_rows(basis.mT @ matrices, count)[0] @ basis.mT

@@ -24,7 +24,8 @@ def contract_components(terms: Array, sizes: Sequence[int], rows: Sequence[Array
     """
     lead = terms.shape[:2]
     if (
-        terms.strides[-1] > terms.strides[1]
+        isinstance(terms, np.ndarray)
+        and terms.strides[-1] > terms.strides[1]
         and lead[1] > 1
         and any(row is not None for row in rows)
     ):

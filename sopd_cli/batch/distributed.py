@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -99,7 +100,7 @@ class _Dispatch:
                 finished = wait(list(self.running), TICK, "FIRST_COMPLETED").done
             except TimeoutError:
                 finished = ()
-            except Exception as error:  # Dask cancels every future when it loses the scheduler
+            except CancelledError as error:  # as every future is when the scheduler is lost
                 raise SopdError(GONE) from error
             for future in finished:
                 self.watcher.finish(self._outcome(future, self.running.pop(future)))

@@ -94,8 +94,8 @@ class DatasetArray(FileArray):
         self.watch([*file.files, *(folder / part[0] for part in dataset.external or ())])
         if dataset.nbytes > MAX_COMPRESSION * self.stored_bytes + 10**9:
             raise SopdError(
-                f"declares {dataset.nbytes:,} bytes but holds {self.stored_bytes:,}, and needs more "
-                "memory than this job has; if it is that empty, save its entries as a .tns list"
+                f"declares {dataset.nbytes:,} bytes but holds {self.stored_bytes:,}, and needs "
+                "more memory than this job has; if it is that empty, save its entries as a .tns list"
             )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A model's full tensor, computed a box at a time, so that it may be larger than memory."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class NoisyArray(ModelArray):
         indices = list(np.ix_(*(np.arange(s.start, s.stop, dtype=np.uint64) for s in box)))
         for modes in parse_symmetry(self.result.symmetry).modes.values():
             for end in range(len(modes), 1, -1):
-                for low, high in zip(modes[: end - 1], modes[1:end], strict=True):
+                for low, high in pairwise(modes[:end]):
                     pair = indices[low], indices[high]
                     indices[low], indices[high] = np.minimum(*pair), np.maximum(*pair)
         counters = np.full((1,) * self.ndim, self.key)

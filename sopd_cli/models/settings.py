@@ -35,6 +35,7 @@ class Settings:
     model: ClassVar[str]  # its module in `models/`, and the result's `model`
     methods: ClassVar[tuple[str, ...]]
     scales: ClassVar[bool] = False  # whether it needs only passes, which any kind of tensor has
+    uses_card: ClassVar[bool] = False  # whether it runs on a card, although it doesn't scale
     measures_symmetry: ClassVar[bool] = True  # false where the model itself fixes the spec
 
     symmetry: str | None = None
@@ -79,7 +80,7 @@ class Settings:
             return
         if self.resources.scheduler is not None:
             raise UsageError("a Dask cluster computes on its CPUs; drop --device or --scheduler")
-        if not self.streams:
+        if not (self.streams or self.uses_card):
             obstacle = "--each" if self.each else "--ignore-diagonal" if self.scales else self.model
             raise UsageError(f"{obstacle} runs on the CPU only; drop --device cuda")
 

@@ -9,6 +9,10 @@ from sopd_cli.tensors.base import Tensor
 def least_squares(
     tensor: Tensor, symmetry: Symmetry, ridge: float = 0.0, linear: str | None = None
 ) -> Objective:
+    if tensor.is_on_card:
+        from sopd_cli.objectives.on_card import CardObjective
+
+        return CardObjective(tensor, symmetry, ridge, linear=linear)
     if not tensor.has_gaps:
         return CompleteObjective(tensor, symmetry, ridge, linear=linear)
     from sopd_cli.objectives.incomplete import IncompleteObjective

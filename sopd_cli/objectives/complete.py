@@ -17,11 +17,13 @@ None of that touches the tensor. A ridge on the weights multiplies the diagonal 
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner
+from sopd_cli.algebra.namespaces import namespace, vecdot
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import WEIGHTS, Evaluation, Objective, Operator, rows_by_mode
 from sopd_cli.tensors.base import Memo, Tensor
@@ -53,7 +55,7 @@ class CompleteObjective(Objective):
         inverse = invert_gram(gamma)
         linear = inverse @ contracted
         linear_gram = linear @ linear.mT
-        squared_weights = np.vecdot(gamma.diagonal(0, 1, 2), linear_gram.diagonal(0, 1, 2))
+        squared_weights = vecdot(gamma.diagonal(0, 1, 2), linear_gram.diagonal(0, 1, 2))
         squared_loss = (
             (self.norms[:, 0, 0] > TINY) - 2 * inner(contracted, linear) + inner(gamma, linear_gram)
         )
@@ -138,14 +140,13 @@ class CompleteObjective(Objective):
 
     def _gamma(self, grams: Factors, *left_out: str) -> Array:
         """The Hadamard product of Gram matrices over modes, less one copy per letter left out."""
-        rank = next(iter(grams.values())).shape[-1]
         terms = [
             gram
             for name, gram in grams.items()
             for _ in range(self.symmetry.counts.get(name, 1) - left_out.count(name))
         ]
         if self.ridge or not terms:
-            terms.append(1 + self.ridge * _identity(rank))
+            terms.append(1 + self.ridge * _identity(next(iter(grams.values()))))
         product = terms[0]
         for term in terms[1:]:
             product = product * term
@@ -162,9 +163,7 @@ class CompleteObjective(Objective):
             memo[key] = dict(factors), rows
         rows = memo[key][1]
         return (
-            np.vecdot(rows, factors[letter])[..., None]
-            if name == WEIGHTS
-            else rows * factors[WEIGHTS]
+            vecdot(rows, factors[letter])[..., None] if name == WEIGHTS else rows * factors[WEIGHTS]
         )
 
     def _squared_error(self, factors: Factors) -> Array:
@@ -177,11 +176,15 @@ def _grams(factors: Factors) -> Factors:
     return {name: rows @ rows.mT for name, rows in factors.items()}
 
 
+def _identity(like: Array) -> Array:
+    return _eye(namespace(like), like.shape[-1])
+
+
 @cache
-def _identity(rank: int) -> Array:
-    return np.eye(rank)
+def _eye(xp: Any, rank: int) -> Array:
+    return xp.eye(rank)
 
 
 def invert_gram(normal: Array, damping: Array | float = 4 * EPSILON) -> Array:
     """The inverse, with the diagonal raised enough that equal or zero rows don't break it."""
-    return batched.inv(normal + (damping * normal + 1e-100) * _identity(normal.shape[-1]))
+    return batched.inv(normal + (damping * normal + 1e-100) * _identity(normal))

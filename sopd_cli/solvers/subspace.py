@@ -21,11 +21,13 @@ unfolding M, and candidates climb there first, which finds the last few much soo
 
 from itertools import combinations
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, Array, Factors
 from sopd_cli.algebra.batched import leading_rows
+from sopd_cli.algebra.namespaces import namespace
 from sopd_cli.algebra.packing import Packing, packing
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
@@ -59,7 +61,7 @@ def subspace_start(
     modes: tuple[int, ...],
     random: "np.random.Generator",
 ) -> Factors:
-    """The factors of the group's letters, for a stack of one small tensor."""
+    """The factors of the group's letters, for a stack of one small tensor, here or on a card."""
     span = _Span(entries, symmetry, rank, modes)
     group = span.group
     found, allowed, fruitless = group.draw(0, random), 0.0, 0
@@ -90,8 +92,8 @@ class _Span:
         self, entries: Array, symmetry: Symmetry, rank: int, modes: tuple[int, ...]
     ) -> None:
         others = tuple(mode for mode in range(symmetry.order) if mode not in modes)
-        self.group = _Group(symmetry, entries.shape[1:], modes)
-        self.partner = _Group(symmetry, entries.shape[1:], others)
+        self.group = _Group(symmetry, entries.shape[1:], modes, namespace(entries))
+        self.partner = _Group(symmetry, entries.shape[1:], others, namespace(entries))
         rows, columns = self.group.packing, self.partner.packing
         matrix = unfold(entries, modes)[0][np.ix_(rows.places, columns.places)]
         matrix *= rows.weights[:, None] * columns.weights
@@ -121,10 +123,14 @@ def _rotation(columns: Array) -> Array:
 class _Group:
     """Rank-one terms over some modes. A point stacks one unit vector per letter in a column."""
 
-    def __init__(self, symmetry: Symmetry, shape: tuple[int, ...], modes: tuple[int, ...]) -> None:
+    def __init__(
+        self, symmetry: Symmetry, shape: tuple[int, ...], modes: tuple[int, ...], xp: Any
+    ) -> None:
+        self.xp = xp
         self.letters = "".join(symmetry.spec[mode] for mode in modes)
         self.shape = tuple(shape[mode] for mode in modes)
-        self.packing: Packing = packing(self.letters, self.shape)
+        indices, *tables = packing(self.letters, self.shape)
+        self.packing = Packing(tuple(map(xp.asarray, indices)), *map(xp.asarray, tables))
         self.weights = self.packing.weights.astype(np.float32)[:, None]
         self.spans, self.height = {}, 0
         for letter, size in dict(zip(self.letters, self.shape, strict=True)).items():
@@ -132,7 +138,8 @@ class _Group:
             self.height += size
 
     def draw(self, count: int, random: "np.random.Generator") -> Array:
-        return self.normalise(random.standard_normal((self.height, count), dtype=np.float32))
+        draws = random.standard_normal((self.height, count), dtype=np.float32)
+        return self.normalise(self.xp.asarray(draws))
 
     def normalise(self, points: Array) -> Array:
         for span in self.spans.values():
@@ -178,8 +185,8 @@ def _climb(
     # The more of the space the span fills, the flatter the peaks, and the bolder the steps can be.
     filled = (len(basis) - known) / (basis.shape[1] - known)
     momentum, step = min(max(filled - 0.05, 0.35), 0.85), (1.2 + filled) / len(group.spans) ** 0.5
-    peaks, deficits = points.copy(), np.zeros(points.shape[1], np.float32)
-    climbing, velocity = np.arange(points.shape[1]), np.zeros_like(points)
+    peaks, deficits = points.copy(), np.zeros_like(points[0])
+    climbing, velocity = group.xp.arange(points.shape[1]), np.zeros_like(points)
     for iteration in range(1, MAX_CLIMB + 1):
         shares = basis @ group.terms(points)
         room = np.maximum(1 - _column_squares(shares[:known]), 1e-4)

@@ -5,7 +5,7 @@ of fits pairs with the stack member by member, and a stack of one serves any num
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -24,6 +24,7 @@ class Tensor(ABC):
     sketch: "Tensor | None" = None  # such a projection, where an earlier pass left one
     multiplies: bool = False  # whether it has the pass `multiply`
     streamed: bool = False  # whether a pass reads a file or crosses a network, and so is dear
+    is_on_card: bool = False
     held_entries: int = 1 << 25  # the largest partial result that is worth keeping to save passes
     slowest_mode: int | None = None  # one along which blocks are thin: best not contracted alone
     norms: Array  # (count,) Frobenius norms, far from overflow and underflow
@@ -55,6 +56,10 @@ class Tensor(ABC):
     def select(self, members: Array) -> "Tensor":
         """The stack with one member per fit."""
         return self
+
+    def beside_entries(self, work: Callable[["Tensor"], Any]) -> Any:
+        """Run `work` in the array namespace of the entries, and fetch the arrays it returns."""
+        return work(self)
 
     @abstractmethod
     def contract(self, rows: Sequence[Array | None]) -> Array:

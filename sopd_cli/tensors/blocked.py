@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -37,6 +36,7 @@ BLOCK_COPIES = 3  # of a block that a thread may hold: as stored, widened, and t
 SPARE_SHARE = 0.25  # of the memory, for the blocks in use, and again for a result that saves passes
 SENT_SHARE = 0.01  # of its part of the tensor, the most that a worker sends to save a pass
 SMALL_RESULT = 1 << 17  # entries
+UPLOAD_THREADS = 8  # enough to fill the bus
 SURVEY_FIBRES = 256
 SURVEY_WIDTHS = range(4, 65)
 
@@ -52,6 +52,7 @@ class BlockedTensor(Tensor):
         self.fibres: dict[int, Array] = {}  # by mode, from the survey
         spare = self.held_entries = int(SPARE_SHARE * site.room) // 8
         wanted = blas_threads() + (not array.in_memory)
+        wanted = wanted if site.card is None else min(wanted, UPLOAD_THREADS)
         smallest = BLOCK_COPIES * max(prod(array.grain), BLOCK_ENTRIES // 4)
         self.threads = min(wanted, max(spare // smallest, 2))
         self.block_entries = min(BLOCK_ENTRIES, spare // (BLOCK_COPIES * self.threads) + 1)
@@ -65,22 +66,21 @@ class BlockedTensor(Tensor):
             what = f"reading chunks of {format_shape(array.chunks)}"
             require_memory(needed, what, site.max_memory)
 
-    def survey(self) -> float:
-        """Make the opening pass, and return the squared norm."""
-        array = self.source.array
-        extras: dict[Any, Tally] = {}
-        if self.streamed:
-            probes = self._probes()
-            for mode, size in enumerate(self.shape):
-                tally = tallies.Projection([*probes[:mode], None, *probes[mode + 1 :]])
-                if size == min(self.shape) or self.affords(tally):
-                    extras[mode] = tally
-        if not array.in_memory and array.readings == 1:
-            extras["fingerprint"] = tallies.Fingerprint()
-        squares, *results = self.run(tallies.Squares(), *extras.values())
-        self.norms, self.fibres = np.sqrt(squares), dict(zip(extras, results, strict=True))
-        array.known_fingerprint = self.fibres.pop("fingerprint", None)  # type: ignore[call-overload]
-        if self.streamed:
+    def survey(self, instead: Tally | None = None) -> float:
+        """Make the opening pass, and return the squared norm. `instead` replaces the sketches."""
+        array, probes = self.source.array, self._probes()
+        sketches = {
+            mode: tally
+            for mode, size in enumerate(self.shape if self.streamed and not instead else ())
+            for tally in [tallies.Projection([*probes[:mode], None, *probes[mode + 1 :]])]
+            if size == min(self.shape) or self.affords(tally)
+        }
+        is_file = not array.in_memory and array.readings == 1
+        extras = [tallies.Fingerprint()] * is_file + ([instead] if instead else [])
+        squares, *results = self.run(tallies.Squares(), *sketches.values(), *extras)
+        self.norms, self.fibres = np.sqrt(squares), dict(zip(sketches, results, strict=False))
+        array.known_fingerprint = results[len(sketches)] if is_file else None
+        if sketches:
             mode, fibres = next(iter(self.fibres.items()))
             last = [probes[mode] if other == mode else None for other in range(len(probes))]
             self.sketch = DenseTensor(DenseTensor(fibres).project(last))

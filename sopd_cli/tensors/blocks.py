@@ -23,7 +23,7 @@ from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.boxes import Box, extents
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.reversed import ReversedTensor
-from sopd_cli.tensors.stored import StoredArray
+from sopd_cli.tensors.stored import HeldArray, StoredArray
 from sopd_cli.tensors.tallies import Tally
 
 if TYPE_CHECKING:
@@ -39,6 +39,11 @@ class BlockSource:
     array: StoredArray
     unit: float = 1.0  # by which entries are divided
     card: "Card | None" = None  # where the blocks' passes run
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a block is a view of the user's own array, and needs no buffer."""
+        return isinstance(self.array, HeldArray)
 
 
 class Scratch(threading.local):
@@ -64,7 +69,7 @@ class Block:
     ) -> None:
         self.source, self.box, self.scratch = source, box, scratch
         if entries is None:
-            count = prod(extents(box)) * source.array.dtype.itemsize
+            count = 0 if source.is_held else prod(extents(box)) * source.array.dtype.itemsize
             entries = source.array.read(box, scratch.take("entries", count))
         self.entries = entries
 
@@ -73,7 +78,8 @@ class Block:
         """The entries in float64 and in the tensor's units, contiguous in the storage's order."""
         array, entries = self.source.array, self.entries
         is_contiguous = entries.flags["F" if array.is_fortran else "C"]
-        if entries.dtype == np.float64 and is_contiguous and self.source.unit == 1:
+        is_staged = self.source.card is None or not self.source.is_held
+        if entries.dtype == np.float64 and is_contiguous and is_staged and self.source.unit == 1:
             return entries
         values = array.shaped(self.scratch.take("values", 8 * entries.size), self.box, np.float64)
         values[...] = entries
@@ -85,8 +91,12 @@ class Block:
     def tensor(self) -> Tensor:
         card, is_fortran = self.source.card, self.source.array.is_fortran
         stack = (self.values.T if is_fortran else self.values)[None]
-        tensor = DenseTensor(stack) if card is None else card.tensor(stack)
-        return ReversedTensor(tensor) if is_fortran else tensor
+        if card is not None:
+            return card.tensor(card.put(stack), is_fortran)
+        return ReversedTensor(DenseTensor(stack)) if is_fortran else DenseTensor(stack)
+
+    def owns(self, part: Array) -> bool:
+        return self.source.card is None and part.size == self.entries.size
 
     def beside(self, box: Box) -> "Block":
         return Block(self.source, box, Scratch())
@@ -109,7 +119,7 @@ def sweep(
         with np.errstate(all="ignore"):  # the caller judges the sums
             parts = [tally.measure(block) for tally in tallies]
         # A pass with nothing to do returns the block itself, whose buffer is about to be reused.
-        return [part.copy() if part.size == block.entries.size else part for part in parts]
+        return [part.copy() if block.owns(part) else part for part in parts]
 
     with _blas().limit(limits=1), np.errstate(all="ignore"):
         for box, parts in zip(boxes, in_order(measure, boxes, threads), strict=True):

@@ -9,8 +9,10 @@ blocks anew. Its blocks are left out whenever it is pickled, so the tensor itsel
 import logging
 import pickle
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -101,13 +103,11 @@ class Cluster:
         return self._shares[key]
 
     def _result(self, future: Any, source: BlockSource, progress: Callable[[None], None]) -> Any:
-        from concurrent.futures import CancelledError
-
         from distributed import KilledWorker
 
         while True:
             try:
-                return future.result(TICK) if future.done() else _await(future)
+                return _await(future)
             except TimeoutError:
                 self.workers()
                 progress(None)
@@ -185,16 +185,30 @@ def connect(
             target = stack.enter_context(_local(workers or blas_threads(), threads, memory))
         where = {"scheduler_file" if is_file else "address": target}
         try:
-            client = distributed.Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            client = _promptly(lambda: distributed.Client(**where, timeout=CONNECT_SECONDS))
+        except Exception as error:
             raise SopdError(
-                f"no Dask scheduler answers at {scheduler} ({error}); check that it runs, and that "
-                "this machine has its address and any TLS settings"
+                f"no Dask scheduler answers at {scheduler} ({str(error) or 'timed out'}); check "
+                "that it runs, and that this machine has its address and any TLS settings"
             ) from error
         stack.enter_context(client)
         if scheduler == LOCAL:
             client.run(_leave_signals_to_parent)
         yield Cluster(client)
+
+
+def _promptly(call: Callable[[], Any]) -> Any:
+    """Dask waits for ever on a port that is open but silent."""
+    outcome: Future = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    return outcome.result(1.2 * CONNECT_SECONDS)
 
 
 def _local(workers: int, threads: int, memory: int | None) -> Any:

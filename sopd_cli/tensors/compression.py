@@ -17,6 +17,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.batched import dominant_rows
+from sopd_cli.algebra.namespaces import namespace
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import take
@@ -67,7 +68,9 @@ def compress(
     in_memory = isinstance(getattr(tensor, "stored", tensor), DenseTensor)
     if in_memory and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT):
         return _truncate_in_turn(tensor, symmetry, {letter: sizes[letter] for letter in letters})
-    return _sweep(tensor, symmetry, {letter: sizes[letter] for letter in letters}, random())
+    sizes = {letter: sizes[letter] for letter in letters}
+    core, bases = tensor.beside_entries(lambda own: _sweep(own, symmetry, sizes, random()))
+    return Compression(DenseTensor(np.ascontiguousarray(core)), bases)
 
 
 def _truncate_in_turn(tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int]) -> Compression:
@@ -83,10 +86,12 @@ def _truncate_in_turn(tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int])
 
 def _sweep(
     tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int], random: "np.random.Generator"
-) -> Compression:
-    full = symmetry.sizes(tensor.shape)
+) -> tuple[Array, Factors]:
+    full, xp = symmetry.sizes(tensor.shape), namespace(tensor.norms)
     bases = {
-        letter: random.standard_normal((tensor.count, min(size, full[letter]), full[letter]))
+        letter: xp.asarray(
+            random.standard_normal((tensor.count, min(size, full[letter]), full[letter]))
+        )
         for letter, size in sizes.items()
     }
     first, *others = sizes
@@ -103,8 +108,8 @@ def _sweep(
         core = tensor.project([bases.get(name) for name in symmetry.spec])
     else:
         core = _project(stack, [bases[name] if name == letter else None for name in symmetry.spec])
-    return Compression(DenseTensor(np.ascontiguousarray(core)), bases)
+    return core, bases
 
 
 def _project(stack: Array, bases: list[Array | None]) -> Array:
-    return DenseTensor(np.ascontiguousarray(stack)).project(bases)
+    return DenseTensor(namespace(stack).ascontiguousarray(stack)).project(bases)

@@ -15,6 +15,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors, inner
 from sopd_cli.algebra.multilinear import mode_product, multilinear
+from sopd_cli.algebra.namespaces import namespace, vecdot
 from sopd_cli.algebra.products import balanced_split, contract_components, khatri_rao, unfold
 from sopd_cli.algebra.symmetry import Symmetry, parse_symmetry
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
@@ -34,7 +35,10 @@ class Route(NamedTuple):
 
 
 class DenseTensor(Tensor):
-    multiplies = True
+    """It uses only what CuPy's arrays offer too, so the same passes run on a card (`device`)."""
+
+    multiplies = prefers_tall = True
+    tile_entries = BLOCK_ENTRIES
 
     def __init__(
         self, entries: Array, norms: Array | None = None, units: Array | None = None
@@ -48,7 +52,7 @@ class DenseTensor(Tensor):
 
     @cached_property
     def norms(self) -> Array:  # type: ignore[override]
-        return np.sqrt(inner(self.entries, self.entries))
+        return inner(self.entries, self.entries) ** 0.5
 
     def select(self, members: Array) -> "DenseTensor":
         if self.count == 1:
@@ -82,7 +86,7 @@ class DenseTensor(Tensor):
         view = self.entries.reshape(self.count, prod(self.shape[: modes[0]]), size, -1)
         if self.count == 1 and self.size > TALL_ABOVE and 1 in view.shape[1::2]:
             matrix = view[0, ..., 0] if view.shape[3] == 1 else view[0, 0].mT
-            product = (matrix @ block[0].mT).mT
+            product = (matrix @ block[0].mT).mT if self.prefers_tall else block[0] @ matrix.mT
         elif view.shape[3] == 1:
             product = block @ view[..., 0].mT
         else:
@@ -107,14 +111,18 @@ class DenseTensor(Tensor):
         left, right = khatri_rao(rows[:split]).mT, khatri_rao(rows[split:])
         matrix = self.entries.reshape(self.count, left.shape[1], right.shape[2])
         on_left = by_mode is None or by_mode < split
-        sums = np.zeros((len(left), matrix.shape[1 if on_left else 2]))
-        for down, across in _tiles(matrix.shape[1], matrix.shape[2], BLOCK_ENTRIES // len(left)):
+        xp, sums_by_tile = namespace(matrix), {}
+        for down, across in _tiles(*matrix.shape[1:], self.tile_entries // len(left)):
             residual = left[:, down] @ right[..., across]
             residual -= matrix[:, down, across]
             if on_left:
-                sums[:, down] += np.vecdot(residual, residual)
+                start, squares = down.start, vecdot(residual, residual)
             else:
-                sums[:, across] += np.einsum("fij,fij->fj", residual, residual)
+                start, squares = across.start, xp.einsum("fij,fij->fj", residual, residual)
+            sums_by_tile[start] = (
+                squares + sums_by_tile[start] if start in sums_by_tile else squares
+            )
+        sums = xp.concatenate(list(sums_by_tile.values()), axis=1)
         if by_mode is None:
             return sums.sum(axis=1)
         before = prod(self.shape[0 if on_left else split : by_mode])
@@ -125,7 +133,7 @@ class DenseTensor(Tensor):
     ) -> Array:
         """Unfolded along the first mode, the model is a matrix of that mode's rank."""
         rest = unfold(multilinear(core, [None, *(basis.mT for basis in bases[1:])]), [0])
-        matrix = DenseTensor(unfold(self.entries, [0]))
+        matrix = type(self)(unfold(self.entries, [0]))
         if not by_mode:
             return matrix.residual_squares([bases[0], rest], by_mode)
         sums = matrix.residual_squares([bases[0], rest], 1).reshape(-1, *self.shape[1:])
@@ -133,14 +141,14 @@ class DenseTensor(Tensor):
 
     def swap_squares(self, first: int, second: int) -> Array:
         swapped = self.entries.swapaxes(first + 1, second + 1)
-        total = np.zeros(self.count)
-        for down, across in _tiles(*self.shape[:2], BLOCK_ENTRIES // prod(self.shape[2:])):
+        total = namespace(swapped).zeros(self.count)
+        for down, across in _tiles(*self.shape[:2], self.tile_entries // prod(self.shape[2:])):
             difference = self.entries[:, down, across] - swapped[:, down, across]
             total += inner(difference, difference)
         return total
 
     def symmetrized(self, symmetry: Symmetry) -> "DenseTensor":
-        return DenseTensor(symmetrize(self.entries, symmetry), units=self.units)
+        return type(self)(symmetrize(self.entries, symmetry), units=self.units)
 
 
 def symmetrize(stack: Array, symmetry: Symmetry) -> Array:

@@ -9,7 +9,7 @@ from sopd_cli.tensors.blocked import BlockedTensor
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import SAFE_SQUARES, unit_for
 from sopd_cli.tensors.stored import HeldArray, StoredArray
-from sopd_cli.tensors.tallies import Gap, Peak
+from sopd_cli.tensors.tallies import Gap, Peak, Tally
 
 
 def open_large(data: Data) -> Tensor | None:
@@ -19,12 +19,16 @@ def open_large(data: Data) -> Tensor | None:
         raise SopdError("sparse and masked tensors are fitted on the CPU; drop --device cuda")
     array = HeldArray(entries) if isinstance(entries, np.ndarray) else entries
     try:
-        if site.card is not None:
-            from sopd_cli.tensors.device import open_on_card
+        tensor = BlockedTensor(array, site)
+        if site.card is None or not site.card.holds(array.size):
+            return _surveyed(tensor)
+        from sopd_cli.tensors.device import Upload
 
-            if (resident := open_on_card(array, site)) is not None:
-                return resident
-        return _surveyed(BlockedTensor(array, site))
+        upload = Upload(site.card, array)
+        _surveyed(tensor, upload)
+        resident = site.card.tensor(upload.entries, array.is_fortran, tensor.norms)
+        resident.units = tensor.units
+        return resident
     except Gap as gap:
         if site.card is not None:
             remedy = "drop --device cuda"
@@ -37,10 +41,10 @@ def open_large(data: Data) -> Tensor | None:
         raise SopdError(f"{gap}, and gaps are fitted only in main memory; {remedy}") from None
 
 
-def _surveyed(tensor: BlockedTensor) -> BlockedTensor:
-    if not SAFE_SQUARES[0] < tensor.survey() < SAFE_SQUARES[1]:
+def _surveyed(tensor: BlockedTensor, instead: Tally | None = None) -> BlockedTensor:
+    if not SAFE_SQUARES[0] < tensor.survey(instead) < SAFE_SQUARES[1]:
         (peak,) = tensor.run(Peak())
         if peak[0]:
             tensor.rescale(float(unit_for(peak)[0]))
-            tensor.survey()
+            tensor.survey(instead)
     return tensor

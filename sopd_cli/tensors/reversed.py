@@ -11,7 +11,11 @@ class ReversedTensor(Tensor):
     def __init__(self, stored: Tensor) -> None:
         self.stored = stored
         self.shape, self.multiplies = stored.shape[::-1], stored.multiplies
-        self.count, self.norms, self.units = stored.count, stored.norms, stored.units
+        self.count, self.units = stored.count, stored.units
+
+    @property
+    def norms(self) -> Array:  # type: ignore[override]
+        return self.stored.norms
 
     def contract(self, rows: Sequence[Array | None]) -> Array:
         kept = [size for size, factor in zip(self.shape, rows, strict=True) if factor is None]

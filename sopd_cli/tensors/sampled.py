@@ -10,12 +10,13 @@ the mean of ‖E(u, v, w, ·)‖² is ‖E‖², for any tensor E. The estimate 
 many directions, as a residual is, and rough when a few components dominate it, as they may in C.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, inner
+from sopd_cli.algebra.namespaces import namespace
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.cumulants import covariance, cumulant
@@ -73,16 +74,15 @@ class SampledCumulant(Tensor):
         count, recording = len(rows) - starts[2], self.recording
         first, second, third = (slice(start, start + count) for start in starts)
         filters = (rows @ self.matrix).astype(recording.mean.dtype)
-        sums = np.zeros((count, len(recording.mean)))
-        for _, block in recording.blocks(len(rows)):
-            outputs = filters @ block.T
-            products = outputs[first] * outputs[second]
-            products *= outputs[third]
-            sums += products @ block
+        sums = self._moments(filters, (first, second, third))
         result, spread = sums @ self.matrix.T / recording.count, rows @ self.spread
         for u, v, w in ((first, second, third), (second, third, first), (third, first, second)):
             result -= np.vecdot(rows[u], spread[v])[:, None] * spread[w]
         return result
+
+    def _moments(self, filters: Array, runs: tuple[slice, ...]) -> Array:
+        blocks = (block for _, block in self.recording.blocks(len(filters)))
+        return third_moments(filters, runs, blocks)
 
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         """An estimate. All modes have the same slices."""
@@ -113,3 +113,15 @@ class SampledCumulant(Tensor):
     def _formed(self) -> DenseTensor:
         """For a pass that keeps several modes, whose result is itself of nearly this size."""
         return DenseTensor(cumulant(self.recording, self.matrix, 4)[None])
+
+
+def third_moments(filters: Array, runs: tuple[slice, ...], blocks: Iterable[Array]) -> Array:
+    """Σ (u·x)(v·x)(w·x) x over blocks of samples x, for three runs of the filters' rows."""
+    first, second, third = runs
+    sums = namespace(filters).zeros(filters[first].shape)
+    for block in blocks:
+        outputs = filters @ block.T
+        products = outputs[first] * outputs[second]
+        products *= outputs[third]
+        sums += products @ block
+    return sums

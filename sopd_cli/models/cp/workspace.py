@@ -110,8 +110,9 @@ class Workspace:
             if modes is None or core.count > 1 or not core.multiplies:
                 return None
             self.runner.announce("subspace")
-            known = subspace_start(
-                core.project([None] * symmetry.order), symmetry, rank, modes, random
+            whole, group = [None] * symmetry.order, modes
+            known = core.beside_entries(
+                lambda own: subspace_start(own.project(whole), symmetry, rank, group, random)
             )
         if set(self.core.letters) <= set(known):
             return known

@@ -27,8 +27,9 @@ from sopd_cli.models.settings import Settings
 from sopd_cli.monitor import Monitor
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.data import Data
-from sopd_cli.tensors.opening import open_dense
+from sopd_cli.tensors.opening import open_tensor
 from sopd_cli.tensors.sampled import SampledCumulant
+from sopd_cli.tensors.site import Site
 
 __all__ = ["fit", "rebuild"]
 
@@ -67,14 +68,18 @@ def fit(
 
     # The tensor is let go before the sources take its place in memory.
     if is_sampled:
-        return convert(decompose(_sampled(channels, whitening, rank, settings.tol)))
+        return convert(decompose(_sampled(channels, whitening, rank, settings.tol, data.site)))
     statistic = channels.statistic(whitening.matrix, settings, 4, settings.resources.max_memory)
-    return convert(decompose(open_dense(statistic[None])))
+    return convert(decompose(open_tensor(Data(statistic, site=data.site))))
 
 
-def _sampled(channels: Channels, whitening: Whitening, rank: int, tol: float) -> Tensor:
+def _sampled(channels: Channels, whitening: Whitening, rank: int, tol: float, site: Site) -> Tensor:
     """In single precision where that is enough, and its copy is no larger than the sources."""
     tensor = SampledCumulant(unwatched(channels.recording), whitening.matrix)
+    if site.card is not None:
+        from sopd_cli.tensors.sampled_on_card import CardCumulant
+
+        return CardCumulant(tensor, site.card)
     is_worthwhile = tol >= SINGLE_TOL and tensor.shape[0] <= 2 * rank
     return tensor.in_single_precision() if is_worthwhile else tensor
 

@@ -42,6 +42,7 @@ class SeparationSettings(SignalOptions, Settings):
     model = "separation"
     methods = CpSettings.methods
     measures_symmetry = False
+    uses_card = True
 
     tol: float = 1e-6  # turns a source by far less than sampling noise does
     sources: int | None = None  # by default one per independent channel
