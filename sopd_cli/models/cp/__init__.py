@@ -41,6 +41,10 @@ def fit_rank(
 ) -> Result:
     from sopd_cli.models.cp import auto, named
 
+    if settings.basis:
+        from sopd_cli.models.cp.basis import fit_in_spans
+
+        return fit_in_spans(fit_rank, problem, rank, settings, monitor, resume)
     details: dict = {}
 
     def plan(runner: Runner, init: str | Result) -> Fits:
