@@ -24,6 +24,7 @@ from sopd_cli.solvers.secants import Secants
 PAIRS = 3
 SLOW = 0.01  # a relative decrease of loss² below which the residual's own curvature matters
 LEAST_DAMPING = 1e-13
+STRAGGLERS = 16  # a solve in lockstep doesn't wait for one fit in this many
 SMALL_LOSS = 0.03
 FEW_PRODUCTS, MANY_PRODUCTS = 20, 80  # in one solve, above and below that loss
 
@@ -137,7 +138,7 @@ def conjugate_gradients(
         residual -= length[:, None, None] * image
         scaled = precondition(residual)
         earlier, energy = energy, inner(residual, scaled)
-        if not (energy > enough).any():
+        if np.count_nonzero(energy > enough) <= len(energy) // STRAGGLERS:
             break
         direction = scaled + (energy / (earlier + TINY))[:, None, None] * direction
     return solution

@@ -27,6 +27,8 @@ SEARCH_ITERATIONS = 200
 LARGE_RESIDUAL = 0.1  # above this, racing by L-BFGS costs less than by Gauss-Newton
 CHEAP_WORK = 1_500_000  # multiplications per pass, below which a pass costs less than its calls
 SEARCH_WORK = 150_000_000  # for one pass of all the starts of a search
+# Alone, a tensor's extra starts ride in the same NumPy calls. In a stack each is paid for in full.
+STACK_EFFORT = Effort(first_heat=2, widest_heat=4, least=2, most=6, repeats=2)
 DEEP_PROBE = (48, 12)  # directions and power steps, to find a term that noise nearly hides
 # The share of the doubtful components to replace, the first newcomer to use, and whether to split.
 RENEWALS = ((0.0, 0, False), (0.0, 0, True), (0.5, 0, False), (0.5, 1, True), (1.0, 0, False))
@@ -79,9 +81,11 @@ class Arena:
     def refine(self, fits: Fits) -> Fits:
         return self._run(GaussNewton(self.stopping.tol, gives_up=True), fits, self.stopping)
 
-    def finish(self, fits: Fits) -> Fits:
-        """Complete a descent that was cut short."""
-        is_short = fits.status == Status.MAX_ITERATIONS.code
+    def finish(self, fits: Fits, have_raced: Array | bool = False) -> Fits:
+        """Complete the descents that were cut short, or that ran to a race's looser tolerance."""
+        is_short = have_raced | (fits.status == Status.MAX_ITERATIONS.code)
+        if is_short.all():
+            return self.refine(fits)
         if not is_short.any():
             return fits
         return join(take(fits, ~is_short), self.refine(take(fits, is_short))).best()
@@ -158,6 +162,8 @@ class Arena:
             )
         most = int(np.clip(SEARCH_WORK // (4 * work), 6, 56))
         effort = Effort(8 if work <= CHEAP_WORK else 3, widest, min(most, 20), most)
+        if self.workspace.settings.each:
+            effort = STACK_EFFORT
         return race(
             self.runner,
             run_heat,

@@ -32,7 +32,7 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     if isinstance(init, Result) and (wanted or 1) == 1:
         return whole.refine(runner.enter(workspace.start(init)))
     work = workspace.tensor.work * workspace.rank
-    core = Arena(workspace, workspace.core) if work * runner.count > TINY_WORK else whole
+    core = Arena(workspace, workspace.core) if work > TINY_WORK else whole
     fits = core.open(init)
     if core.has_arrived(fits):
         return whole.confirm(core.lifted(fits)) if core.is_core else fits
@@ -48,7 +48,8 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     fits, doubt = whole.exchange(fits)
     if not len(doubt.members):
         return whole.finish(fits)
-    return whole.refine(_search(core, whole, fits, doubt, init))
+    best = _search(core, whole, fits, doubt, init)
+    return whole.finish(best, best.ids != fits.ids)
 
 
 def _search(core: Arena, whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
@@ -62,7 +63,9 @@ def _search(core: Arena, whole: Arena, fits: Fits, doubt: Doubt, init: str | Res
     best, doubt = whole.exchange(pool.best())
     repeats = np.bincount(pool.owners, pool.loss <= best.loss[pool.owners] * (1 + SAME_OPTIMUM))
     lonely = doubt.members[repeats[doubt.members] < CONFIRMED]
-    return whole.renew(best, lonely) if doubt.is_noise and len(lonely) else best
+    return (
+        whole.renew(best, lonely) if doubt.is_noise and len(lonely) and len(best.ids) == 1 else best
+    )
 
 
 def _finalists(pool: Fits) -> Fits:
