@@ -8,6 +8,8 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import UsageError
 from sopd_cli.models.settings import MAX_RANK, Settings, require_count, require_nonnegative
 
+BOUNDED_METHODS = ("auto", "als", "lbfgs")
+
 
 @dataclass(frozen=True, kw_only=True)
 class CpSettings(Settings):
@@ -32,6 +34,11 @@ class CpSettings(Settings):
             option = "--each" if self.each else "--init with a result"
             raise UsageError(f"{option} needs a single rank; choose one first, without it")
         require_nonnegative("--ridge", self.ridge)
+        if self.nonnegative and self.method not in BOUNDED_METHODS:
+            raise UsageError(
+                f"{self.method} can't keep a factor non-negative; choose --method from "
+                f"{', '.join(BOUNDED_METHODS)}"
+            )
         object.__setattr__(
             self, "basis", {name: _design(name, own) for name, own in self.basis.items()}
         )
