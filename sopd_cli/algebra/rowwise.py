@@ -49,16 +49,18 @@ def invert(matrices: Array) -> Array:
     fits, rank, _, size = matrices.shape
     if rank > SMALL_RANK or fits * size < MANY or size == 1:
         return batched.inv(matrices.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
-    step = max(CACHE_ENTRIES // (fits * rank**2), 256)
-    for at in range(0, size, step):
-        block = matrices[..., at : at + step]
+    flat = matrices.transpose(1, 2, 0, 3).reshape(rank, rank, -1)
+    step = CACHE_ENTRIES // rank**2
+    for at in range(0, fits * size, step):
+        block = flat[..., at : at + step]
         for pivot in range(rank):
-            reciprocal = 1 / block[:, pivot, pivot, None]
-            row, column = block[:, pivot] * reciprocal, block[:, :, pivot].copy()
-            block -= column[:, :, None] * row[:, None]
-            block[:, pivot], block[:, :, pivot] = row, column * -reciprocal
-            block[:, pivot, pivot, None] = reciprocal
-    return matrices
+            reciprocal = 1 / block[pivot, pivot]
+            block[pivot, pivot] = 1
+            row, column = block[pivot] * reciprocal, block[:, pivot].copy()
+            block[:, pivot] = 0
+            block -= column[:, None] * row
+            block[pivot] = row
+    return flat.reshape(rank, rank, fits, size).transpose(2, 0, 1, 3)
 
 
 def solve(matrices: Array, targets: Array) -> Array:

@@ -37,6 +37,8 @@ from sopd_cli.tensors.incomplete import IncompleteTensor
 from sopd_cli.tensors.masks import Mask, PuncturedMask
 
 ROW_MATRIX_ENTRIES = 1 << 19  # up to here, a normal matrix for every row is always affordable
+PROBE_RIDGE = 0.1  # keeps a probe from running into the gaps
+SAME_TERM = 0.9  # a cosine
 
 
 class IncompleteObjective(Objective):
@@ -139,25 +141,26 @@ class IncompleteObjective(Objective):
         gram = self.mask.normal_matrices(None, self.symmetry, rows, {}) / self.coverage
         return weights**2 / rowwise.diagonals(rowwise.invert(rowwise.regularised(gram)))[..., 0]
 
-    def strongest_remainders(
-        self, model: Factors, probes: Factors, steps: int, count: int
-    ) -> Factors:
-        """The strongest rank-one terms that power steps reach in one model's residual."""
+    def remainders(self, model: Factors, probes: Factors, steps: int) -> tuple[Factors, Array]:
+        """Distinct rank-one fits to one model's residual, and what each explains, descending."""
         masked = self.mask.apply(rows_by_mode(self.symmetry, model))
         rows = {letter: self._admissible(letter, own) for letter, own in probes.items()}
-        for _ in range(steps):
-            memo: Memo = {}
-            for letter in self.symmetry.letters:
-                image = self.tensor.contract_but(letter, self.symmetry, rows, memo) / self.norms
-                image -= masked.contract_but(letter, self.symmetry, rows, memo)
-                found = self._admissible(letter, image)
-                rows[letter] = np.where(found.any(axis=2, keepdims=True), found, rows[letter])
-        strongest = np.argsort(-np.vecdot(image, found)[0])
-        # Probes that have met are one term.
-        likeness = np.prod([own[0] @ own[0].T for own in rows.values()], axis=0)
-        is_repeat = np.tril(np.abs(likeness[strongest][:, strongest]) > 0.9, -1).any(axis=1)
-        chosen = strongest[np.argsort(is_repeat, kind="stable")[:count]]
-        return {letter: own[:, chosen] for letter, own in rows.items()}
+        memo: Memo = {}
+        for letter in self.symmetry.letters * steps:
+            memo = {} if letter == self.symmetry.letters[0] else memo
+            image = self.tensor.contract_but(letter, self.symmetry, rows, memo) / self.norms
+            image -= masked.contract_but(letter, self.symmetry, rows, memo)
+            squares = {name: own**2 for name, own in rows.items()}
+            normal = self.mask.weights.contract_but(letter, self.symmetry, squares, {})
+            found = self._admissible(letter, image / (normal + PROBE_RIDGE * self.coverage))
+            rows[letter] = np.where(found.any(axis=2, keepdims=True), found, rows[letter])
+        explained = np.vecdot(image, found) ** 2 / (np.vecdot(normal, found**2) + TINY)
+        order = np.argsort(-explained[0])
+        likeness = np.prod([own[0, order] @ own[0, order].T for own in rows.values()], axis=0)
+        order = order[np.tril(np.abs(likeness), -1).max(axis=1) < SAME_TERM]
+        return {letter: own[:, order] for letter, own in rows.items()}, explained[
+            0, order
+        ] / self.coverage
 
     def _admissible(self, letter: str, rows: Array) -> Array:
         """The nearest unit rows that the letter's factor may have."""

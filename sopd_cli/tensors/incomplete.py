@@ -16,7 +16,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors
 from sopd_cli.algebra.coordinates import matches
-from sopd_cli.algebra.products import balanced_split, expand, khatri_rao
+from sopd_cli.algebra.products import balanced_split, khatri_rao
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor
 from sopd_cli.tensors.dense import BLOCK_ENTRIES, DenseTensor
@@ -77,10 +77,6 @@ class IncompleteTensor(Tensor):
         tensor.mask = self.mask.symmetrized(symmetry)
         return tensor
 
-    def filled(self, rows: Sequence[Array]) -> Tensor:
-        """A complete stand-in, with one model in the gaps. A sparse tensor keeps zeros there."""
-        return self.values
-
     def unpaired_modes(self, symmetry: Symmetry) -> tuple[int, int] | None:
         """Two tied modes in which no nonzero entry is observed together with its mirror."""
         for first, *others in symmetry.modes.values():
@@ -113,18 +109,6 @@ class MaskedTensor(IncompleteTensor):
         else:
             mask = DenseMask(DenseTensor(observed[None].astype(float)))
         super().__init__(given, mask, count)
-
-    def filled(self, rows: Sequence[Array]) -> DenseTensor:
-        assert isinstance(self.values, DenseTensor)
-        if isinstance(self.mask, PuncturedMask) and self.mask.gaps:
-            entries, gaps = self.values.entries.copy(), self.mask.gaps.apply(rows)
-            entries[0][tuple(gaps.pattern.coordinates)] += gaps.values[0]
-        else:
-            assert isinstance(self.mask, DenseMask)
-            entries = expand(rows)
-            entries *= 1 - self.mask.weights.entries
-            entries += self.values.entries
-        return DenseTensor(entries, units=self.units)
 
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         split = balanced_split(self.shape)

@@ -34,7 +34,9 @@ def leading_subspace(
 
     # The shift makes the operator definite, even where it would be zero.
     shift = (excess.max() or 1.0) - excess
-    gram = LinearOperator((size, size), lambda row: matrix @ (row @ matrix) + shift * row, dtype=float)
+    gram = LinearOperator(
+        (size, size), lambda row: matrix @ (row @ matrix) + shift * row, dtype=float
+    )
     start = np.random.default_rng(0).standard_normal(size)
     return eigsh(gram, count, which="LA", v0=start, tol=1e-4)[1].T[::-1].copy()
 

@@ -1,0 +1,61 @@
+"""Measured tensors with gaps, against TensorLy's masked ALS."""
+
+from functools import partial
+
+import numpy as np
+
+import sopd_cli
+from benchmarks.cp_cases import load_real
+from benchmarks.harness import Row, reference_cases
+from benchmarks.race import MAX_ITERATIONS, Peer, Race, Trial, race_suite
+from benchmarks.residuals import observed_error
+
+VARIANTS = (("svd", True), ("svd", False), ("random", True), ("random", False))
+
+
+def masked_als(
+    trial: Trial, seed: int, tensor: np.ndarray, rank: int, init: str, linesearch: bool
+) -> None:
+    from tensorly.decomposition import parafac
+
+    with trial.paused():
+        mask = np.isfinite(tensor).astype(float)
+        tensor = tensor / np.sqrt(np.nansum(tensor**2))
+        filled = np.nan_to_num(tensor)
+    parafac(
+        filled,
+        rank,
+        n_iter_max=MAX_ITERATIONS,
+        init=init,
+        random_state=seed,
+        tol=0,
+        mask=mask,
+        return_errors=True,
+        linesearch=linesearch,
+        callback=lambda model, _: trial.check(lambda: observed_error(tensor, model.factors)),
+    )
+
+
+def prepare(case: Row) -> Race:
+    tensor, rank = load_real(case), case["rank"]
+    return Race(
+        case["target"],
+        ours=lambda: sopd_cli.decompose(tensor, rank=rank),
+        error=lambda result: observed_error(
+            tensor, [result.factors[letter] for letter in result.symmetry], result.weights
+        ),
+        peers=lambda: [
+            Peer(
+                "TensorLy",
+                init + ", line search" * linesearch,
+                partial(masked_als, tensor=tensor, rank=rank, init=init, linesearch=linesearch),
+                seeded=init != "svd",
+            )
+            for init, linesearch in VARIANTS
+        ],
+    )
+
+
+SUITE = race_suite(
+    {name: case for name, case in reference_cases().items() if "missing" in case}, prepare
+)
