@@ -62,4 +62,5 @@ def fit_rank(
         result.details |= details
         return result
 
-    return execute(plan, describe, settings, monitor, resume, problem.tensor.count)
+    keeps_errors = problem.tensor.streamed and settings.method == "auto" and not settings.orthogonal
+    return execute(plan, describe, settings, monitor, resume, problem.tensor.count, keeps_errors)
