@@ -19,9 +19,9 @@ def as_data(array: Any, observed: Any = None) -> Data:
         return array
     mask = None if observed is None else np.asarray(observed, dtype=bool)
     if hasattr(array, "tocoo"):
-        entries = array.tocoo(copy=True)
-        entries.sum_duplicates()
-        return Data(entries, mask)
+        from sopd_cli.tensors.gaps import without_repeats
+
+        return Data(without_repeats(array.tocoo()), mask)
     if hasattr(array, "filled") and np.ma.is_masked(array):
         mask = ~array.mask if mask is None else mask & ~array.mask
     try:

@@ -1,6 +1,7 @@
 """Opening data that is sparse or has gaps, as the kind of tensor that serves it fastest."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from sopd_cli.tensors.incomplete import (
     on_diagonals,
 )
 from sopd_cli.tensors.masks import ListedMask, PuncturedMask
-from sopd_cli.tensors.opening import open_dense
+from sopd_cli.tensors.opening import check_entries, open_dense
+from sopd_cli.tensors.pattern import arrange
 from sopd_cli.tensors.sparse import SparseTensor
 
 Shape = tuple[int, ...]
@@ -46,6 +48,16 @@ def open_nonzeros(entries: Array, share: float) -> Tensor | None:
     places = np.unravel_index(np.flatnonzero(is_nonzero), entries.shape)
     values = entries[places]
     return None if np.isnan(values).any() else _sparse(places, values, entries.shape)
+
+
+def without_repeats(entries: Any) -> Any:
+    """A `coo_array` with its repeats added up, several times faster than SciPy does that."""
+    check_entries(entries)
+    if entries.has_canonical_format:
+        return entries
+    values = entries.data.astype(float, copy=False)[None]
+    pattern, values = arrange(entries.coords, values, entries.shape, inner=entries.ndim - 1)
+    return type(entries)((values[0], tuple(pattern.coordinates)), entries.shape)
 
 
 def _open_array(data: Data, shape: Shape, diagonals: Diagonals) -> Tensor:
