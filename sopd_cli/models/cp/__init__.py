@@ -53,12 +53,16 @@ def fit_rank(
             from sopd_cli.models.cp import orthogonal
 
             return orthogonal.plan(workspace, init)
+        if settings.nonnegative or problem.tensor.has_gaps:
+            from sopd_cli.models.cp import incomplete, nonnegative
+
+            return (nonnegative if settings.nonnegative else incomplete).plan(workspace, init)
         if lineage is not None and lineage.suits(workspace):
             return lineage.plan(workspace)
         return (auto if settings.method == "auto" else named).plan(workspace, init)
 
     def describe(best: Fits) -> Result:
-        result = build(problem, best, settings.each)
+        result = build(problem, best, settings.each, settings.nonnegative)
         result.details |= details
         return result
 
