@@ -10,16 +10,24 @@ from math import prod
 import numpy as np
 
 from sopd_cli.algebra import batched
-from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.arrays import Array, inner
 
 # A Gram matrix resolves directions down to this share of the strongest one's energy.
 GRAM_REACH = 1e-7
+SLICE_WORK = 1_000_000  # multiplications, from which slice by slice is faster than one tall product
+SMALL_SVD = 300  # entries, up to which the SVD itself is fastest
+CLEAR_GAP = 0.02  # a ratio of energies, whose square is what a power step leaves of the error
 
 
 def mode_product(stack: Array, matrices: Array, mode: int) -> Array:
     shape = stack.shape
     view = stack.reshape(len(stack), prod(shape[1 : mode + 1]), shape[mode + 1], -1)
-    product = view[..., 0] @ matrices.mT if view.shape[3] == 1 else matrices[:, None] @ view
+    if view.shape[3] > 1:
+        product = matrices[:, None] @ view
+    elif mode > 1 and prod(shape[2:]) * matrices.shape[1] > SLICE_WORK:
+        product = stack.reshape(*shape[:2], -1, shape[mode + 1]) @ matrices.mT[:, None]
+    else:
+        product = view[..., 0] @ matrices.mT
     return product.reshape(len(product), *shape[1 : mode + 1], -1, *shape[mode + 2 :])
 
 
@@ -70,22 +78,36 @@ def singular_rows(matrices: Array, count: int) -> Array:
     fits, height, width = matrices.shape
     if width < count:
         matrices = np.concatenate([matrices, np.zeros((fits, height, count - width))], axis=2)
-    rows, energies = batched.leading_rows(matrices, count)
-    if not (energies[:, count - 1] < GRAM_REACH * energies[:, 0]).any():
-        return rows
-    if width > height:
-        matrices = np.linalg.qr(matrices.mT, mode="r").mT
+    if height * width > SMALL_SVD:
+        rows, energies = batched.leading_rows(matrices, count)
+        if not (energies[:, count - 1] < GRAM_REACH * energies[:, 0]).any():
+            return rows
+        if width > height:
+            matrices = np.linalg.qr(matrices.mT, mode="r").mT
     return np.ascontiguousarray(batched.svd(matrices)[0].mT[:, :count])
 
 
-def improved_rows(matrices: Array, rows: Array) -> Array:
-    """Rows that capture at least as much as the given ones: the best in their Krylov space.
+def power_step(matrices: Array, rows: Array) -> tuple[Array, Array]:
+    """Approximate left singular vectors and values, by one subspace iteration from these rows."""
+    across = batched.svd(rows @ matrices)[2]
+    columns, values, _ = batched.svd(matrices @ across.mT)
+    return np.ascontiguousarray(columns.mT), values
 
-    With a gap in the spectrum they are nearly `singular_rows`, without the cubic cost.
+
+def improved_rows(matrices: Array, rows: Array) -> Array:
+    """Nearly `singular_rows`, and at least as good as the given ones, without the cubic cost.
+
+    A power step serves where all that it leaves out is far weaker than what it keeps. Otherwise the
+    best rows in the span of the old and the new are taken.
     """
-    count = rows.shape[1]
-    if min(matrices.shape[1:]) <= 5 * count + 32:
+    count, shorter = rows.shape[1], min(matrices.shape[1:])
+    if shorter <= count:
         return singular_rows(matrices, count)
-    image = (rows @ matrices) @ matrices.mT
-    basis = orthonormal_rows(np.concatenate([rows, image], axis=1))
+    stepped, values = power_step(matrices, rows)
+    left_out = inner(matrices, matrices) - np.vecdot(values, values)
+    if (left_out < CLEAR_GAP * values[:, -1] ** 2).all():
+        return stepped
+    if shorter <= 5 * count + 32:
+        return singular_rows(matrices, count)
+    basis = orthonormal_rows(np.concatenate([rows, stepped], axis=1))
     return singular_rows(basis @ matrices, count) @ basis

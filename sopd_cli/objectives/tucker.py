@@ -11,6 +11,7 @@ factor stays the same. Every other Yₘ follows from that without a pass, so a s
 takes two passes, or one where the lead letter is shared.
 """
 
+from collections.abc import Iterable
 from copy import copy
 from math import prod
 from typing import Any, NamedTuple, Self
@@ -52,13 +53,13 @@ class TuckerObjective:
             letter: next((mode for mode in reversed(modes) if mode != self.lead), self.lead)
             for letter, modes in symmetry.modes.items()
         }
-        self._partial: Any = None
+        self.partial: Any = None
 
     def select(self, members: Array) -> Self:
         if self.tensor.count == 1:
             return self
         selected = copy(self)
-        selected.tensor, selected._partial = self.tensor.select(members), None
+        selected.tensor, selected.partial = self.tensor.select(members), None
         selected.norms, selected.lost = self.norms[members], self.lost[members]
         return selected
 
@@ -82,11 +83,11 @@ class TuckerObjective:
     def project(self, bases: list[Array | None]) -> Array:
         if bases[self.lead] is None:
             return project_fits(self.tensor, bases)
-        if self._partial is None or self._partial.bases[self.lead] is not bases[self.lead]:
-            self._partial = None  # frees its memory first
+        if self.partial is None or self.partial.bases[self.lead] is not bases[self.lead]:
+            self.partial = None  # frees its memory first
             alone = [basis if mode == self.lead else None for mode, basis in enumerate(bases)]
-            self._partial = Partial(self.tensor, alone)
-        return self._partial.project(bases)
+            self.partial = Partial(self.tensor, alone)
+        return self.partial.project(bases)
 
     def evaluate(self, factors: Factors, core: Array | None = None) -> Subspaces:
         factors = {letter: factors[letter] for letter in self.sizes}
@@ -114,9 +115,9 @@ class TuckerObjective:
         )
 
 
-def weakest_energy(core: Array, symmetry: Symmetry) -> Array:
-    """The least that a core loses with any one direction of any mode."""
-    unfoldings = (unfold(core, modes[:1]) for modes in symmetry.modes.values())
+def weakest_energy(core: Array, symmetry: Symmetry, letters: Iterable[str]) -> Array:
+    """The least that a core loses with any one direction of these letters."""
+    unfoldings = (unfold(core, symmetry.modes[letter][:1]) for letter in letters)
     return np.min([batched.eigh(own @ own.mT)[0][:, 0] for own in unfoldings], axis=0)
 
 

@@ -123,7 +123,7 @@ class QuadraticModel:
             lambda vector: self._times(inverses, vector),
             -self.gradient,
             np.clip(np.sqrt(slope / (self.error + TINY)), 1e-4, 0.1),
-            room,
+            room=room,
         )
 
     def _opened(self, letter: str, mode: int, rows: Array) -> Array:

@@ -47,10 +47,10 @@ class TuckerState(NamedTuple):
 
 
 class TuckerMethod(Method[TuckerState]):
-    """Starts have orthonormal rows, as solutions do."""
+    """Starts have orthonormal rows, as solutions do. Any core among them is the tensor's own."""
 
     def start(self, objective: TuckerObjective, factors: Factors) -> TuckerState:
-        at = objective.evaluate(factors)
+        at = objective.evaluate(factors, factors.get(CORE))
         return TuckerState(at, np.full(len(at.error), np.inf), self.first_memory(at))
 
     def first_memory(self, at: Subspaces) -> Any:
@@ -66,8 +66,8 @@ class Hosvd(TuckerMethod):
     name = "hosvd"
 
     def start(self, objective: TuckerObjective, factors: Factors) -> TuckerState:
-        at = objective.evaluate(factors, factors[CORE])
-        return TuckerState(at, np.full(len(at.error), -np.inf))
+        state = super().start(objective, factors)
+        return state._replace(gain=-state.gain)
 
     def step(self, objective: TuckerObjective, state: TuckerState) -> TuckerState:
         return state
@@ -142,8 +142,8 @@ def sweep(
 def truncate(stack: Array, symmetry: Symmetry, ranks: dict[str, int]) -> Factors:
     """The sequentially truncated HOSVD of tensors in memory, with its core."""
     sizes, model = symmetry.sizes(stack.shape[1:]), {}
-    for letter in sorted(ranks, key=sizes.__getitem__):  # the cheapest Gram matrix first
-        model[letter] = singular_rows(unfold(stack, symmetry.modes[letter][:1]), ranks[letter])
+    for letter in sorted(symmetry.letters[::-1], key=sizes.__getitem__):  # cheapest Gram first
+        model[letter] = singular_rows(unfold(stack, symmetry.modes[letter][-1:]), ranks[letter])
         stack = multilinear(
             stack, [model[name] if name == letter else None for name in symmetry.spec]
         )

@@ -22,6 +22,7 @@ SYMMETRIC = 1e-6
 NEARLY_SYMMETRIC = 1e-2
 SKETCH_ABOVE = 30_000  # entries
 SKETCH_SIZE = 4
+CORNER_ABOVE, CORNER_SHARE = 10_000, 0.002  # entries, and the share of them that is looked at first
 WIDE_SKETCH = 16  # vectors, with which an estimate is good to a small factor
 
 
@@ -39,6 +40,8 @@ class Asymmetry:
         return self._exact[first, second]
 
     def within(self, limit: float, first: int, second: int) -> bool:
+        if self._corner_exceeds(limit, first, second):
+            return False
         if self._sketch is not None:
             estimate = self._relative(self._sketch.swap_squares(first, second)).max()
             is_wide = max(self._sketch.shape) >= WIDE_SKETCH
@@ -58,6 +61,17 @@ class Asymmetry:
         """For each member, the largest asymmetry among the modes that the spec ties."""
         figures = [self.between(*pair) for pair in _generating_swaps(symmetry)]
         return np.max([np.zeros(self.tensor.count), *figures], axis=0)
+
+    def _corner_exceeds(self, limit: float, first: int, second: int) -> bool:
+        """Whether a small block alone is that asymmetric, which spares most tensors a pass."""
+        tensor = getattr(self.tensor, "stored", self.tensor)
+        if not isinstance(tensor, DenseTensor) or tensor.count > 1 or tensor.size < CORNER_ABOVE:
+            return False
+        side = CORNER_SHARE ** (1 / len(tensor.shape))
+        corner = tensor.entries[0, *(slice(int(side * size) + 2) for size in tensor.shape)]
+        corner = corner if tensor is self.tensor else corner.T
+        difference = (corner - corner.swapaxes(first, second)).ravel()
+        return bool(difference @ difference > (2 * limit * tensor.norms[0]) ** 2)
 
     def _relative(self, swap_squares: Array) -> Array:
         return np.sqrt(swap_squares) / (2 * self.tensor.norms + TINY)

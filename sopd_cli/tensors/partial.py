@@ -22,6 +22,11 @@ def project_fits(tensor: Tensor, bases: Sequence[Array | None]) -> Array:
     return np.concatenate([*map(tensor.project, singles)])
 
 
+def is_in_memory(tensor: Tensor) -> bool:
+    """Whether projecting on no mode gives its entries without a copy."""
+    return isinstance(getattr(tensor, "stored", tensor), DenseTensor)
+
+
 def projected_size(shape: Sequence[int], bases: Sequence[Array | None]) -> int:
     return prod(size if b is None else b.shape[1] for size, b in zip(shape, bases, strict=True))
 
@@ -29,10 +34,24 @@ def projected_size(shape: Sequence[int], bases: Sequence[Array | None]) -> int:
 class Partial:
     """It is held where that is smaller than a pass. Otherwise each projection is a pass."""
 
-    def __init__(self, tensor: Tensor, bases: Sequence[Array | None]) -> None:
-        self.tensor, self.bases = tensor, bases
+    def __init__(
+        self, tensor: Tensor, bases: Sequence[Array | None], held: Array | None = None
+    ) -> None:
         is_small = projected_size(tensor.shape, bases) <= min(tensor.work, tensor.held_entries)
-        self.held = np.ascontiguousarray(project_fits(tensor, bases)) if is_small else None
+        if held is None and is_small:
+            held = np.ascontiguousarray(project_fits(tensor, bases))
+        self.tensor, self.bases, self.held = tensor, bases, held
+
+    @classmethod
+    def of_slices(cls, tensor: Tensor, mode: int, count: int) -> "Partial | None":
+        """Evenly spaced slices of a tensor in memory, which take no pass."""
+        if not is_in_memory(tensor):
+            return None
+        places = np.linspace(0, tensor.shape[mode] - 1, count).astype(int)
+        rows = (places[:, None] == np.arange(tensor.shape[mode]))[None].astype(float)
+        bases = [rows if own == mode else None for own in range(len(tensor.shape))]
+        whole = tensor.project([None] * len(bases))
+        return cls(tensor, bases, np.ascontiguousarray(whole[:, *[slice(None)] * mode, places]))
 
     def project(self, bases: Sequence[Array | None]) -> Array:
         """Project on more modes. Bases for the modes that are done already have no effect."""

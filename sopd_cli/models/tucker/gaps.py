@@ -75,7 +75,7 @@ class GapPlanner:
     def _is_convincing(self, fits: Fits) -> Array:
         """Whether the residual is weak, and no part of the model hides in the gaps."""
         core, given = orthonormalised(self.symmetry, fits.factors)[CORE], self.problem.given
-        weakest = weakest_energy(core, self.symmetry) * given.coverage
+        weakest = weakest_energy(core, self.symmetry, self.sizes) * given.coverage
         is_modest = np.linalg.norm(core) ** 2 * given.coverage < 4
         return (fits.error <= self.searching.goal) | (is_modest & (fits.error**2 < weakest))
 

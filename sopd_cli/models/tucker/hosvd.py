@@ -8,21 +8,25 @@ out trailing slices adds exactly their energy to the squared error. Running sums
 for every choice of ranks at once, and the choice that stores the fewest numbers wins.
 """
 
+from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.multilinear import improved_rows
+from sopd_cli.algebra.arrays import Array, Factors, inner
+from sopd_cli.algebra.multilinear import mode_product, power_step, singular_rows
+from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.machine import require_memory
-from sopd_cli.objectives.tucker import CORE, TuckerObjective
+from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.solvers.hooi import sweep, truncate
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.compression import COPY_LIMIT, SKETCH_ABOVE, compress
-from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.partial import Partial, is_in_memory
 
 SPARE_VECTORS = 4
+SAMPLE_COLUMNS = 24  # per unit of rank
 FIRST_SKETCH = 16
 CORE_COPIES = 5  # that choosing the ranks holds at once
 ROUNDING = 1e-15  # kept between the chosen error and the target
@@ -32,8 +36,7 @@ def is_direct(objective: TuckerObjective) -> bool:
     """Whether exact Gram matrices cost less than a sketch."""
     tensor, sizes = objective.tensor, objective.sizes
     shrinks_much = any(sizes[letter] > 4 * rank for letter, rank in objective.ranks.items())
-    in_memory = isinstance(getattr(tensor, "stored", tensor), DenseTensor)
-    return in_memory and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT)
+    return is_in_memory(tensor) and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT)
 
 
 def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
@@ -41,8 +44,61 @@ def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
     if is_direct(objective) or objective.tensor.streamed:
         return hosvd(objective, runner)
     runner.announce("hosvd")
-    sketch = _sketch(_with_spares(objective), runner, sweeps=1)
-    return {letter: sketch[letter][:, :rank] for letter, rank in objective.ranks.items()}
+    factors = _gaussian(_with_spares(objective), runner)
+    return _from_sample(objective, factors) or _found(objective, factors, objective.turns)
+
+
+def _from_sample(objective: TuckerObjective, factors: Factors) -> Factors | None:
+    """A start for which a few slices of the lead mode replace the first pass.
+
+    Slices can miss a part of the tensor for good. So this start counts only if it leaves less than
+    the weakest of its own directions, which proves that it has missed no stronger one.
+    """
+    *others, leader = objective.turns
+    tensor, symmetry, count = objective.tensor, objective.symmetry, _sample_size(objective)
+    if leader in symmetry.shared or 2 * count > objective.sizes[leader] or tensor.count > 1:
+        return None
+    sample: Any = Partial.of_slices(tensor, objective.lead, count)
+    if sample is None:
+        return None
+    objective.partial = sample
+    model = _found(
+        objective, factors | {leader: sample.bases[objective.lead]}, [*others, others[0]]
+    )
+    core = model[CORE] if CORE in model else sample.project([*map(model.get, symmetry.spec)])
+    if not _dominates(core, inner(sample.held, sample.held), symmetry, others):
+        return None
+    model = _found(objective, model | {leader: factors[leader]}, [leader])
+    return model if _dominates(model[CORE], objective.norms**2, symmetry, objective.turns) else None
+
+
+def _sample_size(objective: TuckerObjective) -> int:
+    """Slices enough that each other letter's Y has many more columns than its rank."""
+    ranks = [
+        objective.ranks[name]
+        for mode, name in enumerate(objective.symmetry.spec)
+        if mode != objective.lead
+    ]
+    return max(SAMPLE_COLUMNS * max(ranks) ** 2 // prod(ranks), 4)
+
+
+def _dominates(core: Array, energy: Array, symmetry: Symmetry, letters: Sequence[str]) -> bool:
+    return bool(energy[0] - inner(core, core)[0] < weakest_energy(core, symmetry, letters)[0])
+
+
+def _found(objective: TuckerObjective, factors: Factors, turns: Sequence[str]) -> Factors:
+    """These letters' factors by one power step each, and the core if it comes free."""
+    factors = {letter: factors[letter] for letter in objective.sizes}
+    for letter in turns:
+        opened, rank = objective.open_at(letter, factors), objective.ranks[letter]
+        matrices = unfold(opened, [objective.kept[letter]])
+        if matrices.shape[2] <= rank + SPARE_VECTORS:
+            factors[letter] = singular_rows(matrices, rank)
+        else:
+            factors[letter] = power_step(matrices, factors[letter])[0][:, :rank]
+    if letter in objective.symmetry.shared:
+        return factors
+    return factors | {CORE: mode_product(opened, factors[letter], objective.kept[letter])}
 
 
 def hosvd(objective: TuckerObjective, runner: Runner) -> Factors:
@@ -54,9 +110,7 @@ def hosvd(objective: TuckerObjective, runner: Runner) -> Factors:
             objective.tensor.project([None] * symmetry.order), symmetry, objective.ranks
         )
     roomy = _with_spares(objective)
-    sketch = _sketch(roomy, runner, sweeps=2)
-    if CORE not in sketch:
-        sketch[CORE] = roomy.project([sketch[letter] for letter in symmetry.spec])
+    sketch = _sketch(roomy, runner)
     return lifted(truncate(sketch[CORE], symmetry, objective.ranks), sketch)
 
 
@@ -73,22 +127,24 @@ def _with_spares(objective: TuckerObjective) -> TuckerObjective:
     return TuckerObjective(objective.tensor, objective.symmetry, ranks, objective.norms)
 
 
-def _sketch(objective: TuckerObjective, runner: Runner, sweeps: int) -> Factors:
+def _gaussian(objective: TuckerObjective, runner: Runner) -> Factors:
     random, count = runner.random("sketch"), objective.tensor.count
-    if objective.tensor.streamed:
-        compression = compress(
-            objective.tensor, objective.symmetry, objective.ranks, lambda: random
-        )
-        return compression.bases | {
-            CORE: compression.core.project([None] * len(objective.tensor.shape))
-        }
-    factors = {
+    return {
         letter: random.standard_normal((1, rank, objective.sizes[letter])).repeat(count, axis=0)
         for letter, rank in objective.ranks.items()
     }
-    for _ in range(sweeps):
-        factors, core, *_ = sweep(objective, factors, improved_rows)
-    return factors if core is None else factors | {CORE: core}
+
+
+def _sketch(objective: TuckerObjective, runner: Runner) -> Factors:
+    """Bases and their core, by a randomised range finder and one power step."""
+    tensor, symmetry = objective.tensor, objective.symmetry
+    if tensor.streamed:
+        small, bases = compress(tensor, symmetry, objective.ranks, lambda: runner.random("sketch"))
+        return bases | {CORE: small.project([None] * symmetry.order)}
+    factors, core, *_ = sweep(objective, sweep(objective, _gaussian(objective, runner)).factors)
+    if core is None:
+        core = objective.project([factors[letter] for letter in symmetry.spec])
+    return factors | {CORE: core}
 
 
 def hosvd_within(
