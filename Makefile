@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SUITES ?= core planted real overcomplete reliability passes process formats separation
+SUITES ?= core planted real overcomplete reliability passes process formats separation recordings rank sweep diagnostics
 
 .PHONY: demo test test-slurm lint bench paper samples
 

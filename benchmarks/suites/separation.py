@@ -15,7 +15,8 @@ import sopd_cli
 from benchmarks.harness import Row, Suite, format_seconds, timed
 from benchmarks.mixtures import MIXED, amari_error, planted
 
-IDLE = 0.15  # seconds for the threads of NumPy's or SciPy's BLAS to stop spinning
+LONG_RUN = 2.0  # seconds
+IDLE = 0.12  # seconds for the threads of NumPy's or SciPy's BLAS to stop spinning
 
 
 def ours(recording: np.ndarray, seed: int) -> np.ndarray:
@@ -44,6 +45,16 @@ PEERS = {
 }
 
 
+def typical_run(call) -> tuple[float, np.ndarray]:
+    """The median of three times, since short runs are noisy. A long run is made once."""
+    times = []
+    while len(times) < 3 and sum(times[:1]) < LONG_RUN:
+        time.sleep(IDLE)
+        seconds, unmixing = timed(call)
+        times.append(seconds)
+    return float(np.median(times)), unmixing
+
+
 def measure(case: tuple, peers: dict = PEERS) -> Row:
     channels, length, seeds, kinds = case
     programs = {"sopd": ours} | peers
@@ -56,8 +67,7 @@ def measure(case: tuple, peers: dict = PEERS) -> Row:
             with warnings.catch_warnings(action="ignore"):
                 if seed == 0:
                     program(recording[:2000, :2], seed)  # loads its code
-                time.sleep(IDLE)
-                seconds, unmixing = timed(partial(program, recording, seed))
+                seconds, unmixing = typical_run(partial(program, recording, seed))
             figures[name].append((seconds, amari_error(unmixing, mixing)))
     return {name: np.mean(own, axis=0).tolist() for name, own in figures.items()}
 
@@ -74,14 +84,14 @@ def present(row: Row) -> Row:
 
 SUITE = Suite(
     {
-        "4 × 10,000": (4, 10_000, 5, MIXED),
-        "8 × 20,000": (8, 20_000, 5, MIXED),
+        "4 × 10,000": (4, 10_000, 3, MIXED),
+        "8 × 20,000": (8, 20_000, 3, MIXED),
         "16 × 50,000": (16, 50_000, 3, MIXED),
         "32 × 100,000": (32, 100_000, 3, MIXED),
         "64 × 200,000": (64, 200_000, 2, MIXED),
-        "8 × 20,000, all Laplace": (8, 20_000, 5, ("laplace",)),
-        "8 × 20,000, all Student's t₅": (8, 20_000, 5, ("student",)),
-        "8 × 20,000, all uniform": (8, 20_000, 5, ("uniform",)),
+        "8 × 20,000, all Laplace": (8, 20_000, 3, ("laplace",)),
+        "8 × 20,000, all Student's t₅": (8, 20_000, 3, ("student",)),
+        "8 × 20,000, all uniform": (8, 20_000, 3, ("uniform",)),
     },
     measure,
     present,

@@ -7,7 +7,6 @@ more sources than signals, B is orthogonal. With more, B is still identifiable, 
 The result is that CP model, together with the arrays that it implies for the recording.
 """
 
-from collections.abc import Callable
 from dataclasses import fields, replace
 from math import comb
 
@@ -18,6 +17,7 @@ from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import fit_rank, orthogonal, rebuild
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import Problem
+from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import Result
 from sopd_cli.models.separation.channels import Channels, Whitening, open_channels, unwatched
 from sopd_cli.models.separation.outcome import as_separation, require_room
@@ -64,7 +64,7 @@ def fit(
         shared["init"] = _whitened_start(settings.init, whitening, rank, problem)
         cp_settings = CpSettings(rank=rank, orthogonal="i" if is_orthogonal else "", **shared)
         fitter = fit_rotation if by_kurtosis else fit_rank
-        return fitter(problem, rank, cp_settings, _Converting(monitor, convert), resume)
+        return fitter(problem, rank, cp_settings, Relay(monitor, convert), resume)
 
     # The tensor is let go before the sources take its place in memory.
     if is_sampled:
@@ -82,18 +82,6 @@ def _sampled(channels: Channels, whitening: Whitening, rank: int, tol: float, si
         return CardCumulant(tensor, site.card)
     is_worthwhile = tol >= SINGLE_TOL and tensor.shape[0] <= 2 * rank
     return tensor.in_single_precision() if is_worthwhile else tensor
-
-
-class _Converting(Monitor):
-    """Makes the CP model's checkpoints separations."""
-
-    def __init__(self, monitor: Monitor, convert: Callable[[Result], Result]) -> None:
-        self.monitor, self.convert = monitor, convert
-        self.report, self.should_stop = monitor.report, monitor.should_stop  # type: ignore[method-assign]
-        self.wants_checkpoint = monitor.wants_checkpoint  # type: ignore[method-assign]
-
-    def save_checkpoint(self, partial: Result) -> None:
-        self.monitor.save_checkpoint(self.convert(partial))
 
 
 def _source_count(channels: Channels, whitening: Whitening, settings: SeparationSettings) -> int:
