@@ -22,6 +22,7 @@ class Tensor(ABC):
     count: int = 1
     sketchable: bool = True  # whether a projection shows the tensor's symmetry, and cheaply
     sketch: "Tensor | None" = None  # such a projection, where an earlier pass left one
+    is_sparse: bool = False  # whether a pass costs by the stored entries, not by the shape
     multiplies: bool = False  # whether it has the pass `multiply`
     streamed: bool = False  # whether a pass reads a file or crosses a network, and so is dear
     is_on_card: bool = False

@@ -69,7 +69,7 @@ def compress(
     if in_memory and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT):
         return _truncate_in_turn(tensor, symmetry, {letter: sizes[letter] for letter in letters})
     sizes = {letter: sizes[letter] for letter in letters}
-    if tensor.work < tensor.size // 10:  # it is sparse
+    if tensor.is_sparse:
         from sopd_cli.tensors.sparse_bases import sample_bases
 
         core, bases = sample_bases(tensor, symmetry, sizes, random())

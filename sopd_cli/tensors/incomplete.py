@@ -41,6 +41,7 @@ class IncompleteTensor(Tensor):
     def __init__(self, values: Tensor, mask: Mask, observed_count: int) -> None:
         self.values, self.mask, self._observed_count = values, mask, observed_count
         self.shape, self.norms, self.units = values.shape, values.norms, values.units
+        self.is_sparse = values.is_sparse
         self._pairings: dict[tuple[int, int], Pairing] = {}
 
     @property

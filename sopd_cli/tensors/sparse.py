@@ -6,15 +6,18 @@ To keep the inner mode instead, those rows are multiplied first, and Sᵀ comes 
 """
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import product
 from math import prod
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.coordinates import sort_keys
+from sopd_cli.algebra.products import khatri_rao
 from sopd_cli.algebra.symmetry import Symmetry, format_shape
 from sopd_cli.machine import require_memory
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
@@ -22,10 +25,14 @@ from sopd_cli.tensors.pattern import Block, Pattern, arrange
 
 ENTRY_COST = 12  # of a stored entry, in multiplications of a dense matrix product
 WIDE_ENTRIES = 1 << 22  # of a block's temporaries, above which components go in several passes
+CACHED_FIBRES = 256
+LEAST_WIDTH = 16
 MEMO_ENTRIES = 1 << 24  # the largest partial product that is kept for another contraction
 
 
 class SparseTensor(Tensor):
+    is_sparse = True
+
     def __init__(self, pattern: Pattern, values: Array, units: Array | None = None) -> None:
         """`values` is (count, entries), in the pattern's order."""
         self.pattern, self.values = pattern, values
@@ -73,7 +80,7 @@ class SparseTensor(Tensor):
                 return self._regrouped(max(given)).contract(rows)
         result = np.empty((fits, rank, prod(self.shape[mode] for mode in kept)))
         by_member = result.reshape(self.count, -1, result.shape[2])
-        step = max(WIDE_ENTRIES // (2 * max(self.shape)), 32)
+        step = max(WIDE_ENTRIES // (2 * max(self.shape)), LEAST_WIDTH)
         for member, at in product(range(self.count), range(0, by_member.shape[1], step)):
             columns = {}
             for mode, factor in given.items():
@@ -202,11 +209,18 @@ def _add_outer_products(target: Array, parts: list[Array], adder: Any) -> None:
     """Add up the outer products of each fibre's rows, by `adder` or else all into one."""
     *leading, last = parts
     if adder is None:
-        adder = leading.pop().T
-    for place in np.ndindex(*(part.shape[1] for part in leading)):
-        scaled = last
-        for part, column in zip(leading, place, strict=True):
-            scaled = scaled * part[:, column, None]
-        sums = adder @ scaled
-        is_whole = len(leading) + 2 == len(parts)
-        target[place] += (sums if is_whole else sums.T).reshape(target[place].shape)
+        for at in range(0, len(last), CACHED_FIBRES):
+            rows = khatri_rao([part[at : at + CACHED_FIBRES] for part in leading])
+            target += (rows.T @ last[at : at + CACHED_FIBRES]).reshape(target.shape)
+        return
+    leading = [np.ascontiguousarray(part.T) for part in leading]
+    counts = None if isinstance(adder, np.ndarray) else np.diff(adder.indptr)
+    for place in np.ndindex(*map(len, leading)):
+        scales = prod(map(getitem, leading, place), start=np.ones(len(last)))
+        if counts is None:
+            sums = adder @ (last * scales[:, None])
+        else:  # scaling the adder's columns needs no temporary as wide as the rows
+            scaled = copy(adder)
+            scaled.data = adder.data * scales.repeat(counts)
+            sums = scaled @ last
+        target[place] += sums.T.reshape(target[place].shape)
