@@ -55,6 +55,15 @@ class Symmetry:
         counts = self.counts if modes is None else Counter(self.spec[mode] for mode in modes)
         return prod(comb(sizes[letter] + count - 1, count) for letter, count in counts.items())
 
+    def highest_rank(self, shape: Sequence[int]) -> int:
+        """A number of components that suffices for any tensor of this shape and symmetry."""
+        free = [shape[self.modes[letter][0]] for letter in self.unshared]
+        return (
+            shape[0]
+            if self.order == 2 and self.shared
+            else self.dimension(shape) // max(free, default=1)
+        )
+
 
 @cache
 def parse_symmetry(spec: str) -> Symmetry:

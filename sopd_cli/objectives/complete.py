@@ -30,6 +30,7 @@ from sopd_cli.tensors.base import Memo, Tensor
 
 # The Gram formula is trusted while the squared residual is this share of the terms that cancel.
 GRAM_FLOOR = 1e-9
+LEAST_DAMPING = 16 * EPSILON
 
 
 class CompleteObjective(Objective):
@@ -52,8 +53,7 @@ class CompleteObjective(Objective):
         grams = _grams(factors)
         gamma = self._gamma(grams)
         contracted = self._contract(self.linear, factors, memo)
-        inverse = invert_gram(gamma)
-        linear = inverse @ contracted
+        linear = _solve_gram(gamma, contracted)
         linear_gram = linear @ linear.mT
         squared_weights = vecdot(gamma.diagonal(0, 1, 2), linear_gram.diagonal(0, 1, 2))
         squared_loss = (
@@ -63,7 +63,7 @@ class CompleteObjective(Objective):
         if self.ridge:
             squared_error = squared_loss - self.ridge / (1 + self.ridge) * squared_weights
         if (squared_error < GRAM_FLOOR * (1 + squared_weights)).any():
-            linear += inverse @ (contracted - gamma @ linear)  # an inverse isn't backward stable
+            linear += _solve_gram(gamma, contracted - gamma @ linear)  # undoes the damping
             linear_gram = linear @ linear.mT
             squared_error = self._squared_error(factors | {self.linear: linear})
             squared_loss = squared_error + self.ridge / (1 + self.ridge) * squared_weights
@@ -82,7 +82,7 @@ class CompleteObjective(Objective):
 
     def best_factor(self, letter: str, factors: Factors, memo: Memo) -> Array:
         others = {name: rows for name, rows in factors.items() if name != letter}
-        return invert_gram(self._gamma(_grams(others))) @ self._contract(letter, factors, memo)
+        return _solve_gram(self._gamma(_grams(others)), self._contract(letter, factors, memo))
 
     def diagonal(self, evaluation: Evaluation) -> Array:
         diagonal = np.empty_like(evaluation.point)
@@ -108,7 +108,7 @@ class CompleteObjective(Objective):
             self.symmetry.counts,
         )
         grams, linear_gram = _grams(factors), linear @ linear.mT
-        inverse = invert_gram(self._gamma(grams))
+        inverse = invert_gram(self._gamma(grams), 1e-12)
         reduced = {name: counts[name] * self._gamma(grams, name) for name in factors}
         couplings = {
             (name, other): counts[name] * pairs * self._gamma(grams, name, other) * linear_gram
@@ -185,6 +185,15 @@ def _eye(xp: Any, rank: int) -> Array:
     return xp.eye(rank)
 
 
-def invert_gram(normal: Array, damping: Array | float = 4 * EPSILON) -> Array:
-    """The inverse, with the diagonal raised enough that equal or zero rows don't break it."""
-    return batched.inv(normal + (damping * normal + 1e-100) * _identity(normal))
+def invert_gram(normal: Array, damping: Array | float = LEAST_DAMPING) -> Array:
+    return batched.inv(_damped(normal, damping))
+
+
+def _solve_gram(normal: Array, targets: Array) -> Array:
+    """Unlike a product with the inverse, this stays accurate where the rank is overstated."""
+    return batched.solve(_damped(normal, LEAST_DAMPING), targets)
+
+
+def _damped(normal: Array, damping: Array | float) -> Array:
+    """The matrix with its diagonal raised, so that equal or zero rows don't make it singular."""
+    return normal + (damping * normal + 1e-100) * _identity(normal.shape[-1])

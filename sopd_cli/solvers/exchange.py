@@ -101,17 +101,20 @@ def examine(
     # A core holds only a little of the noise, which may still hide a component from it.
     floor = np.minimum(TOTAL_MARGIN * squares, NOISE_MARGIN * noise)
     is_bounded = np.abs(model.weights) < CANCELLING_SIZE
-    is_sound = (is_bounded & (energies > np.maximum(TOTAL_MARGIN * total, floor))) | (squares == 0)
+    # Above the dimension the others can nearly make up for a missing term, so little is left of it.
+    is_crowded = energies.shape[1] > max(objective.sizes[letter] for letter in objective.letters)
+    is_strong = energies > np.maximum(TOTAL_MARGIN * total, floor)
+    is_sound = (is_bounded & is_strong & (not is_crowded)) | (squares == 0)
     if is_sound.all():
         certain = is_sound[:, 0]
         return Evidence(certain, certain, ~certain, model, energies, model)
     newcomers = remainders(objective, model, random(), PROBES, POWER_STEPS)
     offered = newcomers.weights[:, :1] ** 2
     is_noise = offered <= 2 * noise
-    is_sound |= is_bounded & is_noise & (energies > NOISE_MARGIN * noise)
+    is_sound |= is_bounded & is_noise & (energies > floor)
     at_stake = noise * (~is_sound).sum(axis=1, keepdims=True)
     is_convincing = is_sound.all(axis=1) | (is_noise & (at_stake < NEGLIGIBLE * squares))[:, 0]
-    is_outweighed = offered[:, 0] > energies.min(axis=1)
+    is_outweighed = is_crowded | (offered[:, 0] > energies.min(axis=1))
     return Evidence(
         is_convincing,
         is_noise[:, 0],

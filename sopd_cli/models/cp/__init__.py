@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from sopd_cli.models.cp.outcome import build, rebuild
+from sopd_cli.models.cp.outcome import build, padded, rebuild
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.execution import execute
@@ -46,9 +46,15 @@ def fit_rank(
 
         return fit_in_spans(fit_rank, problem, rank, settings, monitor, resume)
     details: dict = {}
+    is_free = not (settings.nonnegative or settings.orthogonal or isinstance(settings.init, Result))
+    needed = (
+        min(rank, problem.symmetry.highest_rank(problem.tensor.shape))
+        if is_free and not lineage
+        else rank
+    )
 
     def plan(runner: Runner, init: str | Result) -> Fits:
-        workspace = Workspace(problem, rank, settings, runner, details)
+        workspace = Workspace(problem, needed, settings, runner, details)
         if settings.orthogonal:
             from sopd_cli.models.cp import orthogonal
 
@@ -64,7 +70,7 @@ def fit_rank(
     def describe(best: Fits) -> Result:
         result = build(problem, best, settings.each, settings.nonnegative)
         result.details |= details
-        return result
+        return padded(result, rank) if needed < rank else result
 
     keeps_errors = problem.tensor.streamed and settings.method == "auto" and not settings.orthogonal
     return execute(plan, describe, settings, monitor, resume, problem.tensor.count, keeps_errors)

@@ -162,7 +162,7 @@ class Arena:
             )
         most = int(np.clip(SEARCH_WORK // (4 * work), 6, 56))
         effort = Effort(8 if work <= CHEAP_WORK else 3, widest, min(most, 20), most)
-        if self.workspace.settings.each:
+        if self.workspace.settings.each and self.workspace.pencil:
             effort = STACK_EFFORT
         return race(
             self.runner,

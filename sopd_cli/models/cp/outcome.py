@@ -84,6 +84,20 @@ def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Arra
     return np.sqrt(squares) / (problem.given.norms + TINY)
 
 
+def padded(result: Result, rank: int) -> Result:
+    """The same model with more components, of weight zero."""
+    assert result.weights is not None
+    needed = result.weights.shape[-1]
+    repeated = np.minimum(np.arange(rank), needed - 1)
+    result.weights = np.where(np.arange(rank) < needed, result.weights[..., repeated], 0.0)
+    result.factors = {letter: columns[..., repeated] for letter, columns in result.factors.items()}
+    result.warnings.append(
+        f"No tensor of this shape and symmetry needs more than {needed} components, so the rest "
+        "have weight 0; lower --rank."
+    )
+    return result
+
+
 def model_rows(result: Result) -> Factors:
     """A result's factors and weights in the solvers' layout, with one fit per tensor."""
     assert result.weights is not None
