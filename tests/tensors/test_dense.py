@@ -1,0 +1,85 @@
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import sopd_cli
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.tensors import compression, dense
+from sopd_cli.tensors.asymmetry import Asymmetry
+from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.opening import open_tensor
+
+SHAPE = (3, 4, 5, 2)
+MODES = range(len(SHAPE))
+SUBSETS = [modes for n in (1, 2, 3) for modes in itertools.combinations(MODES, n)]
+
+
+@pytest.fixture(params=["C", "F", "tall"])
+def pair(request, monkeypatch):
+    if request.param == "tall":
+        monkeypatch.setattr(dense, "TALL_ABOVE", 0)
+        monkeypatch.setattr(dense, "BLOCK_ENTRIES", 7)
+    array = (
+        np.random.default_rng(0).standard_normal(SHAPE).copy("F" if request.param == "F" else "C")
+    )
+    return array, open_tensor(Data(array))
+
+
+def draw_rows():
+    return [np.random.default_rng(mode).standard_normal((2, 3, n)) for mode, n in enumerate(SHAPE)]
+
+
+@pytest.mark.parametrize("modes", SUBSETS)
+def test_passes_equal_einsum(pair, modes):
+    array, tensor = pair
+    rows, kept = draw_rows(), [mode for mode in MODES if mode not in modes]
+    operands = [item for mode in modes for item in (rows[mode], [8, 9, mode])]
+    expected = np.einsum(array, [*MODES], *operands, [8, 9, *kept]).reshape(2, 3, -1)
+    assert_allclose(tensor.contract([rows[m] if m in modes else None for m in MODES]), expected)
+    block = np.einsum(*operands, [8, 9, *modes]).reshape(2, 3, -1)
+    assert_allclose(tensor.multiply(modes, block), expected)
+    bases = [item for mode in modes for item in (rows[mode][0], [mode + 4, mode])]
+    projected = np.einsum(array, [*MODES], *bases, [m + 4 * (m in modes) for m in MODES])
+    assert_allclose(
+        tensor.project([rows[m][:1] if m in modes else None for m in MODES])[0], projected
+    )
+
+
+@pytest.mark.parametrize("by_mode", [None, *MODES])
+def test_residuals_equal_the_difference(pair, by_mode):
+    array, tensor = pair
+    rows = draw_rows()
+    squares = (array - np.einsum("fri,frj,frk,frl->fijkl", *rows)) ** 2
+    summed = tuple(mode + 1 for mode in MODES if mode != by_mode)
+    assert_allclose(tensor.residual_squares(rows, by_mode), squares.sum(axis=summed))
+
+
+@pytest.mark.parametrize("size", [5, 40])  # measured exactly, and by a sketch
+@pytest.mark.parametrize("spec", ["iik", "iji", "ijj", "iii", "ijk"])
+def test_the_symmetry_is_measured(spec, size):
+    array, _ = sopd_cli.generate(spec, (size,) * 3, 3, noise=0.1)
+    assert Asymmetry(open_tensor(Data(array))).symmetry().spec == spec
+    array[0, 1, 2] += 1e-5 * np.linalg.norm(array)
+    assert Asymmetry(open_tensor(Data(array))).symmetry().spec == "ijk"
+
+
+def test_symmetrising_averages_every_permutation():
+    array = np.random.default_rng(0).standard_normal((3, 2, 3, 3))
+    orders = [(a, 1, b, c) for a, b, c in itertools.permutations((0, 2, 3))]
+    expected = np.mean([array.transpose(order) for order in orders], axis=0)
+    assert_allclose(dense.symmetrize(array[None], parse_symmetry("ikii"))[0], expected)
+
+
+@pytest.mark.parametrize("sketch_above", [0, 10**9])
+@pytest.mark.parametrize("spec", ["iik", "ijk", "iii"])
+def test_compression_keeps_a_tensor_of_low_rank(spec, sketch_above, monkeypatch):
+    monkeypatch.setattr(compression, "SKETCH_ABOVE", sketch_above)
+    tensor = open_tensor(Data(sopd_cli.generate(spec, (30, 30, 30), 3)[0]))
+    sizes = dict.fromkeys(spec, 5)
+    core, _ = compression.compress(
+        tensor, parse_symmetry(spec), sizes, lambda: np.random.default_rng(0)
+    )
+    assert core.shape == (5, 5, 5)
+    assert_allclose(core.norms, tensor.norms, rtol=1e-12)
