@@ -196,4 +196,4 @@ def _solve_gram(normal: Array, targets: Array) -> Array:
 
 def _damped(normal: Array, damping: Array | float) -> Array:
     """The matrix with its diagonal raised, so that equal or zero rows don't make it singular."""
-    return normal + (damping * normal + 1e-100) * _identity(normal.shape[-1])
+    return normal + (damping * normal + 1e-100) * _identity(normal)
