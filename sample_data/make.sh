@@ -27,3 +27,17 @@ sources = np.stack([2**0.5 * np.sin(times), np.sign(np.sin(2 * times))], axis=1)
 mixed = sources @ np.array([[1, -(3**0.5)], [3**0.5, 1]]) / 2
 np.savetxt("example3_signals.csv", mixed, "%.8f", ",", header="z1,z2", comments="")
 END
+
+# The tutorial's tensor: covariances of 24 sensors in a row, in 40 windows. Four sources wax and
+# wane, and the 27th window is three times as noisy as the others.
+python - <<'END'
+import numpy as np
+
+sensors, windows = np.linspace(0, 1, 24)[:, None], np.linspace(0, 1, 40)
+patterns = np.exp(-(((sensors - [0.15, 0.4, 0.6, 0.85]) / [0.12, 0.15, 0.1, 0.14]) ** 2))
+powers = [1.2 + np.sin(4 * np.pi * windows), 1.6 * windows, 2 * np.exp(-3 * windows), 0.2 + (abs(windows - 0.5) < 0.2)]
+noise = 0.02 * np.random.default_rng(0).standard_normal((24, 24, 40))
+noise[..., 26] *= 3
+tensor = np.einsum("ir,jr,rk->ijk", patterns, patterns, powers) + (noise + noise.swapaxes(0, 1))
+np.save("covariances.npy", tensor.astype(np.float32))
+END

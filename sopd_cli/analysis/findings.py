@@ -10,17 +10,19 @@ from sopd_cli.analysis.residuals import EXACT_FIT
 from sopd_cli.models.result import Result
 
 OPPOSED = -0.85  # the cosine between two components below which they are said to cancel
-ALIKE = 0.95  # the cosine between two columns above which they are hard to tell apart
+ALIKE = 0.98  # the cosine between two columns above which they are hard to tell apart
 ILL_CONDITIONED = 30.0
 NEGLIGIBLE = 1e-3  # a share of the model
 OUTLYING = 4.0  # a slice's squared error over the median slice's
 CONSISTENT = 80.0  # percent
+# A projection's components were judged where they were fitted, and a separation warns itself.
+UNJUDGED = ("projection", "separation")
 
 
 def diagnose(result: Result, core_consistency: float | None = None) -> dict[str, Any]:
     """The figures, and under `findings` what they mean."""
     figures = measure(result)
-    if not figures:
+    if not figures or result.model in UNJUDGED:
         return {"findings": []}
     if core_consistency is None:
         core_consistency = result.details.get("core_consistency")
@@ -57,20 +59,18 @@ def _uniqueness(result: Result, figures: Figures) -> Iterator[str]:
 def _degeneracy(result: Result, figures: Figures) -> Iterator[str]:
     opposed = figures.get("most_opposed")
     size = f"the largest component is {figures['largest_component']:.3g} times the model's size"
+    remedy = "lower --rank" + ", or bound them with --ridge 1e-3" * (result.model == "cp")
     if figures["degenerate"]:
-        yield (
-            f"The fit is degenerate, as {size} and others cancel it; lower --rank, or bound the "
-            "components with --ridge 1e-3."
-        )
+        yield f"The fit is degenerate, as {size} and others cancel it; {remedy}."
     elif opposed and opposed["cosine"] < OPPOSED:
         yield (
             f"Components {_pair(opposed)} largely cancel (cosine {opposed['cosine']:.3f}), which "
-            "is how degeneracy begins; check whether --ridge 1e-3 or a lower --rank changes them."
+            f"is how degeneracy begins; {remedy}."
         )
     elif opposed:
         yield (
-            f"The fit is not degenerate (no two components have a cosine below "
-            f"{opposed['cosine']:.2f}); it needs no --ridge."
+            f"The fit is not degenerate (the lowest cosine between components is "
+            f"{opposed['cosine']:z.2f}); nothing needs to be bounded."
         )
 
 
@@ -103,8 +103,8 @@ def _shares(result: Result, figures: Figures) -> Iterator[str]:
     weakest = int(shares.argmin())
     span = f"Components carry {_percent(shares.max())} to {_percent(shares.min())} of the model"
     if shares[weakest] < NEGLIGIBLE:
-        yield f"{span}, so number {weakest + 1} may be noise; see whether --rank auto keeps it."
-    elif "rank_evidence" in result.details:
+        yield f"{span}, so number {weakest + 1} may be noise; try a lower --rank."
+    elif "rank_evidence" in result.details or result.model != "cp":
         yield f"{span}; `sopd plot` shows each."
     else:
         yield f"{span}; --rank auto tests whether all are needed."
@@ -127,7 +127,7 @@ def _consistency(result: Result, figures: Figures) -> Iterator[str]:
 
 
 def _agreement(result: Result, figures: Figures) -> Iterator[str]:
-    if "starts" not in figures or result.model == "projection":
+    if "starts" not in figures:
         return
     agreed, count = figures["starts_at_best"], figures["starts"]
     if result.relative_error < EXACT_FIT:

@@ -50,6 +50,7 @@ def _components(result: Result) -> Components:
             "a Tucker model's columns can be rotated freely, so they have no components to match; "
             "compare models from `sopd decompose`"
         )
+    columns: list[Array | None]
     if "mixing" in result.arrays:  # the factors themselves are those of the whitened signals
         columns, weights = [result.arrays["mixing"]], None
     else:  # DEDICOM's scales stand in for the factor of its last mode

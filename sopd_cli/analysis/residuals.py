@@ -32,7 +32,8 @@ def add_cheap_slice_errors(result: Result, problem: Problem) -> None:
     tensor, symmetry = problem.given, problem.symmetry
     if result.status == Status.INTERRUPTED or tensor.streamed:
         return
-    cost = ITERATION_WORK / 3 + tensor.work * (np.size(result.weights) + RESIDUAL_WORK)
+    assert result.weights is not None
+    cost = ITERATION_WORK / 3 + tensor.work * (len(result.weights) + RESIDUAL_WORK)
     iterations = sum(model.iterations + OPENING for model in result.ranks.values() or [result])
     letters = (*symmetry.unshared[::-1], *symmetry.shared)
     add_slice_errors(

@@ -21,7 +21,7 @@ def at_a_glance(result: Result, diagnostics: dict[str, Any]) -> dict[str, Any]:
         "shares": _first(shares),
         "stages": list(dict.fromkeys(map(str, result.convergence.get("stage", ())))),
         "convergence": sparkline(result.convergence.get("relative_error", np.empty(0))),
-        "diagnostics": [f"• {line}" for line in diagnostics["findings"]],
+        "diagnostics": diagnostics["findings"],
     }
 
 

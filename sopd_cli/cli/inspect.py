@@ -149,7 +149,8 @@ def _show(rows: list[Facts]) -> None:
 
     if len(rows) == 1:
         is_result = rows[0]["kind"] == "result"
-        show(fact_sheet(rows[0] | (_at_a_glance(rows[0]) if is_result else {})))
+        glance = _at_a_glance(rows[0]) if is_result else {}
+        show(fact_sheet(rows[0] | glance))
         return
     for kind, columns in TABLE_COLUMNS.items():
         if alike := [row for row in rows if row["kind"] == kind]:
@@ -160,4 +161,4 @@ def _at_a_glance(row: Facts) -> Facts:
     from sopd_cli.cli.glance import at_a_glance
     from sopd_cli.files.results import load
 
-    return at_a_glance(load(row["file"]), row.get("diagnostics", {"findings": []}))
+    return at_a_glance(load(row["file"]), row.pop("diagnostics", {"findings": []}))

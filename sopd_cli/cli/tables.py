@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
@@ -37,15 +37,21 @@ def status_text(status: str, text: str | None = None) -> Text:
     return Text(text or printable(status), COLOURS.get(status, "yellow"))
 
 
-def fact_sheet(facts: dict[str, Any]) -> Table:
-    """One row per fact that has a value."""
+def fact_sheet(facts: dict[str, Any]) -> RenderableType:
+    """One row per fact that has a value. Tables come last, where they have the whole width."""
+    tables: list[RenderableType] = []
     sheet = Table.grid(padding=(0, 2))
     sheet.add_column(style="bold", no_wrap=True)
     sheet.add_column(overflow="fold")
     for name, value in facts.items():
-        if value not in (None, "", [], {}) and (name, value) != ("reused", False):
+        if value in (None, "", [], {}) or (name, value) == ("reused", False):
+            continue
+        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            columns = list(dict.fromkeys(key for item in value for key in item))
+            tables += [Text(f"\n{_words(name)}", "bold"), fact_table(value, columns)]
+        else:
             sheet.add_row(Text("time" if name == "seconds" else _words(name)), _nested(name, value))
-    return sheet
+    return Group(sheet, *tables)
 
 
 def fact_table(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> Table:
@@ -78,11 +84,12 @@ def _cell(name: str, value: Any) -> Text:
 
 
 def _nested(name: str, value: Any) -> RenderableType:
-    """Findings keep their form: a sheet within the sheet, a table, or a sentence a line."""
+    """Findings keep their form: a sheet within the sheet, or a list of sentences."""
     if isinstance(value, dict) and name != "counts":
         return fact_sheet(value)
-    if isinstance(value, list) and all(isinstance(item, dict) for item in value):
-        return fact_table(value, list(dict.fromkeys(key for item in value for key in item)))
     if isinstance(value, list) and all(isinstance(item, str) and " " in item for item in value):
-        return Text("\n".join(map(printable, value)))
+        points = Table.grid(padding=(0, 1))
+        for sentence in value:
+            points.add_row("•", Text(printable(sentence), overflow="fold"))
+        return points
     return _cell(name, value)

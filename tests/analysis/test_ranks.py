@@ -96,7 +96,7 @@ def test_a_target_error_asks_for_the_lowest_rank_that_meets_it():
 )
 def test_sweeps_take_the_other_options(options):
     result = sopd_cli.decompose(planted(), rank=range(1, 6), **options)
-    assert result.rank == 3
+    assert (result.rank, result.details["rank_is_clear"]) == (3, "method" not in options)
     assert all(options.items() <= model.options.items() for model in result.ranks.values())
 
 

@@ -34,7 +34,8 @@ def figure_of(results: dict[str, Result], kinds: tuple[str, ...] = ()) -> Figure
     is_single = len(results) == 1
     available = {name: panels_of(result) for name, result in results.items()}
     panels = []
-    for kind in kinds or (next(iter(available.values())) if is_single else ["convergence"]):
+    usual = [kind for own in available.values() for kind in own] if is_single else ["convergence"]
+    for kind in kinds or usual:
         for name, own in available.items():
             if kind not in own:
                 choices = f"give --kind {' or '.join(own)}" if own else "it holds no finite model"

@@ -93,7 +93,7 @@ def errors(result: Result) -> Panel | None:
     def draw(figure: SubFigure) -> None:
         axes, names = figure.subplots(), np.unique(statuses).tolist()
         is_wide = values.max() > 100 * values.min()
-        bins = np.geomspace(values.min(), values.max(), 61) if is_wide else 60
+        bins = np.geomspace(values.min(), values.max(), 61).tolist() if is_wide else 60
         groups = [values[statuses == name] for name in names]
         labels = [f"{name} ({len(group)})" for name, group in zip(names, groups, strict=True)]
         axes.hist(groups, bins, stacked=True, color=COLOURS[: len(names)], label=labels)

@@ -47,9 +47,9 @@ def _frame(axes: Axes, points: Array, from_origin: bool) -> None:
     reach = 1.2 * np.nanmax(np.abs(points)) or 1.0
     limits = (-0.03 * reach if from_origin and not (points < 0).any() else -reach, reach)
     axes.set(xlim=limits, ylim=limits, aspect="equal")
-    guide = {"color": GREY, "linewidth": 0.5, "linestyle": ":", "zorder": 0}
     for through in [(1, 1)] if from_origin else [(1, 0), (0, 1)]:
-        axes.axline((0, 0), (reach * through[0], reach * through[1]), **guide)
+        point = reach * through[0], reach * through[1]
+        axes.axline((0, 0), point, color=GREY, linewidth=0.5, linestyle=":", zorder=0)
 
 
 def _name_points(axes: Axes, points: Array, labels: Sequence[str] | None) -> None:
@@ -61,15 +61,15 @@ def _name_points(axes: Axes, points: Array, labels: Sequence[str] | None) -> Non
     taken = [(spot, np.array([2.0, 2.0])) for spot in spots]  # centres and half sizes
     for number, spot in enumerate(spots):
         name = canvas.text(labels[number], 18) if labels else str(number + 1)
-        half = np.array([2.1 * len(name), 3.3])
+        half = np.array([2.1 * len(name) + 0.7, 3.3])
         for side, (across, up) in SIDES.items():
             centre = spot + np.multiply(side, half + 3)
             is_inside = centre[0] - half[0] > -10 and centre[0] + half[0] < 210
             if is_inside and not any((abs(centre - at) < half + size).all() for at, size in taken):
                 taken.append((centre, half))
                 offset = 3.0 * side[0], 3.0 * side[1]
-                style = {"textcoords": "offset points", "ha": across, "va": up, "fontsize": 7}
-                axes.annotate(name, points[number], offset, **style).set_in_layout(False)
+                note = axes.annotate(name, points[number], offset, textcoords="offset points")
+                note.set(ha=across, va=up, fontsize=7, in_layout=False)
                 break
 
 
@@ -95,8 +95,8 @@ def _write_entries(axes: Axes, matrix: Array) -> None:
     for (row, column), value in np.ndenumerate(matrix):
         entry = f"{value:z.{digits}f}" if 1e-3 < largest < 1e5 else f"{value:.2g}"
         colour = "white" if abs(value) > 0.6 * largest else "black"
-        style = {"ha": "center", "va": "center", "color": colour, "fontsize": size}
-        axes.text(column + 1, row + 1, entry.replace("-", "−"), **style)
+        written = axes.text(column + 1, row + 1, entry.replace("-", "−"))
+        written.set(ha="center", va="center", color=colour, fontsize=size)
 
 
 def core(result: Result) -> Panel | None:
@@ -111,7 +111,7 @@ def core(result: Result) -> Panel | None:
         modes = range(shares.ndim)
         roots = np.sqrt(shares.sum(axis=tuple(modes[2:])) / 100)
         canvas.heat_map(left, roots, "norm, relative to the core's")
-        first, second = result.symmetry[:2]
+        first, second = result.symmetry[0], result.symmetry[1]
         left.set(ylabel=f"vector of mode {first}", xlabel=f"vector of mode {second}")
         for number, letter in enumerate(dict.fromkeys(result.symmetry)):
             own = shares.sum(axis=tuple(m for m in modes if m != result.symmetry.index(letter)))

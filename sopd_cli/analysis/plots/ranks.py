@@ -45,7 +45,7 @@ def sweep(result: Result) -> Panel | None:
         grid = (2, 2) if len(views) == 4 else (1, len(views))
         for axes, view in zip(figure.subplots(*grid).flat, views, strict=True):
             view(axes, table)
-            axes.axvspan(result.rank - 0.4, result.rank + 0.4, color="#fbefd0", lw=0, zorder=0)
+            axes.axvspan(*np.add(result.rank, (-0.4, 0.4)), color="#fbefd0", lw=0, zorder=0)
             axes.set(xlabel="rank", xlim=(table["rank"][0] - 0.6, table["rank"][-1] + 0.6))
             count_along(axes.xaxis)
         figure.align_ylabels()

@@ -43,15 +43,28 @@ def fit_ranks(
             rows, choice = _search(sweep, freedom)
     except Interrupted:
         return sweep.unfinished()
+    if settings.method != "auto" and (settings.starts or 1) == 1 and len(rows) > 1:
+        choice = _doubting(choice, settings.method)
     return _conclude(sweep, rows, choice)
+
+
+def _doubting(choice: Choice, method: str) -> Choice:
+    """One start may miss a lower rank's best model, and then a higher rank seems needed."""
+    if not choice.is_clear or choice.rank == 1:
+        return choice
+    reason = (
+        f"Rank {choice.rank} is likely but not clear, since {method} ran from one start at each "
+        "rank; give --starts 8, or --method auto."
+    )
+    return Choice(choice.rank, False, reason)
 
 
 def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
     problem, settings, target = sweep.problem, sweep.settings, sweep.settings.target_error
     first = _climb(sweep, freedom)
     rows = gather(sweep.models, freedom, {})
-    if first is None:
-        return rows, arrival(rows, freedom, target) or choose(rows, freedom, target)
+    if arrived := arrival(rows, freedom, target):
+        return rows, arrived
     if not choose(rows, freedom, target).is_clear:
         for rank in range(1, first):
             sweep.fit(rank)
@@ -64,14 +77,14 @@ def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
     return rows, choose(rows, freedom, target)
 
 
-def _climb(sweep: Sweep, freedom: Freedom) -> int | None:
-    """Fit rising ranks, and return the first; or None if the spectrum's bound is exact."""
+def _climb(sweep: Sweep, freedom: Freedom) -> int:
+    """Fit rising ranks from near the spectrum's bound, and return the first."""
     target, highest = sweep.settings.target_error, freedom.highest_rank()
     sweep.report(Progress("spectrum"))
     lowest = 1 if target else min(lowest_rank(sweep.problem, sweep.settings.seed), highest)
     sweep.fit(lowest)
     if arrival(gather(sweep.models, freedom, {}), freedom, target):
-        return None
+        return lowest
     first = lowest - 1 if lowest > FEW_RANKS else 1
     for rank in range(first, highest + 1):
         sweep.fit(rank)

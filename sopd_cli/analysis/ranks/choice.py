@@ -21,6 +21,7 @@ from sopd_cli.analysis.residuals import EXACT_FIT
 CLEAR_GAIN = 2.0
 GLIDING_GAIN = 3.0  # three gains in a row below this are a glide, not a drop
 ELBOW = 5.0  # a gain over the largest later one
+CLIFF = 50.0  # the same, where the later ones barely exceed noise and end in it
 
 
 class Choice(NamedTuple):
@@ -81,6 +82,8 @@ def _noise_floor(rows: list[Evidence]) -> Choice | None:
     if not later or not later[0].is_noise or row.is_degenerate or is_gliding:
         return None
     if row.gain is not None and row.gain < CLEAR_GAIN:
+        if elbow(rows, CLIFF):  # noise that is a little uneven explains such a gain
+            return None
         reason = (
             f"Rank {row.rank} is likely but not clear, since its last component explains only "
             f"{row.gain:.2g} times what noise could; see whether new data repeats it."
@@ -90,11 +93,11 @@ def _noise_floor(rows: list[Evidence]) -> Choice | None:
     return Choice(row.rank, True, reason)
 
 
-def elbow(rows: list[Evidence]) -> Choice | None:
+def elbow(rows: list[Evidence], ratio: float = ELBOW) -> Choice | None:
     """Never at rank 1, where a large mean or a common trend always makes one."""
     for row in reversed(sound_rows(rows)):
         later = [own.gain for own in rows if own.rank > row.rank and own.gain is not None]
-        if later and row.rank > 1 and (row.gain or 0) > ELBOW * max(later):
+        if later and row.rank > 1 and (row.gain or 0) > ratio * max(later):
             reason = (
                 f"The error falls steeply up to rank {row.rank} and only slowly beyond, and that "
                 "model is sound."

@@ -56,10 +56,9 @@ class Sweep(Monitor):
             # A rank that can't meet the target has still converged, and one that can is finished.
             settings = replace(settings, target_error=None)
         model = cp.fit_rank(self.problem, rank, settings, self, earlier, self.lineage)
+        model.options, self.earlier[rank] = settings.options(), model
         if model.status == Status.INTERRUPTED:
-            self.earlier[rank] = model
             raise Interrupted
-        self.earlier[rank] = model
         model.details["core_consistency"] = core_consistency(model, self.problem.given)
         return model
 
