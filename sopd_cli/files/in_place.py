@@ -1,6 +1,7 @@
 """Arrays that stay in their `.npy` or HDF5 file, because they are larger than memory."""
 
 import os
+import zlib
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import product
@@ -8,9 +9,11 @@ from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
-from sopd_cli.tensors.boxes import Box, Shape, extents
+from sopd_cli.tensors.boxes import Box, Shape, cut, extents, whole
 from sopd_cli.tensors.stored import StoredArray
 
 if TYPE_CHECKING:
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 
 # gzip's limit is about 1000. A file that declares far more than it holds would be read for hours.
 MAX_COMPRESSION = 2000
+GZIP, SHUFFLE = 1, 2  # HDF5's numbers for these filters
 
 
 class FileArray(StoredArray):
@@ -90,12 +94,13 @@ class DatasetArray(FileArray):
         dtype = dataset.dtype if packing is None else packing.dtype
         super().__init__(dataset.shape[:: self.flip], dtype, is_reversed, chunks)
         self.name, self.packing, self.allow_external = name, packing, file.allow_external
+        self.inflates = _is_as_numpy(dataset) and _filters(dataset) in ([GZIP], [SHUFFLE, GZIP])
         folder = Path(dataset.file.filename).parent
         self.watch([*file.files, *(folder / part[0] for part in dataset.external or ())])
         if dataset.nbytes > MAX_COMPRESSION * self.stored_bytes + 10**9:
             raise SopdError(
                 f"declares {dataset.nbytes:,} bytes but holds {self.stored_bytes:,}, and needs "
-                "more memory than this job has; if it is that empty, save its entries as a .tns list"
+                "more memory than this job has; if it is that empty, save it as a .tns list"
             )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -114,8 +119,9 @@ class DatasetArray(FileArray):
         entries = buffer[: prod(extents(box)) * dataset.dtype.itemsize].view(dataset.dtype)
         entries = entries.reshape(extents(box))
         try:
-            dataset.read_direct(entries, box)
-        except OSError as error:
+            if not (self.inflates and _inflate(dataset, box, entries)):
+                dataset.read_direct(entries, box)
+        except (OSError, zlib.error) as error:
             self.check()
             raise SopdError(f"{self.path} is damaged ({error}); copy or save it again") from error
         if self.packing is not None:
@@ -125,15 +131,48 @@ class DatasetArray(FileArray):
 
 def in_dataset(file: Any, name: str, packing: "Packing | None", is_reversed: bool) -> FileArray:
     """Where a dataset is plain bytes, threads read it without waiting for the library's lock."""
-    from h5py import h5t
-
     dataset = file.find(name)
     offset = dataset.id.get_offset()
     is_plain = packing is None or (packing.is_plain and packing.dtype == dataset.dtype)
-    if offset is None or not is_plain or dataset.id.get_type() != h5t.py_create(dataset.dtype):
+    if offset is None or not is_plain or not _is_as_numpy(dataset):
         return DatasetArray(file, name, packing, is_reversed)
     shape = dataset.shape[:: -1 if is_reversed else 1]
     return RawArray(Path(dataset.file.filename), offset, shape, dataset.dtype, is_reversed)
+
+
+def _inflate(dataset: Any, box: Box, entries: Array) -> bool:
+    """Decompress whole chunks here, in parallel, since the library does so under one lock.
+
+    Returns false for a box that the library must read, such as one with an unwritten chunk.
+    """
+    chunks, dtype = dataset.chunks, dataset.dtype
+    if any(span.start % size for span, size in zip(box, chunks, strict=True)):
+        return False
+    planes = dtype.itemsize if dataset.shuffle else 1
+    for chunk, place in zip(cut(box, chunks), cut(whole(entries.shape), chunks), strict=True):
+        try:
+            skipped, packed = dataset.id.read_direct_chunk(tuple(span.start for span in chunk))
+        except RuntimeError:
+            return False
+        size = prod(chunks) * dtype.itemsize
+        raw = b"" if skipped else zlib.decompressobj().decompress(packed, size + 1)
+        if len(raw) != size:
+            return False
+        values = np.frombuffer(raw, np.uint8).reshape(planes, -1).T.ravel().view(dtype)
+        entries[place] = values.reshape(chunks)[whole(extents(chunk))]
+    return True
+
+
+def _filters(dataset: Any) -> list[int]:
+    creation = dataset.id.get_create_plist()
+    return [creation.get_filter(index)[0] for index in range(creation.get_nfilters())]
+
+
+def _is_as_numpy(dataset: Any) -> bool:
+    """Whether the stored bytes need no conversion, as those of a 12-bit integer would."""
+    from h5py import h5t
+
+    return dataset.id.get_type() == h5t.py_create(dataset.dtype)
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -12,8 +12,8 @@ from sopd_cli.tensors.stored import HeldArray, StoredArray
 from sopd_cli.tensors.tallies import Gap, Peak, Tally
 
 
-def open_large(data: Data) -> Tensor | None:
-    """None where the entries are in memory, are to be used there, and have gaps."""
+def open_large(data: Data) -> Tensor:
+    """It must be dense and complete."""
     site, entries = data.site, data.entries
     if data.observed is not None or not isinstance(entries, np.ndarray | StoredArray):
         raise SopdError("sparse and masked tensors are fitted on the CPU; drop --device cuda")
@@ -35,7 +35,7 @@ def open_large(data: Data) -> Tensor | None:
         elif site.cluster is not None:
             remedy = "drop --scheduler"
         elif array.in_memory:
-            return None
+            raise  # for `open_tensor`, which then fits the gaps
         else:
             remedy = f"give the job and --max-memory well over {format_bytes(8 * array.size)}"
         raise SopdError(f"{gap}, and gaps are fitted only in main memory; {remedy}") from None

@@ -36,22 +36,20 @@ def open_tensor(
     """
     entries = data.entries
     check_entries(entries, each)
-    if not each and not diagonals and _is_large(data):
-        from sopd_cli.tensors.large import open_large
-
-        if (tensor := open_large(data)) is not None:
-            return tensor
+    if data.site.card is not None or isinstance(entries, StoredArray):
+        return _open_large(data)
     if each:
         return open_dense(entries)
     if isinstance(entries, np.ndarray) and data.observed is None and not diagonals:
         with suppress(NotFinite):
-            return _open_complete(entries)
+            return _open_complete(data)
     from sopd_cli.tensors.gaps import open_with_gaps
 
     return open_with_gaps(data, diagonals)
 
 
-def _open_complete(entries: Array) -> Tensor:
+def _open_complete(data: Data) -> Tensor:
+    entries = data.entries
     if entries.size >= SPARSE_ABOVE:
         sample = entries.flat[np.arange(4096) * SAMPLE_STRIDE % entries.size]
         if np.count_nonzero(sample) < SPARSE_SHARE * len(sample):
@@ -59,20 +57,18 @@ def _open_complete(entries: Array) -> Tensor:
 
             if (sparse := open_nonzeros(entries, 2 * SPARSE_SHARE)) is not None:
                 return sparse
+    is_ready = entries.dtype == np.float64 and entries.flags.forc
+    if not is_ready and 8 * entries.size > min(CONVERTED_BYTES, data.site.room // 3):
+        return _open_large(data)
     if entries.flags.f_contiguous and not entries.flags.c_contiguous:
         return ReversedTensor(open_dense(entries.T[None]))
     return open_dense(entries[None])
 
 
-def _is_large(data: Data) -> bool:
-    """Whether the entries are in a file, are wanted on a card, or are too many to convert."""
-    entries, site = data.entries, data.site
-    if site.card is not None or isinstance(entries, StoredArray):
-        return True
-    if not isinstance(entries, np.ndarray) or data.observed is not None:
-        return False
-    is_ready = entries.dtype == np.float64 and entries.flags.forc
-    return not is_ready and 8 * entries.size > min(CONVERTED_BYTES, site.room // 3)
+def _open_large(data: Data) -> Tensor:
+    from sopd_cli.tensors.large import open_large
+
+    return open_large(data)
 
 
 def unit_for(peaks: Array) -> Array:

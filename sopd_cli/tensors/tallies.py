@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.errors import SopdError
 from sopd_cli.tensors.boxes import Box, Shape, extents
+from sopd_cli.tensors.opening import NotFinite
 
 if TYPE_CHECKING:
     from sopd_cli.tensors.blocks import Block
@@ -170,11 +170,11 @@ class Squares(Tally):
             where = tuple(span.start + int(at) for span, at in zip(block.box, inside, strict=True))
             if np.isnan(block.entries[inside]):
                 raise Gap(f"the entry at {where} is missing")
-            raise SopdError(f"the entry at {where} is not finite; replace it with a number")
+            raise NotFinite(f"the entry at {where} is not finite; replace it with a number")
         return squares
 
 
-class Gap(SopdError):
+class Gap(NotFinite):
     """An entry is NaN."""
 
 

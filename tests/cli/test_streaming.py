@@ -103,6 +103,7 @@ def test_asymmetry_is_measured_refused_and_removed(sopd):
     np.save("a.npy", tensor)
     for command in ("inspect a.npy", "decompose a.npy -r 4", "decompose a.npy -r 4 -s iik"):
         (held,), (line,) = sopd(command).lines, sopd(f"{command} {LIMIT}").lines
+        held |= {"multilinear_rank": None} if "kind" in held else {}  # it would cost passes
         assert line == held | {
             key: pytest.approx(held[key]) for key in ("norm", "asymmetry") if key in held
         }

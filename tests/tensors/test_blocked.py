@@ -40,6 +40,10 @@ WRITERS = {
     "packed.h5": lambda path, array: write_hdf5(
         path, (2 * array).astype("i2"), {"scale_factor": 0.5}
     ),
+    "shuffled.h5": lambda path, array: write_hdf5(
+        path, array.astype(">f4"), chunks=(3, 7, 2, 5), compression="gzip", shuffle=True
+    ),
+    "lzf.h5": lambda path, array: write_hdf5(path, array, chunks=(4, 3, 5, 2), compression="lzf"),
     "v73.mat": write_matlab,
 }
 
@@ -80,6 +84,17 @@ def test_the_digest_is_the_same_however_a_file_is_read(path):
     open_tensor(surveyed)
     assert surveyed.entries.known_fingerprint is not None
     assert digest(surveyed) == digest(read(path, IN_PLACE)) == digest(read(path))
+
+
+def test_unwritten_chunks_hold_the_fill_value_and_damaged_ones_are_an_error(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        options = {"chunks": (5, 5, 5), "compression": "gzip", "fillvalue": 2}
+        file.create_dataset("x", (10, 10, 10), "f8", **options)[:5] = 1
+    assert open_tensor(read(path, IN_PLACE)).norms ** 2 == pytest.approx(2500)
+    with h5py.File(path, "r+") as file:
+        file["x"].id.write_direct_chunk((5, 0, 0), b"not gzip")
+    with pytest.raises(SopdError, match="is damaged"):
+        open_tensor(read(path, IN_PLACE))
 
 
 def test_the_digest_tells_moved_and_negated_entries(entries):
