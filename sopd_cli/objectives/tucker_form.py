@@ -45,6 +45,7 @@ class TuckerForm(ABC):
         self.norm = max(tensor.norms[0] if norm is None else norm, TINY)
         lost = 1 - (tensor.norms[0] / self.norm) ** 2
         self.lost = lost if self.norm > TINY and lost > 1e-13 else 0.0
+        self.ridge = 0.0  # times the observed share, it weighs ‖M‖² in the loss
         self._holes = None
         self._moving = set(shapes)
         if tensor.has_gaps:
@@ -86,13 +87,18 @@ class TuckerForm(ABC):
 
     def evaluate(self, point: Array) -> Evaluation:
         unknowns = self.blocks.unpack(point)
-        squares, pulls = self.measure(*self.form(unknowns))
-        error = np.sqrt(squares)
+        core, bases = self.form(unknowns)
+        squares, pulls = self.measure(core, bases)
+        error = loss = np.sqrt(squares)
+        if self.ridge:
+            weight, own = self.ridge * self.tensor.coverage, own_pulls(core, bases)
+            loss = np.sqrt(squares + weight * inner(core, own.core))
+            pulls = map_leaves(lambda pull, shrinking: pull + weight * shrinking, pulls, own)
         slopes = self.slopes(unknowns, pulls)
         gradient = self.blocks.pack(
             slopes | {name: 0 * slopes[name] for name in slopes.keys() - self._moving}
         )
-        return Evaluation(point, point[:, :0], error, error, gradient, self.normals(unknowns))
+        return Evaluation(point, point[:, :0], error, loss, gradient, self.normals(unknowns))
 
     def measure(self, core: Array, bases: Bases) -> tuple[Array, Pulls]:
         """The squared error, and the pulls of the misfit."""

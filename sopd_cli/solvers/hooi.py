@@ -142,7 +142,7 @@ def sweep(
 def truncate(stack: Array, symmetry: Symmetry, ranks: dict[str, int]) -> Factors:
     """The sequentially truncated HOSVD of tensors in memory, with its core."""
     sizes, model = symmetry.sizes(stack.shape[1:]), {}
-    for letter in sorted(symmetry.letters[::-1], key=sizes.__getitem__):  # cheapest Gram first
+    for letter in sorted(sizes, key=sizes.__getitem__, reverse=True)[::-1]:  # short and late first
         model[letter] = singular_rows(unfold(stack, symmetry.modes[letter][-1:]), ranks[letter])
         stack = multilinear(
             stack, [model[name] if name == letter else None for name in symmetry.spec]

@@ -3,6 +3,9 @@
 The problem has many local optima, so `auto` races starts by L-BFGS, on a tensor whose actors are
 compressed wherever that is allowed. The best few are compared on the whole tensor, and the winner is
 refined. Some starts run off towards terms that grow and cancel. Those win only if all do.
+
+Many optima differ only in the signs of some slices' scales, which descent can't change. So after the
+first heat, starts have their scales solved afresh a few times on the way.
 """
 
 from functools import cached_property
@@ -19,7 +22,7 @@ from sopd_cli.models.dedicom.outcome import is_degenerate, unknowns_of
 from sopd_cli.models.dedicom.settings import DedicomSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
-from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, DedicomObjective
+from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, SCALES, DedicomObjective
 from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
@@ -29,6 +32,7 @@ from sopd_cli.tensors.dense import DenseTensor
 
 SPARE_VECTORS = 4
 HEAT_ITERATIONS = 250
+RESCALINGS, RESCALING_PERIOD = 4, 20
 HEAT_WORK = 30_000_000  # multiplications in one pass of a heat
 WIDEST_HEAT = 32
 SMALL_WORK = 2_000_000  # in one start's pass; up to here, gaps are respected in the race too
@@ -96,9 +100,16 @@ class Planner:
 
     def _race(self, arena: DedicomObjective, space: Array, count: int | None) -> Fits:
         runner, lift = self.runner, None if arena is self.whole else self._lift
+        briefly = runner.stopping._replace(stage_iterations=RESCALING_PERIOD)
+        is_free = bool(arena.others) and not self.settings.nonnegative
 
         def run_heat(heat: Heat) -> Fits:
             fits = runner.enter(self._draw(arena, space, heat.width, heat.number))
+            for _ in range(RESCALINGS * (heat.number > 0 and is_free)):
+                fits = runner.run(self.method, arena, fits, briefly, lift=lift)
+                fits = fits._replace(
+                    factors=fits.factors | {SCALES: starts.scales_for(arena, fits.factors)}
+                )
             stopping = heat.stopping._replace(stage_iterations=HEAT_ITERATIONS)
             fits = runner.run(self.method, arena, fits, stopping, lift=lift, record=heat.record)
             return _handicapped(fits)

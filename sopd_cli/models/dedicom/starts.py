@@ -77,7 +77,7 @@ def scales_for(objective: DedicomObjective, model: Factors) -> Array:
     """
     cores, relations = _free_cores(objective, model[ACTORS]), model[RELATIONS][..., None]
     overlaps, weights = (own + own.swapaxes(1, 2) for own in (cores * relations, relations**2))
-    leading = batched.eigh(np.moveaxis(overlaps[0], -1, 0))[1][..., -1].T
+    leading = batched.eigh(np.moveaxis(overlaps, -1, 1))[1][..., -1].mT
     ratios = np.abs(overlaps).sum(axis=2) / (weights.sum(axis=2) + TINY)
     return np.copysign(np.sqrt(ratios), leading)
 

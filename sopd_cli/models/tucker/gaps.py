@@ -1,18 +1,22 @@
 """A Tucker fit of a tensor with gaps.
 
-The complete problem, with zeros in the gaps, gives the first subspaces. L-BFGS then fits factors and
-core to the observed entries alone. Unless what is left is weaker than every direction of the model,
-more starts race. To meet a target error, the ranks grow until they do, and are then trimmed.
+Where gaps are few, the complete problem with zeros in them gives the first subspaces. Where they are
+many, that would fit single entries, so each mode's Gram matrix less its diagonal gives them, and a
+fading ridge keeps the model from running away into the gaps. L-BFGS fits factors and core to the
+observed entries alone. Unless what is left is weaker than every direction of the model, starts race.
+
+To meet a target error, all ranks grow until they do, and then each falls for as long as it can.
 """
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.errors import SopdError
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
-from sopd_cli.models.tucker.outcome import canonical, orthonormalised
+from sopd_cli.models.tucker.outcome import orthonormalised
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
@@ -23,8 +27,11 @@ from sopd_cli.solvers.racing import HEAT_TOL, Effort, Heat, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.incomplete import IncompleteTensor
+from sopd_cli.tensors.spectral import leading_subspace
 
+SCARCE = 0.3  # the observed share below which zeros are no stand-in for the gaps
 FIRST_SWEEPS = 2
+STARTING_RIDGES, RIDGE_ITERATIONS = (1.0, 0.1), 20
 SEARCH_ITERATIONS = 150
 HEAT_WORK = 5_000_000  # multiplications per component in one pass of a heat
 
@@ -36,6 +43,7 @@ class GapPlanner:
         assert isinstance(problem.tensor, IncompleteTensor)
         self.problem, self.settings, self.runner = problem, settings, runner
         self.symmetry, self.zero_filled = problem.symmetry, problem.tensor.values
+        self.tensor, self.is_scarce = problem.tensor, problem.tensor.coverage < SCARCE
         self.sizes = self.symmetry.sizes(problem.tensor.shape)
         tol = runner.stopping.tol
         self.searching = runner.stopping._replace(
@@ -45,75 +53,110 @@ class GapPlanner:
     def plan(self, init: str | Result) -> Fits:
         runner, wanted = self.runner, self.settings.starts
         if not self.settings.rank:
-            return self._meet_target()
-        ranks = self.settings.ranks_for(self.symmetry, self.zero_filled.shape)
-        filled = TuckerObjective(self.zero_filled, self.symmetry, ranks)
+            return self._meet_target(self.settings.target_error or 0.0)
+        filled = self._filled(self.settings.ranks_for(self.symmetry, self.zero_filled.shape))
         if isinstance(init, Result):
             first = starts.start_from(init, filled)
             first[CORE] = starts.core_from(init, first, self.symmetry)
+            fit = self._run(runner.enter(first), self.searching)
+        elif init == "random":
+            fit = self._descend(
+                filled, starts.random_start(filled.ranks, self.sizes, runner, 1, 0), self.searching
+            )
         else:
-            first = self._with_core(filled, starts.first_start(init, filled, runner))
-        fit = self._run(runner.enter(first), self.searching)
+            fit = self._descend(filled, self._leading(filled), self.searching)
         is_settled = isinstance(init, Result) or self._is_convincing(fit)[0]
         if (wanted or 1) > 1 or not (wanted or is_settled):
             fit = self._race(filled, fit)
         return self._run(fit, runner.stopping)
 
-    def _run(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
+    def _filled(self, ranks: dict[str, int]) -> TuckerObjective:
+        return TuckerObjective(self.zero_filled, self.symmetry, ranks)
+
+    def _run(
+        self, fits: Fits, stopping: Stopping, record: Array | None = None, ridge: float = 0.0
+    ) -> Fits:
         ranks = {letter: fits.factors[letter].shape[1] for letter in self.sizes}
         objective = IncompleteTucker(self.problem.given, self.symmetry, ranks)
-        return self.runner.run(Lbfgs(), objective, fits, stopping, record=record)
+        objective.ridge, name = ridge, "ridge" if ridge else None
+        return self.runner.run(Lbfgs(), objective, fits, stopping, record=record, name=name)
 
-    def _with_core(self, filled: TuckerObjective, factors: Factors) -> Factors:
-        """Gaps scale the projection down by about the observed share."""
-        for _ in range(FIRST_SWEEPS):
+    def _leading(self, filled: TuckerObjective) -> Factors:
+        if not self.is_scarce:
+            return hosvd.quick_start(filled, self.runner)
+        self.runner.announce("subspace")
+        return {
+            letter: orthonormal_rows(
+                leading_subspace(self.tensor, modes[0], filled.ranks[letter])[None]
+            )
+            for letter, modes in self.symmetry.modes.items()
+        }
+
+    def _descend(
+        self,
+        filled: TuckerObjective,
+        factors: Factors,
+        stopping: Stopping,
+        record: Array | None = None,
+    ) -> Fits:
+        """From new subspaces towards an optimum. Gaps shrink the projection by the observed share."""
+        for _ in range(0 if self.is_scarce else FIRST_SWEEPS):
             factors = sweep(filled, factors).factors
-        given = self.problem.given
         core = filled.project([factors[letter] for letter in self.symmetry.spec])
-        return factors | {CORE: core / ((given.norms[0] or 1) * given.coverage)}
+        core = core / ((self.tensor.norms[0] or 1) * self.tensor.coverage)
+        fits = self.runner.enter(factors | {CORE: core})
+        for ridge in STARTING_RIDGES if self.is_scarce else ():
+            rough = self.runner.stopping._replace(tol=1e-4, stage_iterations=RIDGE_ITERATIONS)
+            fits = self._run(fits, rough, ridge=ridge)
+        return self._run(fits, stopping._replace(stage_iterations=SEARCH_ITERATIONS), record)
 
     def _is_convincing(self, fits: Fits) -> Array:
         """Whether the residual is weak, and no part of the model hides in the gaps."""
-        core, given = orthonormalised(self.symmetry, fits.factors)[CORE], self.problem.given
-        weakest = weakest_energy(core, self.symmetry, self.sizes) * given.coverage
-        is_modest = np.linalg.norm(core) ** 2 * given.coverage < 4
+        core, coverage = orthonormalised(self.symmetry, fits.factors)[CORE], self.tensor.coverage
+        weakest = weakest_energy(core, self.symmetry, self.sizes) * coverage
+        is_modest = np.linalg.norm(core) ** 2 * coverage < 2
         return (fits.error <= self.searching.goal) | (is_modest & (fits.error**2 < weakest))
 
     def _race(self, filled: TuckerObjective, first: Fits) -> Fits:
-        def run_heat(heat: Heat) -> Fits:
-            factors = starts.random_start(filled, self.runner, 1, heat.number + 1, heat.width)
-            stopping = heat.stopping._replace(stage_iterations=SEARCH_ITERATIONS)
-            return self._run(
-                self.runner.enter(self._with_core(filled, factors)), stopping, heat.record
-            )
+        """With little observed, only starts within the leading subspaces succeed."""
+        sizes, bases = self.sizes, None
+        if self.is_scarce:
+            sizes = {name: min(rank + 2, sizes[name]) for name, rank in filled.ranks.items()}
+            bases = self._leading(self._filled(sizes))
 
-        widest = int(np.clip(HEAT_WORK // self.problem.given.work, 1, 8))
+        def run_heat(heat: Heat) -> Fits:
+            factors = starts.random_start(
+                filled.ranks, sizes, self.runner, 1, heat.number + 1, heat.width
+            )
+            factors = hosvd.lifted(factors, bases) if bases else factors
+            return self._descend(filled, factors, heat.stopping, heat.record)
+
+        widest = int(np.clip(HEAT_WORK // self.tensor.work, 1, 8))
         if wanted := self.settings.starts:
             return race(self.runner, run_heat, Effort.exactly(wanted - 1, widest), first).best()
         effort = Effort(min(3, widest), widest, least=3, most=min(9, 3 * widest))
         return race(self.runner, run_heat, effort, first, is_convincing=self._is_convincing).best()
 
-    def _meet_target(self) -> Fits:
-        runner, given, target = self.runner, self.problem.given, self.settings.target_error
-        assert target is not None
-        whole = TuckerObjective(self.zero_filled, self.symmetry, self.sizes)
-        size, best = 1, None
-        while True:
-            filled = whole.at_ranks(dict.fromkeys(self.sizes, size))
-            first = self._with_core(filled, starts.first_start("auto", filled, runner))
-            fit = self._run(runner.enter(first), self.searching._replace(target_error=None))
-            best = fit if best is None or fit.loss[0] < best.loss[0] else best
-            size += max(size // 4, 1)
-            larger = whole.at_ranks(dict.fromkeys(self.sizes, size)).ranks
-            is_determined = (
-                hosvd.stored_numbers(self.symmetry, self.sizes, larger) < given.observed_count
-            )
-            if best.error[0] <= target or larger == filled.ranks or not is_determined:
-                break
-        core, factors = canonical(self.symmetry, orthonormalised(self.symmetry, best.factors))
-        allowance = max(target**2 - best.error[0] ** 2, 0) / given.coverage
-        for share in (1, 0.25):
-            model = hosvd.trimmed(factors | {CORE: core}, self.symmetry, share * allowance)
-            if (fit := self._run(runner.enter(model), runner.stopping)).error[0] <= target:
-                return fit
-        return self._run(best, runner.stopping)
+    def _meet_target(self, target: float) -> Fits:
+        whole, size, best = self._filled(self.sizes), 1, None
+        while best is None or best.error[0] > target:
+            ranks = whole.at_ranks(dict.fromkeys(self.sizes, size)).ranks
+            stored = hosvd.stored_numbers(self.symmetry, self.sizes, ranks)
+            if best is not None and (
+                size > 2 * max(ranks.values()) or stored > self.tensor.observed_count
+            ):
+                return self._run(best, self.runner.stopping)
+            best, size = self._attempt(ranks), size + max(size // 4, 1)
+        for letter in self.sizes:
+            lowest = 1
+            while lowest < ranks[letter]:  # by bisection
+                trial = ranks | {letter: (lowest + ranks[letter]) // 2}
+                if (fit := self._attempt(trial)).error[0] <= target:
+                    best, ranks = fit, trial
+                else:
+                    lowest = trial[letter] + 1
+        return best
+
+    def _attempt(self, ranks: dict[str, int]) -> Fits:
+        filled = self._filled(ranks)
+        return self._descend(filled, self._leading(filled), self.searching)

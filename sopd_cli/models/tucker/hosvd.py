@@ -167,13 +167,7 @@ def hosvd_within(
             break
         size *= 2
     allowance = (max(target - ROUNDING, 0) ** 2 - error**2) * (1 - 1e-9)
-    return trimmed(model, symmetry, allowance * whole.norms[0] ** 2)
-
-
-def trimmed(model: Factors, symmetry: Symmetry, allowance: float) -> Factors:
-    """One model in its HOSVD basis, less trailing slices of at most this much energy."""
-    sizes = {letter: model[letter].shape[2] for letter in symmetry.letters}
-    ranks = smallest_ranks(model[CORE][0], symmetry, sizes, allowance)
+    ranks = smallest_ranks(model[CORE][0] / whole.norms[0], symmetry, whole.sizes, allowance)
     kept = {letter: model[letter][:, :rank] for letter, rank in ranks.items()}
     return kept | {CORE: model[CORE][:, *(slice(ranks[letter]) for letter in symmetry.spec)]}
 

@@ -54,7 +54,9 @@ class Planner:
         method = METHODS[settings.method]()
         best = runner.run(method, self.whole, first)
         for draw in range(1, settings.starts or 1):
-            other = runner.enter(starts.random_start(self.whole, runner, runner.count, draw))
+            other = runner.enter(
+                starts.random_start(self.whole.ranks, self.whole.sizes, runner, runner.count, draw)
+            )
             best = join(best, runner.run(method, self.whole, other)).best()
         return best
 
@@ -92,7 +94,7 @@ class Planner:
 
         def run_heat(heat: Heat) -> Fits:
             factors = starts.random_start(
-                arena, runner, len(heat.members), heat.number + 1, heat.width
+                arena.ranks, arena.sizes, runner, len(heat.members), heat.number + 1, heat.width
             )
             stopping = heat.stopping._replace(stage_iterations=HEAT_SWEEPS)
             fits = runner.enter(factors, heat.owners)

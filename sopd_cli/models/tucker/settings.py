@@ -46,12 +46,13 @@ class TuckerSettings(Settings):
                 f"{format_shape(shape)}); give one rank per mode, or one for all"
             )
         ranks = dict(zip(symmetry.spec, map(int, by_mode), strict=True))
-        for letter, rank, size in zip(symmetry.spec, by_mode, shape, strict=True):
+        for rank, size in zip(by_mode, shape, strict=True):
             if rank > size:
                 raise SopdError(
                     f"{asked} asks for {rank} vectors in a mode of size {size} (shape "
                     f"{format_shape(shape)}); give no rank above its mode's size"
                 )
+        for letter, rank in zip(symmetry.spec, by_mode, strict=True):
             if rank != ranks[letter]:
                 raise SopdError(
                     f"{asked} differs between modes that share a factor in '{symmetry.spec}'; give "

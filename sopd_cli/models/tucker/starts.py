@@ -17,17 +17,22 @@ def first_start(init: str | Result, objective: TuckerObjective, runner: Runner) 
     if isinstance(init, Result):
         return start_from(init, objective)
     if init == "random":
-        return random_start(objective, runner, runner.count, 0)
+        return random_start(objective.ranks, objective.sizes, runner, runner.count, 0)
     return quick_start(objective, runner)
 
 
 def random_start(
-    objective: TuckerObjective, runner: Runner, members: int, draw: int, width: int = 1
+    ranks: dict[str, int],
+    sizes: dict[str, int],
+    runner: Runner,
+    members: int,
+    draw: int,
+    width: int = 1,
 ) -> Factors:
     """`width` starts for each member. All members get the same, so none depends on the rest."""
     random, factors = runner.random("starts", draw), {}
-    for letter, rank in objective.ranks.items():
-        rows = orthonormal_rows(random.standard_normal((width, rank, objective.sizes[letter])))
+    for letter, rank in ranks.items():
+        rows = orthonormal_rows(random.standard_normal((width, rank, sizes[letter])))
         factors[letter] = np.tile(rows, (members, 1, 1))
     return factors
 

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from scipy.sparse import coo_array
+
+import sopd_cli
+from sopd_cli import SopdError
+
+TIMES = np.linspace(0, 1, 20)
+CUBICS = TIMES[:, None] ** np.arange(4)
+
+
+def planted(noise=0.0):
+    random = np.random.default_rng(0)
+    people, curves = random.standard_normal((8, 3)), CUBICS @ random.standard_normal((4, 3))
+    tensor = np.einsum("ir,jr,kr->ijk", people, people, curves)
+    draws = random.standard_normal(tensor.shape)
+    return tensor + noise * (draws + draws.swapaxes(0, 1))
+
+
+def checked_error(tensor, result, designs):
+    error = np.linalg.norm(tensor - result.to_tensor()) / np.linalg.norm(tensor)
+    assert result.relative_error == pytest.approx(error, rel=1e-9, abs=1e-14)
+    assert result.convergence["relative_error"][-1] == pytest.approx(error, abs=1e-7)
+    for letter, design in designs.items():
+        np.testing.assert_allclose(
+            design @ result.arrays[f"coefficients/{letter}"], result.factors[letter], atol=1e-9
+        )
+    return error
+
+
+def test_recovers_a_model_within_the_basis():
+    result = sopd_cli.decompose(planted(), rank=3, basis={"k": CUBICS})
+    assert checked_error(planted(), result, {"k": CUBICS}) < 1e-10
+
+
+def test_the_fit_is_that_of_the_projected_tensor():
+    tensor = planted(0.1)
+    shared = np.random.default_rng(1).standard_normal((8, 6))
+    designs = {"i": shared, "k": CUBICS}
+    onto = [design @ np.linalg.pinv(design) for design in (shared, shared, CUBICS)]
+    inside = np.einsum("ijk,ia,jb,kc->abc", tensor, *onto, optimize=True)
+    expected = sopd_cli.decompose(inside, rank=2)
+    for given in (tensor, coo_array(tensor)):
+        result = sopd_cli.decompose(given, rank=2, basis=designs)
+        checked_error(tensor, result, designs)
+        np.testing.assert_allclose(result.factors["k"], expected.factors["k"], atol=1e-3)
+    again = sopd_cli.decompose(tensor, rank=2, basis=designs, init=result)
+    assert again.convergence["relative_error"][0] == pytest.approx(result.relative_error)
+
+
+def test_only_the_span_matters():
+    tensor = planted(0.1)
+    expected = sopd_cli.decompose(tensor, rank=2, basis={"k": CUBICS})
+    dependent = np.c_[CUBICS, CUBICS[:, 1] - CUBICS[:, 0], 0 * TIMES]
+    for design in (CUBICS * [1e-6, 1, 1e3, 1e6], dependent):
+        result = sopd_cli.decompose(tensor, rank=2, basis={"k": design})
+        assert checked_error(tensor, result, {"k": design}) == pytest.approx(
+            expected.relative_error, 1e-7
+        )
+    assert "6 columns but rank 4" in result.warnings[0]
+    np.testing.assert_allclose(
+        result.arrays["coefficients/k"], np.linalg.pinv(dependent) @ result.factors["k"], atol=1e-9
+    )
+
+
+def test_targets_are_against_the_whole_tensor():
+    tensor = planted(0.1)
+    best = sopd_cli.decompose(tensor, rank=3, basis={"k": CUBICS}).relative_error
+    for share, status in ((1.01, "converged"), (0.999, "stalled"), (0.5, "stalled")):
+        result = sopd_cli.decompose(tensor, rank=3, basis={"k": CUBICS}, target_error=share * best)
+        assert result.status == status
+        assert result.relative_error <= max(share, 1.0001) * best
+
+
+def test_a_basis_that_misses_the_tensor_is_finite_and_named():
+    tensor = planted()
+    tensor[..., 0] = 0
+    result = sopd_cli.decompose(tensor, rank=2, basis={"k": np.eye(20)[0]})
+    assert (result.relative_error, result.weights.tolist()) == (pytest.approx(1), [0, 0])
+    assert "no part within the basis" in result.warnings[0]
+
+
+def test_ranks_can_be_compared_within_a_basis():
+    result = sopd_cli.decompose(planted(0.01), rank=range(1, 5), basis={"k": CUBICS})
+    assert result.rank == 3
+    for model in result.ranks.values():
+        checked_error(planted(0.01), model, {"k": CUBICS})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"basis": {"k": CUBICS[1:]}}, "19 rows, but that mode has size 20"),
+        ({"basis": {"k": CUBICS.T}}, "transpose"),
+        ({"basis": {"j": CUBICS}}, "isn't in the symmetry"),
+        ({"basis": {"k": CUBICS * np.nan}}, "NaN"),
+        ({"basis": {"k": CUBICS}, "nonnegative": "k"}, "both"),
+        ({"basis": {"k": CUBICS}, "ignore_diagonal": True}, "every entry"),
+    ],
+)
+def test_impossible_requests_are_refused(options, message):
+    with pytest.raises(SopdError, match=message):
+        sopd_cli.decompose(planted(), rank=2, **options)

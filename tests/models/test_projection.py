@@ -1,0 +1,89 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.sparse import coo_array
+
+import sopd_cli
+from sopd_cli import SopdError
+from sopd_cli.tensors.data import Data
+
+RANDOM = np.random.default_rng(0)
+ROWS, SCORES = RANDOM.standard_normal((10, 3)), RANDOM.uniform(0.3, 2, (12, 3))
+SIGNS, RELATIONS = RANDOM.choice([-1, 1], SCORES.shape), RANDOM.standard_normal((3, 3))
+SIGNS[:8] = 1
+NOISE = RANDOM.standard_normal((10, 10, 12))
+CP = np.einsum("ir,jr,kr->ijk", ROWS, ROWS, SCORES)
+DIRECTED = np.einsum("ip,kp,pq,kq,jq->ijk", ROWS, SCORES * SIGNS, RELATIONS, SCORES * SIGNS, ROWS)
+DISTANCES = np.sqrt((ROWS[:, None] - ROWS) ** 2 @ SCORES.T)
+MODELS = {
+    "cp": (CP, lambda data: sopd_cli.decompose(data, rank=3, tol=1e-14)),
+    "ridge": (CP, lambda data: sopd_cli.decompose(data, rank=3, ridge=0.01, tol=1e-14)),
+    "nonnegative": (CP, lambda data: sopd_cli.decompose(data, rank=3, nonnegative="k", tol=1e-14)),
+    "tucker": (CP, lambda data: sopd_cli.tucker(data, rank=3, tol=1e-14)),
+    "dedicom": (DIRECTED, lambda data: sopd_cli.dedicom(data, rank=3, tol=1e-14)),
+    "indscal": (DISTANCES, lambda data: sopd_cli.indscal(data, rank=3, tol=1e-14)),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_fitted_data_gets_its_own_scores(name):
+    tensor, fit = MODELS[name]
+    tensor = tensor * (1 + 0.05 * (NOISE + NOISE.swapaxes(0, 1))) * 1e-120
+    fitted = fit(tensor)
+    result = sopd_cli.project(fitted, tensor, free="k")
+    size = np.abs(fitted.scores("k")).max()
+    np.testing.assert_allclose(result.scores("k") / size, fitted.scores("k") / size, atol=1e-5)
+    assert result.relative_error == pytest.approx(fitted.relative_error, rel=1e-6)
+    one = sopd_cli.project(fitted, tensor[..., 4])
+    np.testing.assert_allclose(one.scores("k") / size, result.scores("k")[4:5] / size, atol=1e-5)
+    if name != "indscal":
+        residuals = np.linalg.norm(tensor - result.to_tensor(), axis=(0, 1))
+        np.testing.assert_allclose(
+            result.arrays["residuals"], residuals / np.linalg.norm(tensor, axis=(0, 1))
+        )
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse", "gaps"])
+@pytest.mark.parametrize("name", ["cp", "tucker", "dedicom", "indscal"])
+def test_new_slices_of_the_same_model_fit_exactly(name, form):
+    tensor, fit = MODELS[name]
+    fitted, new = fit(tensor[..., :8]), tensor[..., 8:]
+    is_gap = (NOISE + NOISE.swapaxes(0, 1))[..., :4] > 1.5
+    given = {"dense": new, "sparse": coo_array(new), "gaps": np.where(is_gap, np.nan, new)}[form]
+    result = sopd_cli.project(fitted, given)
+    assert result.arrays["residuals"].max() < 1e-6
+    np.testing.assert_array_equal(result.factors["i"], fitted.factors["i"])
+    if name != "indscal":
+        np.testing.assert_allclose(result.to_tensor(), new, atol=1e-6)
+
+
+def test_bounds_hold_and_outliers_show():
+    fitted = MODELS["nonnegative"][1](CP)
+    new = np.stack([CP[..., 0], -CP[..., 0], np.full((10, 10), np.nan)], axis=2)
+    result = sopd_cli.project(fitted, new)
+    np.testing.assert_allclose(result.arrays["residuals"], [0, 1, np.nan], atol=1e-8)
+    np.testing.assert_array_equal(result.scores("k")[1:], [[0] * 3, [np.nan] * 3])
+    assert any("slice 3 of 'k'" in warning for warning in result.warnings)
+
+
+def test_rows_are_matched_by_their_labels():
+    names, order = list("abcdefghij"), RANDOM.permutation(10)
+    fitted = replace(MODELS["cp"][1](CP), labels={"i": names})
+    shuffled = [names[place] for place in order]
+    result = sopd_cli.project(fitted, Data(CP[order][:, order], labels={0: shuffled, 1: shuffled}))
+    np.testing.assert_allclose(result.scores("k"), fitted.scores("k"), atol=1e-7)
+    with pytest.raises(SopdError, match="no row labelled 'z'"):
+        sopd_cli.project(fitted, Data(CP, labels=dict.fromkeys((0, 1), ["z", *names[1:]])))
+
+
+def test_impossible_requests_are_refused():
+    fitted = MODELS["cp"][1](CP)
+    with pytest.raises(SopdError, match="needs 10×10×any"):
+        sopd_cli.project(fitted, CP[1:, 1:])
+    with pytest.raises(SopdError, match="give k"):
+        sopd_cli.project(fitted, CP, free="i")
+    with pytest.raises(SopdError, match="lacks the symmetry"):
+        sopd_cli.project(fitted, DIRECTED)
+    with pytest.raises(SopdError, match="holds a projection"):
+        sopd_cli.project(sopd_cli.project(fitted, CP), CP)
