@@ -1,6 +1,7 @@
 """Why a fit ended."""
 
 from enum import StrEnum
+from functools import cached_property
 
 
 class Status(StrEnum):
@@ -14,10 +15,10 @@ class Status(StrEnum):
     FAILED = "failed"
     INTERRUPTED = "interrupted"
 
-    @property
+    @cached_property
     def code(self) -> int:
         """The member's position, which stands for it in arrays."""
-        return _CODES[self]
+        return list(Status).index(self)
 
     @property
     def advice(self) -> str | None:
@@ -25,7 +26,6 @@ class Status(StrEnum):
         return _ADVICE.get(self)
 
 
-_CODES = {status: code for code, status in enumerate(Status)}
 _ADVICE = {
     Status.STALLED: "Progress stopped above the target error; raise --rank or --target-error.",
     Status.MAX_ITERATIONS: "The error was still falling at the limit; raise --max-iterations.",

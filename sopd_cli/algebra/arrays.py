@@ -33,9 +33,10 @@ def unit_rows(rows: Array) -> Array:
 
 def leading_signs(rows: Array) -> Array:
     """The sign of each row's entry of largest magnitude."""
-    magnitudes = np.abs(rows)
+    flat = rows.reshape(-1, rows.shape[-1])
+    magnitudes = np.abs(flat)
     leading = (magnitudes >= TIE * magnitudes.max(axis=-1, keepdims=True)).argmax(axis=-1)
-    return np.copysign(1.0, rows[(*np.indices(leading.shape, sparse=True), leading)])
+    return np.copysign(1.0, flat[np.arange(len(flat)), leading]).reshape(rows.shape[:-1])
 
 
 def inner(left: Array, right: Array) -> Array:

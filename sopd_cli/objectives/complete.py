@@ -63,8 +63,6 @@ class CompleteObjective(Objective):
         if self.ridge:
             squared_error = squared_loss - self.ridge / (1 + self.ridge) * squared_weights
         if (squared_error < GRAM_FLOOR * (1 + squared_weights)).any():
-            linear += _solve_gram(gamma, contracted - gamma @ linear)  # undoes the damping
-            linear_gram = linear @ linear.mT
             squared_error = self._squared_error(factors | {self.linear: linear})
             squared_loss = squared_error + self.ridge / (1 + self.ridge) * squared_weights
         loss = np.sqrt(squared_loss)

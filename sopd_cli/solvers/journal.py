@@ -31,9 +31,9 @@ def convergence_table(stages: list[Stage], start: int) -> dict[str, Array]:
     """One start's history, with a row where it enters a stage and one per iteration."""
     rows = []
     for stage in stages:
-        for place in np.flatnonzero(stage.fits.ids == start):
+        for place in (stage.fits.ids == start).nonzero()[0].tolist():
             steps = np.arange(stage.starts.iterations[place], stage.fits.iterations[place] + 1)
-            names = np.full(len(steps), stage.name)
+            names = np.array([stage.name] * len(steps))
             errors, seconds = stage.errors[: len(steps), place], stage.seconds[1 : len(steps) + 1]
             rows.append((steps, names, errors, seconds))
     columns = map(np.concatenate, zip(*rows, strict=True))

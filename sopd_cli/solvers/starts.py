@@ -83,7 +83,7 @@ def pencil_start(
 
 def _mixtures(size: int, fits: int, count: int, random: "np.random.Generator") -> Array:
     """Two vectors per fit. Members of a stack share theirs, so that none depends on the rest."""
-    return np.broadcast_to(random.standard_normal((fits // count, 2, size)), (fits, 2, size))
+    return random.standard_normal((fits // count, 2, size)).repeat(count, axis=0)
 
 
 def remaining_factors(

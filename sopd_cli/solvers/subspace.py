@@ -66,7 +66,7 @@ def subspace_start(
     group = span.group
     found, allowed, fruitless = group.draw(0, random), 0.0, 0
     for remaining_rounds in range(MAX_ROUNDS, 0, -1):
-        missing = rank - found.shape[1]
+        missing = len(span.basis) - found.shape[1]
         points, deficits = span.seek(group.draw(missing + SPARE_CANDIDATES, random), found)
         order = np.argsort(deficits)
         # Noise lowers the true peaks too. The best of the first round show by how much.
@@ -82,6 +82,7 @@ def subspace_start(
             )
         if len(chosen) == missing:
             break
+    found = np.hstack([found, group.draw(rank - found.shape[1], random)])
     return {letter: found[rows].T[None].astype(float) for letter, rows in group.spans.items()}
 
 
@@ -98,6 +99,9 @@ class _Span:
         matrix = unfold(entries, modes)[0][np.ix_(rows.places, columns.places)]
         matrix *= rows.weights[:, None] * columns.weights
         basis, energies = (part[0] for part in leading_rows(matrix[None], rank))
+        # Exact data may have fewer components than were asked for.
+        rank = max(int((energies[:rank] > 100 * EPSILON * energies[0]).sum()), 1)
+        basis = basis[:rank]
         self.basis = basis.astype(np.float32)
         self.dual = None
         if set(self.partner.letters) <= set(self.group.letters):

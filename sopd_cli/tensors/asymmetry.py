@@ -133,8 +133,9 @@ def typical_symmetry(stack: Tensor) -> Symmetry:
 
 
 def _unambiguous(asymmetry: Asymmetry, spec_within: Callable[[float], Symmetry]) -> Symmetry:
-    exact, near = spec_within(SYMMETRIC), spec_within(NEARLY_SYMMETRIC)
-    if near is not exact:
+    exact = spec_within(SYMMETRIC)
+    has_loose_modes = len(exact.letters) > len(set(asymmetry.tensor.shape))
+    if has_loose_modes and (near := spec_within(NEARLY_SYMMETRIC)) is not exact:
         raise SopdError(
             f"the tensor is only nearly '{near.spec}' (relative asymmetry "
             f"{np.median(asymmetry.of(near)):.2g}); give --symmetry {near.spec} --symmetrize to "

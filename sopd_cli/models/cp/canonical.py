@@ -19,13 +19,13 @@ def canonical(symmetry: Symmetry, factors: Factors, nonnegative: str = "") -> tu
     for letter, count in symmetry.counts.items():
         rows = factors[letter]
         scales = row_norms(rows) * leading_signs(rows)
-        is_zero = scales == 0
-        units[letter] = rows / np.where(is_zero, 1, scales)[..., None]
-        units[letter][is_zero, 0] = 1  # a component of weight zero still has unit columns
+        units[letter] = rows / (scales + (scales == 0))[..., None]
+        if not scales.all():
+            units[letter][scales == 0, 0] = 1  # a component of weight zero still has unit columns
         weights = weights * scales**count
     if odd := [letter for letter, count in symmetry.counts.items() if count % 2]:
         odd = [letter for letter in odd if letter not in nonnegative] or odd
-        units[odd[-1]] *= np.where(weights < 0, -1, 1)[..., None]
+        units[odd[-1]] *= np.copysign(1, weights + 0.0)[..., None]
         weights = np.abs(weights)
-    order = np.arange(len(weights))[:, None], np.argsort(-np.abs(weights), axis=1, kind="stable")
+    order = np.arange(len(weights))[:, None], (-np.abs(weights)).argsort(axis=1, kind="stable")
     return weights[order], {letter: rows[order] for letter, rows in units.items()}
