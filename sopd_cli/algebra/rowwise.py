@@ -5,6 +5,8 @@ as factors are, (fits, rank, size). LAPACK spends a microsecond on even the smal
 small ones are inverted together, by Gauss-Jordan steps that each run over all of them.
 """
 
+from functools import cache
+
 import numpy as np
 
 from sopd_cli.algebra import batched
@@ -15,6 +17,7 @@ SMALL_RANK = 12
 MANY = 48
 CACHE_ENTRIES = 1 << 16
 PIVOT_CHANCES = 3
+EVERY_SUPPORT_ENTRIES = 30_000
 
 
 def multiply(matrices: Array, vectors: Array) -> Array:
@@ -32,8 +35,9 @@ def regularised(matrices: Array, damping: Array | float = 0.0) -> Array:
     """A copy that is safely definite, with its diagonal raised by `damping` times itself."""
     matrices = matrices.copy()
     diagonal = diagonals(matrices)
-    floor = FLOOR / diagonal.shape[2] * diagonal.sum(axis=2, keepdims=True)
-    diagonal += (damping + FLOOR) * diagonal + (np.abs(floor) + 1e-100)
+    floor = np.abs(diagonal.sum(axis=2, keepdims=True)) * (FLOOR / diagonal.shape[2]) + 1e-100
+    diagonal *= 1 + FLOOR + damping
+    diagonal += floor
     return matrices
 
 
@@ -77,6 +81,8 @@ def nonnegative_solve(matrices: Array, targets: Array) -> Array:
     that is negative and every fixed one whose gradient is. A row on which that has stopped helping
     exchanges one unknown at a time, which can't cycle. Finished rows drop out.
     """
+    if matrices.shape[3] == 1 and targets.size << targets.shape[1] <= EVERY_SUPPORT_ENTRIES:
+        return _best_of_every_support(matrices, targets)
     solution = solve(matrices, targets)
     fits, rows = np.nonzero((solution < 0).any(axis=1))
     if not len(rows):
@@ -100,6 +106,29 @@ def nonnegative_solve(matrices: Array, targets: Array) -> Array:
         fits, rows, is_free = fits[pending], rows[pending], is_free[:, pending]
         fewest, chances = np.minimum(fewest, wrong)[pending], chances[pending]
     return solution
+
+
+def _best_of_every_support(matrices: Array, targets: Array) -> Array:
+    """For a small rank and one matrix, trying all 2ᴿ sets of free unknowns takes the fewest calls."""
+    fits, rank, size = targets.shape
+    kept, padding = _supports(rank)
+    matrix, targets = matrices[:, None, :, :, 0], targets[:, None]
+    inverses = batched.inv(matrix * kept + padding) * (kept > 0)
+    trials = inverses @ targets
+    # By the conditions of optimality: each free unknown is positive, and each other's gradient is.
+    slopes = (
+        (matrix @ inverses - np.eye(rank)) * (padding.sum(axis=2, keepdims=True) > 0.5) @ targets
+    )
+    best = (trials + slopes).min(axis=2).argmax(axis=1)
+    return np.maximum(trials[np.arange(fits)[:, None], best, :, np.arange(size)].mT, 0, order="C")
+
+
+@cache
+def _supports(rank: int) -> tuple[Array, Array]:
+    """For each set of free unknowns, what to multiply a matrix by and to add, to restrict it."""
+    is_free = np.arange(1 << rank)[:, None] >> np.arange(rank) & 1
+    kept = is_free[:, None] * is_free[..., None] * (1 + FLOOR * np.eye(rank))
+    return kept, np.eye(rank) * (1 - is_free[..., None] + 1e-100)
 
 
 def _solve_definite(matrices: Array, targets: Array) -> Array:

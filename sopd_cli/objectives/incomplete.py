@@ -16,6 +16,7 @@ the case W = 1, on which `nonnegative` builds.
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -37,6 +38,7 @@ from sopd_cli.tensors.incomplete import IncompleteTensor
 from sopd_cli.tensors.masks import Mask, PuncturedMask
 
 ROW_MATRIX_ENTRIES = 1 << 19  # up to here, a normal matrix for every row is always affordable
+LEAST_DAMPING = 1e-10
 PROBE_RIDGE = 0.1  # keeps a probe from running into the gaps
 SAME_TERM = 0.9  # a cosine
 
@@ -107,13 +109,29 @@ class IncompleteObjective(Objective):
         return diagonal
 
     def preconditioner(self, evaluation: Evaluation, damping: Array | None = None) -> Operator:
-        shift = 1e-10 if damping is None else damping[:, None, None] + 1e-10
-        return self._by_letter(
-            {
-                letter: rowwise.invert(rowwise.regularised(evaluation.normals[letter], shift))
-                for letter in self.letters
-            }
-        )
+        shift = LEAST_DAMPING + (0 if damping is None else damping[:, None, None])
+        return self._inverse(evaluation, shift)
+
+    def _inverse(
+        self, evaluation: Evaluation, damping: Array | float, is_free: Array | None = None
+    ) -> Operator:
+        """Of the normal matrices, over the free entries of each row where that is affordable."""
+        normals, (fits, rank, size) = evaluation.normals, evaluation.point.shape
+        if any(self._is_long(letter, evaluation) for letter in self.letters):
+            inverses = [
+                (span, rowwise.invert(rowwise.regularised(normals[letter], damping)))
+                for letter, span in self.spans.items()
+            ]
+            return lambda vector: np.concatenate(
+                [rowwise.multiply(own, vector[..., span]) for span, own in inverses], axis=2
+            )
+        matrices = np.empty((fits, rank, rank, size))
+        for letter, span in self.spans.items():
+            matrices[..., span] = normals[letter]
+        matrices = rowwise.regularised(matrices, damping)
+        if is_free is not None:
+            matrices = rowwise.restricted(matrices, is_free)
+        return partial(rowwise.multiply, rowwise.invert(matrices))
 
     def gauss_newton(self, evaluation: Evaluation) -> Operator:
         factors = self.factors(evaluation)
@@ -168,14 +186,6 @@ class IncompleteObjective(Objective):
 
     def _solve(self, name: str, normal: Array, target: Array) -> Array:
         return rowwise.solve(normal, target)
-
-    def _by_letter(self, matrices: Factors) -> Operator:
-        return lambda vector: self.pack(
-            {
-                name: rowwise.multiply(matrices[name], vector[..., self.spans[name]])
-                for name in matrices
-            }
-        )
 
     def _is_long(self, letter: str, evaluation: Evaluation) -> bool:
         """Whether a matrix for each of its rows would cost much more than a pass."""

@@ -12,7 +12,7 @@ from sopd_cli.algebra import rowwise
 from sopd_cli.algebra.arrays import Array, Factors, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import WEIGHTS, Evaluation, Operator
-from sopd_cli.objectives.incomplete import IncompleteObjective
+from sopd_cli.objectives.incomplete import LEAST_DAMPING, IncompleteObjective
 from sopd_cli.tensors.base import Memo, Tensor
 
 
@@ -54,13 +54,8 @@ class NonnegativeObjective(IncompleteObjective):
         return evaluation.normals["free"]
 
     def preconditioner(self, evaluation: Evaluation, damping: Array | None = None) -> Operator:
-        is_free, inverses = self.is_free(evaluation), {}
-        for letter, span in self.spans.items():
-            normal = rowwise.regularised(evaluation.normals[letter], 1e-10)
-            if not (is_free[..., span].all() or self._is_long(letter, evaluation)):
-                normal = rowwise.restricted(normal, is_free[..., span])
-            inverses[letter] = rowwise.invert(normal)
-        precondition = self._by_letter(inverses)
+        is_free = self.is_free(evaluation)
+        precondition = self._inverse(evaluation, LEAST_DAMPING, is_free)
         return lambda vector: precondition(vector * is_free) * is_free
 
     def _admissible(self, letter: str, rows: Array) -> Array:

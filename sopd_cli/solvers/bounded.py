@@ -31,6 +31,8 @@ class BoundedLbfgs(Lbfgs):
 
     def step(self, objective: Any, state: CpState) -> CpState:
         state = super().step(objective, state)
+        if (state.gain > self.tol).all():
+            return state
         at = state.evaluation
         steps = np.where(
             objective.is_free(at), at.gradient / (objective.diagonal(at) + TINY), at.point

@@ -129,6 +129,9 @@ class SparseTensor(Tensor):
             }
             for block, matrix, transpose in self._matrices[member]:
                 parts = self._fibre_rows(block, matrix, columns)
+                if list(given) == [self.pattern.inner]:  # each fibre has a place of its own
+                    target[:, *(block.indices[mode] for mode in kept)] = parts[0].T
+                    continue
                 adder = transpose if self.pattern.inner in kept else block.adder(kept)
                 _add_outer_products(target, parts, adder if kept else None)
         return stack.transpose(0, *(np.argsort([*given, *kept]) + 1))

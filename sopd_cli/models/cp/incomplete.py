@@ -25,7 +25,7 @@ from sopd_cli.solvers.cp_method import CpMethod
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import HEAT_TOL, SAME_OPTIMUM, Effort, Heat, race
+from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.status import Status
@@ -34,12 +34,14 @@ from sopd_cli.tensors.spectral import leading_subspace
 
 SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gaps
 STARTING_RIDGES = (0.3, 0.03)
+RIDGE_TOL = 1e-3
+PROBE_STEPS = 3
 CHEAP_WORK = 300_000  # multiplications per pass, below which a pass costs less than its calls
 SEARCH_WORK = 100_000_000  # for one pass of all the starts of a search
 SEARCH_ITERATIONS = 200
 PATIENCE = 30.0
 ROUGH = Stopping(1e-3, None, max_iterations=20)  # for what is only a start
-TRIAL_ITERATIONS = 20
+TRIAL_ITERATIONS = 22
 # A fit that needs longer lies in a flat valley, beside which there may be others.
 SLOW_MARGIN = 100.0
 
@@ -67,26 +69,26 @@ class Search:
         if isinstance(init, Result) and (wanted or 1) == 1:
             return self._run(self.runner.enter(self.workspace.start(init)), self.runner.stopping)
         first = self.runner.enter(self._opening() if init == "auto" else self.workspace.start(init))
-        best = self.descend(first, TRIAL_ITERATIONS)
+        best = self.descend(first)
         is_settled = wanted == 1 or self._has_arrived(best)
         if not is_settled and not wanted:
             best, is_settled = self.exchange(best)
-        if not is_settled:
-            best = self.race(best, init)
-        return best if self._has_arrived(best) else self._run(best, self.runner.stopping)
+        if is_settled and not _is_unfinished(best):
+            return best
+        return self._run(best if is_settled else self.race(best, init), self.runner.stopping)
 
-    def descend(self, fits: Fits, iterations: int, heat: Heat | None = None) -> Fits:
-        """From new starts towards their optima, closely enough to compare them."""
+    def descend(self, fits: Fits, heat: Heat | None = None) -> Fits:
+        """From new starts towards their optima: in a race, or else for a short trial."""
         stopping = self.runner.stopping
         for ridge in STARTING_RIDGES if self.is_scarce else ():
             if ridge > self.objective.ridge:
-                rough = stopping._replace(tol=ROUGH.tol, stage_iterations=ROUGH.max_iterations)
+                rough = stopping._replace(tol=RIDGE_TOL, stage_iterations=TRIAL_ITERATIONS)
                 objective = self.objective.with_ridge(ridge)
                 fits = self.runner.run(self.method(), objective, fits, rough, name="ridge")
-        stopping = stopping._replace(tol=max(stopping.tol, HEAT_TOL), stage_iterations=iterations)
         if heat is None:
-            return self._run(fits, stopping)
-        return self._run(fits, stopping._replace(patience=PATIENCE), heat.record)
+            return self._run(fits, stopping._replace(stage_iterations=TRIAL_ITERATIONS))
+        stopping = heat.stopping._replace(patience=PATIENCE, stage_iterations=SEARCH_ITERATIONS)
+        return self._run(fits, stopping, heat.record)
 
     def exchange(self, best: Fits) -> tuple[Fits, bool]:
         """Replace weak components for as long as that helps. Does the outcome convince?"""
@@ -94,7 +96,7 @@ class Search:
             is_convincing, factors = self.examine(best, turn)
             if factors is None:
                 break
-            rival = self.descend(self.runner.enter(factors), TRIAL_ITERATIONS)
+            rival = self.descend(self.runner.enter(factors))
             if not rival.loss[0] < best.loss[0] * (1 - SAME_OPTIMUM):
                 break
             best = rival
@@ -105,12 +107,11 @@ class Search:
         model = exchange.as_terms(objective, best.factors)
         energies = objective.own_energies(*model)[0]
         energies[np.abs(model.weights[0]) > exchange.CANCELLING_SIZE] = 0
-        is_slow = best.status[0] == Status.MAX_ITERATIONS.code
-        margin = SLOW_MARGIN if is_slow else exchange.TOTAL_MARGIN
+        margin = SLOW_MARGIN if _is_unfinished(best) else exchange.TOTAL_MARGIN
         if self._has_arrived(best) or energies.min() > margin * total:
             return Evidence(True)
         probes = self._probes(best, turn)
-        newcomers, offered = objective.remainders(best.factors, probes, exchange.POWER_STEPS)
+        newcomers, offered = objective.remainders(best.factors, probes, PROBE_STEPS)
         # The strongest term in white noise explains about three entries' worth per unknown.
         entries = objective.symmetry.dimension(self.tensor.shape) * self.tensor.coverage
         noise = 3 * sum(objective.sizes.values()) / entries * total
@@ -134,11 +135,11 @@ class Search:
             factors = starts.random_start(sizes, self.rank, heat.width, random)
             factors |= {name: factors[name] @ basis for name, basis in bases.items()}
             if heat.number:
-                return self.descend(self.runner.enter(factors), SEARCH_ITERATIONS, heat)
+                return self.descend(self.runner.enter(factors), heat)
             own = best._replace(factors={name: best.factors[name] for name in factors})
             if heat.width > 1:
                 own = join(own, self.runner.enter(take(factors, slice(1, None))))
-            return self.descend(own, SEARCH_ITERATIONS, heat)
+            return self.descend(own, heat)
 
         work = self.rank * (self.tensor.work + 40 * self.rank * sum(self.objective.sizes.values()))
         widest = int(np.clip(SEARCH_WORK // (10 * work), 1, 32))
@@ -189,3 +190,7 @@ class Search:
     def _run(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
         method = self.method(stopping.tol, gives_up=True)
         return self.runner.run(method, self.objective, fits, stopping, record=record)
+
+
+def _is_unfinished(best: Fits) -> bool:
+    return bool(best.status[0] == Status.MAX_ITERATIONS.code)
