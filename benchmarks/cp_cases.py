@@ -101,6 +101,7 @@ def cp_race(tensor: np.ndarray, rank: int, target: float, **peer_options) -> Rac
         ours=lambda: sopd_cli.decompose(tensor, rank=rank),
         error=lambda result: result_error(tensor, result),
         peers=peers,
+        watched=lambda monitor: sopd_cli.decompose(tensor, rank=rank, monitor=monitor),
     )
 
 

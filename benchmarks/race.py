@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.harness import Row, Suite, format_seconds, timed
+from sopd_cli import Monitor
 
 SEEDS = 5
 MAX_ITERATIONS = 1000
@@ -36,6 +37,7 @@ REPEAT_SECONDS = 0.5  # runs are repeated for at least this long
 # leaves its time to the next seed.
 STALL, STALL_WINDOW = 1e-7, 10
 SECOND_CHANCE = 0.25  # of the cut-off, for a second seed where the first used it all
+ROUGHLY_EXACT = 1e-6  # below this, only the whole tensor shows that a fit has arrived
 SETTLE_SECONDS = 0.05  # idle BLAS threads spin for a while, and would slow the next contestant
 
 
@@ -105,6 +107,7 @@ class Race:
     ours: Callable[[], Any]
     error: Callable[[Any], float]
     peers: Callable[[], Sequence[Peer]]  # the likeliest winners first, which cuts the rest short
+    watched: Callable[[Monitor], Any] | None = None  # `ours` again, reporting to a monitor
 
 
 class Timing(NamedTuple):
@@ -176,12 +179,35 @@ def time_peers(peers: Sequence[Peer], target: float, our_seconds: float) -> Row:
     }
 
 
+class Arrival(Monitor):
+    """Notes when a fit first reports an error at or below the target."""
+
+    def __init__(self, target: float) -> None:
+        self.target, self.began, self.seconds = target, time.perf_counter(), math.inf
+
+    def report(self, progress) -> None:
+        if progress.relative_error is not None and progress.relative_error <= self.target:
+            self.seconds = min(self.seconds, time.perf_counter() - self.began)
+
+
+def time_arrival(race: Race, whole_call: float, repeats: int) -> float:
+    """The mean time at which the default call gets there, by the rule that the peers enjoy."""
+    if race.watched is None or race.target < ROUGHLY_EXACT:
+        return whole_call
+    times = []
+    for _ in range(repeats):
+        race.watched(arrival := Arrival(race.target))
+        times.append(min(arrival.seconds, whole_call))
+    return statistics.mean(times)
+
+
 def time_ours(race: Race) -> Row:
     time.sleep(SETTLE_SECONDS)
     first, result = timed(race.ours)  # also loads whatever the call imports
     repeats = min(max(round(REPEAT_SECONDS / first), 1), 50)
     seconds = statistics.mean(timed(race.ours)[0] for _ in range(repeats))
-    return {"target": race.target, "error": race.error(result), "seconds": seconds}
+    row = {"target": race.target, "error": race.error(result), "seconds": seconds}
+    return row | ({"arrival": time_arrival(race, seconds, repeats)} if race.watched else {})
 
 
 def run_race(race: Race) -> Row:
@@ -198,23 +224,31 @@ def present(row: Row) -> Row:
         cells["fastest peer"] = row["peer"]
         cells["its time"] = mark + format_seconds(row["peer_seconds"])
         cells["ratio"] = f"{mark}{ratio:.{1 if ratio < 99.95 else 0}f}"
+        if "arrival" in row:
+            cells["on arrival"] = f"{mark}{row['peer_seconds'] / row['arrival']:.1f}"
     if not _arrived(row):
         cells["ratio"] = f"missed: {row['error']:.7g}"
     return cells
 
 
 def summarise(rows: list[Row]) -> str:
-    ratios = [
-        min(row["peer_seconds"] / row["seconds"], MAX_RATIO)
-        for row in rows
-        if "peer" in row and _arrived(row)
-    ]
+    ratios, on_arrival = (
+        [
+            min(row["peer_seconds"] / row[clock], MAX_RATIO)
+            for row in rows
+            if "peer" in row and clock in row and _arrived(row)
+        ]
+        for clock in ("seconds", "arrival")
+    )
     sentences = []
     if ratios:
         sentences.append(
             f"Geometric mean of {len(ratios)} ratios, each capped at {MAX_RATIO:.0f}: "
             f"**{statistics.geometric_mean(ratios):.1f}**. Lowest: {min(ratios):.1f}."
         )
+    if on_arrival:
+        mean = statistics.geometric_mean(on_arrival)
+        sentences.append(f"On arrival: {mean:.1f}, and at lowest {min(on_arrival):.1f}.")
     if missed := sum(not _arrived(row) for row in rows):
         sentences.append(f"**sopd missed the target in {missed} of {len(rows)} cases.**")
     return " ".join(sentences)

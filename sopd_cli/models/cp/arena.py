@@ -20,7 +20,7 @@ from sopd_cli.solvers.racing import HEAT_TOL, PATIENCE, SAME_OPTIMUM, Effort, He
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.status import Status
 
-NEARLY_EXACT = 1e-3  # an error from which Gauss-Newton needs only a few steps
+CLOSE = 0.03  # an error from which Gauss-Newton needs only a few steps
 ALTERNATION_TOL = 3e-2
 ALTERNATIONS = 8
 SEARCH_ITERATIONS = 200
@@ -62,7 +62,7 @@ class Arena:
         """One start per tensor, improved by alternation while that gains quickly."""
         name, factors = self.workspace.opening(init, self.objective)
         fits = self._measure(self.runner.enter(factors), name)
-        is_close = fits.error <= max(self.stopping.goal, NEARLY_EXACT)
+        is_close = fits.error <= max(self.stopping.goal, CLOSE)
         if is_close.all() or not (method := self._alternation()):
             return fits
         return self._run(

@@ -6,9 +6,9 @@ every component then far outweighs what the residual still offers (`solvers.exch
 starts are drawn. Otherwise weak components are exchanged, and where that doesn't settle it, starts
 race.
 
-They race on the core where the residual has structure, as measured data's does, and the best few go
-on to the whole tensor. Where it is noise, the doubtful components are those that the core may have
-lost, so the race is on the whole tensor.
+A large tensor's starts race on a roomier core, and the best few go on to the whole tensor. Where
+the residual is noise, the doubtful components are those that the noise may hide, and that a core
+would have lost. They alone are renewed, on the whole tensor.
 """
 
 import numpy as np
@@ -39,6 +39,8 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     fits = core.descend(fits)
     if core.is_core:
         fits, doubt = core.exchange(fits)
+        if wanted and len(doubt.members) and not workspace.tensor.streamed:
+            return whole.refine(_finalists(core, whole, core.race(fits, doubt, init)).best())
         if workspace.tensor.streamed:  # a search would read the file hundreds of times
             best = core.race(fits, doubt, init).best() if len(doubt.members) else fits
             return whole.refine(core.lifted(best))
@@ -56,8 +58,9 @@ def _search(core: Arena, whole: Arena, fits: Fits, doubt: Doubt, init: str | Res
     if doubt.is_noise and whole.work > 10 * CHEAP_WORK:
         return whole.renew(fits, doubt.members)
     if core.is_core and whole.work > CHEAP_WORK:
-        finalists = _finalists(core.race(core.lowered(fits), doubt, init))
-        pool = join(fits, whole.descend(core.lifted(finalists), as_race=True))
+        roomy = whole.workspace.roomier()
+        core = Arena(roomy, roomy.core)
+        pool = join(fits, _finalists(core, whole, core.race(core.lowered(fits), doubt, init)))
     else:
         pool = whole.race(fits, doubt, init)
     best, doubt = whole.exchange(pool.best())
@@ -68,8 +71,8 @@ def _search(core: Arena, whole: Arena, fits: Fits, doubt: Doubt, init: str | Res
     )
 
 
-def _finalists(pool: Fits) -> Fits:
-    """Each tensor's best few distinct optima, since the core may rank them wrongly."""
+def _finalists(core: Arena, whole: Arena, pool: Fits) -> Fits:
+    """The core's best few distinct optima, raced on the whole, since it may rank them wrongly."""
     pool = take(pool, np.lexsort((pool.loss, pool.owners)))
     is_first = np.diff(pool.owners, prepend=-1) > 0
     is_new = is_first | (np.diff(pool.loss, prepend=0) > SAME_OPTIMUM * pool.loss)
@@ -77,4 +80,5 @@ def _finalists(pool: Fits) -> Fits:
     leader = np.searchsorted(pool.owners, pool.owners)
     place = np.arange(len(leader)) - leader
     is_close = pool.loss < FINALIST_MARGIN * pool.loss[leader]
-    return take(pool, (place == 0) | ((place < FINALISTS) & is_close))
+    finalists = take(pool, (place == 0) | ((place < FINALISTS) & is_close))
+    return whole.descend(core.lifted(finalists), as_race=True)

@@ -21,7 +21,7 @@ from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.compression import Compression, compress
 
 SPARE_VECTORS = 4
-STREAMED_SPARE_VECTORS = 12
+ROOMY_SPARE_VECTORS = 12
 
 
 class Workspace:
@@ -39,13 +39,20 @@ class Workspace:
         self.tensor, self.symmetry = problem.tensor, problem.symmetry
         self.sizes = self.symmetry.sizes(self.tensor.shape)
         self.whole: Objective = least_squares(self.tensor, self.symmetry, settings.ridge)
+        self.is_roomy = self.tensor.streamed  # a streamed tensor's only compression must serve all
+
+    def roomier(self) -> "Workspace":
+        """The same with a larger core, which ranks rival optima more as the whole tensor does."""
+        roomy = Workspace(self.problem, self.rank, self.settings, self.runner, self.details)
+        roomy.is_roomy = True
+        return roomy
 
     @cached_property
     def compression(self) -> Compression:
         """Onto somewhat more than `rank` vectors, for every letter with more than `rank`."""
         size = self.rank + max(SPARE_VECTORS, self.rank // 4)
-        if self.tensor.streamed:  # the search stays on the core, which must then lose less
-            size = max(size, self.rank + min(self.rank, STREAMED_SPARE_VECTORS))
+        if self.is_roomy:
+            size = max(size, self.rank + min(self.rank, ROOMY_SPARE_VECTORS))
         letters = [letter for letter in self.sizes if self.sizes[letter] > self.rank]
         if letters == [self.whole.linear] and self.sizes[letters[0]] <= 2 * size:
             letters = []  # the starts don't need it, and it would save little
