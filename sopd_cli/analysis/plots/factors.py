@@ -65,19 +65,29 @@ def _columns(
 def _lines(axes: Axes, matrix: Array, labels: Sequence[str] | None) -> None:
     coordinates = canvas.coordinates(labels)
     is_categorical = bool(labels) and coordinates is None and len(matrix) <= MARKED_POINTS
+    # Where neighbouring rows are unrelated, as a network's nodes are, a line is only a scribble.
+    is_scatter = MARKED_POINTS < len(matrix) <= canvas.LONGEST_LINE and _is_rough(matrix)
     for number, column in enumerate(matrix.T):
         places, values = canvas.envelope(column)
         axes.plot(
             places if coordinates is None else coordinates[places - 1],
             values,
             color=COLOURS[number],
-            marker=MARKERS[number] if len(matrix) <= MARKED_POINTS else "",
+            marker=MARKERS[number] if is_scatter or len(matrix) <= MARKED_POINTS else "",
+            markersize=2 if is_scatter else 3.5,
+            linestyle="none" if is_scatter else "solid",
             linewidth=0.5 if is_categorical or len(matrix) > 500 else 1.1,
         )
     axes.axhline(0, color=GREY, linewidth=0.5, zorder=0)
     axes.set_ylabel("loading")
     if coordinates is None:
         canvas.name_columns(axes, len(matrix), labels)
+
+
+def _is_rough(matrix: Array) -> bool:
+    """Steps between independent values have twice their variance."""
+    steps, deviations = np.diff(matrix, axis=0), matrix - np.nan_to_num(matrix).mean(axis=0)
+    return bool(np.nansum(steps**2) > np.nansum(deviations**2))
 
 
 def _legend(figure: SubFigure, rows: Array, weights: Array | None, noun: str) -> None:
