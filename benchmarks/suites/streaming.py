@@ -48,9 +48,7 @@ def make(path: Path) -> Path:
     if path.suffix == ".h5":
         write_gzip(source, path)
     else:
-        target = np.lib.format.open_memmap(path, "w+", source.dtype, source.shape, True)
-        for box in cut(whole(source.shape), (100, 10, 1000)):
-            target[box] = source[box]
+        np.save(path, np.asfortranarray(source))
     return path
 
 

@@ -65,11 +65,11 @@ def compress(
     full = symmetry.sizes(tensor.shape)
     letters = sorted(sizes, key=lambda letter: (-symmetry.counts[letter], full[letter]))
     shrinks_much = any(full[letter] > 4 * sizes[letter] for letter in letters)
-    in_memory = isinstance(getattr(tensor, "stored", tensor), DenseTensor)
-    if in_memory and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT):
-        return _truncate_in_turn(tensor, symmetry, {letter: sizes[letter] for letter in letters})
+    is_held = tensor.is_on_card or isinstance(getattr(tensor, "stored", tensor), DenseTensor)
     sizes = {letter: sizes[letter] for letter in letters}
-    if tensor.is_sparse:
+    if is_held and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT):
+        core, bases = tensor.beside_entries(lambda own: _truncate_in_turn(own, symmetry, sizes))
+    elif tensor.is_sparse:
         from sopd_cli.tensors.sparse_bases import sample_bases
 
         core, bases = sample_bases(tensor, symmetry, sizes, random())
@@ -78,7 +78,9 @@ def compress(
     return Compression(DenseTensor(np.ascontiguousarray(core)), bases)
 
 
-def _truncate_in_turn(tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int]) -> Compression:
+def _truncate_in_turn(
+    tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int]
+) -> tuple[Array, Factors]:
     bases = {}
     stack = tensor.project([None] * symmetry.order)
     for letter, size in sizes.items():
@@ -86,7 +88,7 @@ def _truncate_in_turn(tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int])
         stack = _project(
             stack, [bases[letter] if name == letter else None for name in symmetry.spec]
         )
-    return Compression(DenseTensor(np.ascontiguousarray(stack)), bases)
+    return stack, bases
 
 
 def _sweep(
