@@ -103,7 +103,7 @@ class TuckerForm(ABC):
     def measure(self, core: Array, bases: Bases) -> tuple[Array, Pulls]:
         """The squared error, and the pulls of the misfit."""
         if self.tensor.has_gaps and self._holes is None:
-            misfit = self._misfit.misfit(self.tensor, core * self.norm, bases)  # type: ignore[arg-type]
+            misfit = self._misfit.misfit(self.tensor, core * self.norm, bases)
             return (misfit.norms / self.norm) ** 2, pulls_of(misfit, core, bases, self.norm)
         data, own = pulls_of(self.tensor, core, bases, self.norm), own_pulls(core, bases)
         terms = inner(core, own.core)

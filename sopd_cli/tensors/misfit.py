@@ -20,16 +20,23 @@ from sopd_cli.tensors.sparse import SparseTensor
 Bases = Sequence[Array | None]
 
 
-def misfit(tensor: MaskedTensor | ListedTensor, core: Array, bases: Bases) -> Tensor:
+def misfit(tensor: Tensor, core: Array, bases: Bases) -> Tensor:
     """The model less the tensor where that is observed and zero elsewhere, for each fit."""
     if isinstance(tensor, ListedTensor):
         model = sampled(tensor.given.pattern, core, bases)
         model.values -= tensor.given.values
         return model
+    assert isinstance(tensor, MaskedTensor)
     entries = expanded(core, bases)
     entries -= tensor.given.entries
     entries *= tensor.observed
     return DenseTensor(entries)
+
+
+def filled(tensor: Tensor, core: Array, bases: Bases) -> DenseTensor:
+    """A dense tensor with the model's values in its gaps."""
+    assert isinstance(tensor, MaskedTensor)
+    return DenseTensor(np.where(tensor.observed, tensor.given.entries, expanded(core, bases)))
 
 
 def sampled(pattern: Pattern, core: Array, bases: Bases) -> SparseTensor:

@@ -18,7 +18,7 @@ def matches(result, space):
 
 
 def test_recovers_the_space_and_the_weights():
-    space, weights, distances = planted()
+    space, _, distances = planted()
     result = sopd_cli.indscal(distances, rank=2, unscaled=True)
     assert matches(result, space)
     found, found_weights = result.arrays["space"], result.arrays["subject_weights"]

@@ -74,7 +74,7 @@ def test_rows_are_matched_by_their_labels():
     result = sopd_cli.project(fitted, Data(CP[order][:, order], labels={0: shuffled, 1: shuffled}))
     np.testing.assert_allclose(result.scores("k"), fitted.scores("k"), atol=1e-7)
     with pytest.raises(SopdError, match="no row labelled 'z'"):
-        sopd_cli.project(fitted, Data(CP, labels=dict.fromkeys((0, 1), ["z", *names[1:]])))
+        sopd_cli.project(fitted, Data(CP, labels={0: ["z", *names[1:]]}))
 
 
 def test_impossible_requests_are_refused():

@@ -160,6 +160,16 @@ def test_gaps_are_completed(pattern, share):
     assert again.convergence["relative_error"][0] < 1e-8
 
 
+@pytest.mark.parametrize("method", ["hooi", "als", "newton"])
+@pytest.mark.parametrize("pattern", PATTERNS[:2], ids=str)
+def test_named_methods_fill_gaps_in(pattern, method):
+    holed = with_gaps(planted(*pattern, noise=0.1), 0.2)
+    result = sopd_cli.tucker(holed, rank=pattern[2], method=method)
+    expected = sopd_cli.tucker(holed, rank=pattern[2]).relative_error
+    assert checked_error(holed, result) == pytest.approx(expected, rel=1e-6)
+    assert np.diff(result.convergence["relative_error"]).max() < 1e-13
+
+
 def test_few_observed_entries_and_an_empty_slice():
     tensor = planted("ijk", (50, 50, 50), (2, 2, 2))
     holed = with_gaps(tensor, 0.965)
@@ -246,7 +256,7 @@ def test_each_matches_single_fits(method):
         ({}, "give --rank"),
         ({"rank": 2, "method": "hosvd", "starts": 3}, "direct"),
         ({"target_error": 0.1, "each": True}, "same ranks"),
-        ({"rank": 2, "method": "newton", "ignore_diagonal": True}, "without gaps"),
+        ({"rank": 2, "method": "hosvd", "ignore_diagonal": True}, "use --method auto"),
     ],
 )
 def test_impossible_requests_are_refused(options, message):

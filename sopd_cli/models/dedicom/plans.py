@@ -87,9 +87,10 @@ class Planner:
         arena = DedicomObjective(core, whole.symmetry, self.rank, whole.norm)
         pool = self._race(arena, np.eye(self.space_size)[None], count)
         finalists = _finalists(pool, min(FINALISTS, self._widest_heat(whole)))
-        factors = self._lift(finalists.factors, finalists.owners)
-        factors[RELATIONS] = factors[RELATIONS] / tensor.coverage  # the core saw gaps as zeros
-        finalists = finalists._replace(factors=factors)
+        if len(finalists.ids) == 1:  # whatever can be settled on the core spares passes
+            stopping = self.runner.stopping._replace(stage_iterations=3 * HEAT_ITERATIONS)
+            finalists = self.runner.run(self.method, arena, finalists, stopping, lift=self._lift)
+        finalists = finalists._replace(factors=self._lift(finalists.factors, finalists.owners))
         if len(finalists.ids) == 1:
             return finalists
         stopping = self.runner.stopping
@@ -124,10 +125,13 @@ class Planner:
         )
 
     def _widest_heat(self, arena: DedicomObjective) -> int:
-        return int(np.clip(HEAT_WORK // (arena.tensor.work * self.rank), 1, WIDEST_HEAT))
+        tensor = arena.tensor  # a sparse one's products may outweigh its entries
+        work = max(tensor.work, 8 * tensor.size // tensor.shape[arena.pair[0]])
+        return int(np.clip(HEAT_WORK // (work * self.rank), 1, WIDEST_HEAT))
 
     def _lift(self, unknowns: Factors, owners: Array) -> Factors:
-        return unknowns | {ACTORS: unknowns[ACTORS] @ self.space}
+        relations = unknowns[RELATIONS] / self.whole.tensor.coverage  # the core saw gaps as zeros
+        return unknowns | {ACTORS: unknowns[ACTORS] @ self.space, RELATIONS: relations}
 
     def _draw(self, arena: DedicomObjective, space: Array, fits: int, draw: int) -> Factors:
         choose = starts.pure_actors if self.settings.nonnegative else starts.rotations

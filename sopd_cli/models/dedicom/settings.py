@@ -16,6 +16,7 @@ class DedicomSettings(Settings):
 
     model = "dedicom"
     methods = ("auto", "lbfgs")
+    scales = True
     measures_symmetry = False
 
     rank: int

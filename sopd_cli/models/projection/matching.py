@@ -13,6 +13,10 @@ def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
     shape, mode = data.entries.shape, fitted.symmetry.index(free)
     if len(shape) != len(fitted.shape) - 1:
         return data
+    if not hasattr(data.entries, "reshape"):
+        raise SopdError(
+            "one slice this large must be saved as a stack of one; or raise --max-memory"
+        )
     stacked = (*shape[:mode], 1, *shape[mode:])
     is_alike = data.observed is not None and data.observed.shape == shape
     return replace(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.multilinear import singular_rows
+from sopd_cli.algebra.multilinear import orthonormal_rows, singular_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.trees import take
 from sopd_cli.models.problem import Problem
@@ -22,6 +22,7 @@ from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.base import rows_but
+from sopd_cli.tensors.dense import DenseTensor
 
 SIGN_PATTERNS = 6  # further starts for DEDICOM's scales
 START_ITERATIONS = 60
@@ -61,12 +62,17 @@ def tucker_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -
 def dedicom_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Scores:
     from sopd_cli.models.dedicom.outcome import unknowns_of
     from sopd_cli.models.dedicom.starts import scales_for
-    from sopd_cli.objectives.dedicom import RELATIONS, SCALES, DedicomObjective
+    from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, SCALES, DedicomObjective
 
     tensor, is_bounded = problem.given, fitted.options.get("nonnegative", False)
     model = {name: np.nan_to_num(values) for name, values in unknowns_of(fitted).items()}
     size = np.abs(model[RELATIONS]).max() or 1
     model[RELATIONS] = model[RELATIONS] / size
+    if not tensor.has_gaps:  # only the part within the factor's span matters
+        basis = orthonormal_rows(model[ACTORS])
+        core = tensor.project([None if name == free else basis for name in fitted.symmetry])
+        tensor = DenseTensor(np.ascontiguousarray(core), units=tensor.units)
+        model[ACTORS] = model[ACTORS] @ basis.mT
     objective = DedicomObjective(tensor, problem.symmetry, fitted.rank, nonnegative=is_bounded)  # type: ignore[arg-type]
     objective, method = objective.moving_only(SCALES), BoundedLbfgs() if is_bounded else Lbfgs()
     guess = scales_for(objective, model)

@@ -14,6 +14,7 @@ PROJECTABLE = ("cp", "tucker", "indscal", "dedicom")
 class ProjectionSettings(Settings):
     model = "projection"
     methods = ("auto",)
+    scales = True
     measures_symmetry = False
 
     fitted: Result
@@ -38,3 +39,9 @@ class ProjectionSettings(Settings):
                 f"--free must name the mode of the new slices, a letter that occurs once in "
                 f"'{fitted.symmetry}'; give {' or '.join(unshared)}"
             )
+
+    @property
+    def streams(self) -> bool:
+        """INDSCAL converts its data in memory, and an ignored diagonal makes gaps."""
+        has_gaps = self.fitted.options.get("ignore_diagonal")
+        return super().streams and self.fitted.model != "indscal" and not has_gaps

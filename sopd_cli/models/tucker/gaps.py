@@ -12,21 +12,24 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import orthonormal_rows
+from sopd_cli.algebra.trees import join
 from sopd_cli.errors import SopdError
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
 from sopd_cli.models.tucker.outcome import orthonormalised
+from sopd_cli.models.tucker.plans import METHODS
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
 from sopd_cli.solvers.hooi import sweep
+from sopd_cli.solvers.imputation import Imputing
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import HEAT_TOL, Effort, Heat, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
-from sopd_cli.tensors.incomplete import IncompleteTensor
+from sopd_cli.tensors.incomplete import IncompleteTensor, MaskedTensor
 from sopd_cli.tensors.spectral import leading_subspace
 
 SCARCE = 0.3  # the observed share below which zeros are no stand-in for the gaps
@@ -38,8 +41,14 @@ HEAT_WORK = 5_000_000  # multiplications per component in one pass of a heat
 
 class GapPlanner:
     def __init__(self, problem: Problem, settings: TuckerSettings, runner: Runner) -> None:
-        if settings.method != "auto":
-            raise SopdError(f"{settings.method} needs a tensor without gaps; use --method auto")
+        can_impute = (
+            settings.method != "hosvd" and settings.rank and isinstance(problem.given, MaskedTensor)
+        )
+        if settings.method != "auto" and not can_impute:
+            raise SopdError(
+                f"{settings.method} can't fit these gaps: only hooi, als and newton fill gaps in, "
+                "at a stated --rank, in a dense tensor with over 4 % observed; use --method auto"
+            )
         assert isinstance(problem.tensor, IncompleteTensor)
         self.problem, self.settings, self.runner = problem, settings, runner
         self.symmetry, self.zero_filled = problem.symmetry, problem.tensor.values
@@ -55,20 +64,39 @@ class GapPlanner:
         if not self.settings.rank:
             return self._meet_target(self.settings.target_error or 0.0)
         filled = self._filled(self.settings.ranks_for(self.symmetry, self.zero_filled.shape))
+        first = self._first_start(filled, init)
+        if self.settings.method != "auto":
+            return self._impute(filled, first)
         if isinstance(init, Result):
-            first = starts.start_from(init, filled)
-            first[CORE] = starts.core_from(init, first, self.symmetry)
             fit = self._run(runner.enter(first), self.searching)
-        elif init == "random":
-            fit = self._descend(
-                filled, starts.random_start(filled.ranks, self.sizes, runner, 1, 0), self.searching
-            )
         else:
-            fit = self._descend(filled, self._leading(filled), self.searching)
+            fit = self._descend(first, self.searching)
         is_settled = isinstance(init, Result) or self._is_convincing(fit)[0]
         if (wanted or 1) > 1 or not (wanted or is_settled):
             fit = self._race(filled, fit)
         return self._run(fit, runner.stopping)
+
+    def _first_start(self, filled: TuckerObjective, init: str | Result) -> Factors:
+        if isinstance(init, Result):
+            factors = starts.start_from(init, filled)
+            return factors | {CORE: starts.core_from(init, factors, self.symmetry)}
+        if init == "random":
+            return self._with_core(
+                filled, starts.random_start(filled.ranks, self.sizes, self.runner, 1, 0)
+            )
+        return self._with_core(filled, self._leading(filled))
+
+    def _impute(self, filled: TuckerObjective, first: Factors) -> Fits:
+        """A named method, alone from each start."""
+        runner, method = self.runner, Imputing(METHODS[self.settings.method]())
+        objective = IncompleteTucker(self.problem.given, self.symmetry, filled.ranks)
+        best = runner.run(method, objective, runner.enter(first))
+        for draw in range(1, self.settings.starts or 1):
+            factors = self._with_core(
+                filled, starts.random_start(filled.ranks, self.sizes, runner, 1, draw)
+            )
+            best = join(best, runner.run(method, objective, runner.enter(factors))).best()
+        return best
 
     def _filled(self, ranks: dict[str, int]) -> TuckerObjective:
         return TuckerObjective(self.zero_filled, self.symmetry, ranks)
@@ -92,19 +120,16 @@ class GapPlanner:
             for letter, modes in self.symmetry.modes.items()
         }
 
-    def _descend(
-        self,
-        filled: TuckerObjective,
-        factors: Factors,
-        stopping: Stopping,
-        record: Array | None = None,
-    ) -> Fits:
-        """From new subspaces towards an optimum. Gaps shrink the projection by the observed share."""
+    def _with_core(self, filled: TuckerObjective, factors: Factors) -> Factors:
+        """A whole start from subspaces. Gaps shrink the projection by the observed share."""
         for _ in range(0 if self.is_scarce else FIRST_SWEEPS):
             factors = sweep(filled, factors).factors
         core = filled.project([factors[letter] for letter in self.symmetry.spec])
-        core = core / ((self.tensor.norms[0] or 1) * self.tensor.coverage)
-        fits = self.runner.enter(factors | {CORE: core})
+        return factors | {CORE: core / ((self.tensor.norms[0] or 1) * self.tensor.coverage)}
+
+    def _descend(self, model: Factors, stopping: Stopping, record: Array | None = None) -> Fits:
+        """From new starts towards their optima."""
+        fits = self.runner.enter(model)
         for ridge in STARTING_RIDGES if self.is_scarce else ():
             rough = self.runner.stopping._replace(tol=1e-4, stage_iterations=RIDGE_ITERATIONS)
             fits = self._run(fits, rough, ridge=ridge)
@@ -129,7 +154,7 @@ class GapPlanner:
                 filled.ranks, sizes, self.runner, 1, heat.number + 1, heat.width
             )
             factors = hosvd.lifted(factors, bases) if bases else factors
-            return self._descend(filled, factors, heat.stopping, heat.record)
+            return self._descend(self._with_core(filled, factors), heat.stopping, heat.record)
 
         widest = int(np.clip(HEAT_WORK // self.tensor.work, 1, 8))
         if wanted := self.settings.starts:
@@ -158,5 +183,4 @@ class GapPlanner:
         return best
 
     def _attempt(self, ranks: dict[str, int]) -> Fits:
-        filled = self._filled(ranks)
-        return self._descend(filled, self._leading(filled), self.searching)
+        return self._descend(self._first_start(self._filled(ranks), "auto"), self.searching)
