@@ -1,4 +1,4 @@
-"""The sbatch scripts of docs/batch.md on a real Slurm. `make test-slurm` runs this file."""
+"""The sbatch scripts in docs/ on a real Slurm. `make test-slurm` runs this file."""
 
 import json
 import os
@@ -15,7 +15,7 @@ import pytest
 
 import sopd_cli
 
-DOCS = Path(__file__).resolve().parents[2] / "docs" / "batch.md"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 CONFIGURATION = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
@@ -74,15 +74,16 @@ def slurm():
                 daemon.wait()
 
 
-def submit(name, folder, count, shape):
+def submit(name, folder, count, shape, *overrides):
     """Plant inputs and submit the documented script of that name. Return the inputs and job."""
-    (folder / "data").mkdir()
+    (folder / "data").mkdir(exist_ok=True)
     inputs = [f"data/subject{seed}.npy" for seed in range(count)]
     for seed, path in enumerate(inputs):
         np.save(folder / path, sopd_cli.generate("iik", shape, 5, noise=0.01, seed=seed)[0])
-    scripts = re.findall(r"```bash\n(.*?)```", DOCS.read_text(), re.DOTALL)
+    pages = "".join(page.read_text() for page in DOCS.glob("*.md"))
+    scripts = re.findall(r"```bash\n(.*?)```", pages, re.DOTALL)
     (script,) = [script for script in scripts if f"--job-name={name}\n" in script]
-    job = call("sbatch", "--parsable", input=script, cwd=folder).strip()
+    job = call("sbatch", "--parsable", *overrides, input=script, cwd=folder).strip()
     assert job.isdecimal()
     return inputs, job
 
@@ -122,3 +123,15 @@ def test_a_signalled_job_is_requeued_and_finishes(tmp_path):
     finished_first = {line["input"] for line in first if line["status"] == "converged"}
     assert {line["input"] for line in second if line["reused"]} == finished_first
     assert {path.suffix for path in (tmp_path / "results").iterdir()} == {".h5"}
+
+
+def test_dask_fits_one_tensor_over_tls(tmp_path):
+    (tmp_path / "data").mkdir()
+    tensor, truth = sopd_cli.generate("iik", (90, 90, 80), 20, noise=0.1)
+    np.save(tmp_path / "data" / "big.npy", tensor)
+    _, job = submit("sopd-dask", tmp_path, 0, (), "--nodes=1")
+    record, log = finish(job), (tmp_path / "fit.log").read_text()
+    assert "JobState=COMPLETED" in record, log
+    (line,) = lines(tmp_path / "fit.jsonl")
+    assert line["workers"] == 1 and line["relative_error"] < truth.relative_error
+    assert "tls://" in log and "tcp://" not in log and not list(tmp_path.glob(".dask-*"))

@@ -156,7 +156,7 @@ def test_cp_agrees_with_the_cpu(card, monkeypatch, spec, shape, rank, options, n
 
 
 @pytest.mark.parametrize("free_bytes", [10**9, 0])
-@pytest.mark.parametrize("command", ["decompose a.npy -r 5", "tucker a.npy -r 5,5,4"])
+@pytest.mark.parametrize("command", ["decompose a.npy -r 5", "tucker a.npy -r 5,5,4", "dedicom a.npy -r 1"])
 def test_commands_agree_with_the_cpu(card, sopd, command, free_bytes):
     np.save("a.npy", np.asfortranarray(sopd_cli.generate("iik", (70, 70, 60), 5, noise=0.1)[0]))
     card.free_bytes = free_bytes
@@ -179,7 +179,7 @@ def test_separation_agrees_with_the_cpu(card, channels, free_bytes):
 def test_what_the_card_cannot_do_is_refused(card, sopd):
     tensor = np.ones((4, 4, 4))
     np.save("a.npy", tensor)
-    for command in ("decompose --each", "decompose --ignore-diagonal", "dedicom", "indscal"):
+    for command in ("decompose --each", "decompose --ignore-diagonal", "indscal"):
         run = sopd(f"{command} a.npy -r 1 --device cuda")
         assert run.exit_code == 2 and "--device" in run.stderr
     with pytest.raises(SopdError, match="drop --device cuda"):
