@@ -109,7 +109,7 @@ def nonnegative_solve(matrices: Array, targets: Array) -> Array:
 
 
 def _best_of_every_support(matrices: Array, targets: Array) -> Array:
-    """For a small rank and one matrix, trying all 2ᴿ sets of free unknowns takes the fewest calls."""
+    """For one small matrix, trying all 2ᴿ sets of free unknowns takes the fewest calls."""
     fits, rank, size = targets.shape
     kept, padding = _supports(rank)
     matrix, targets = matrices[:, None, :, :, 0], targets[:, None]

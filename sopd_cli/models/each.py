@@ -90,10 +90,7 @@ class _Stacker:
         self.options = settings.options()
         self.is_lockstep = getattr(model, "fits_stacks", lambda _: False)(settings)
         if settings.symmetry is None and settings.measures_symmetry:
-            sample = np.nan_to_num(
-                data.entries[:: max(len(data.entries) // width, 1)], posinf=0, neginf=0
-            )
-            settings = replace(settings, symmetry=typical_symmetry(open_dense(sample)).spec)
+            settings = replace(settings, symmetry=_measured_spec(data, settings, width))
         if settings.symmetry is not None:
             parse_symmetry(settings.symmetry).sizes(data.entries.shape[1:])
         self.settings = settings
@@ -136,7 +133,7 @@ class _Stacker:
             for status in (Status.STALLED, Status.MAX_ITERATIONS, Status.DEGENERATE)
             if (tally := int((whole.status == status.value).sum()))
         ]
-        whole.warnings = [*self.data.warnings, *earlier, *notes, *tallies]
+        whole.warnings = [*self.data.warnings, *earlier, *notes, *tallies, *_caveats(whole)]
         return whole
 
     def _are_plain(self, members: Array) -> Array:
@@ -195,6 +192,31 @@ class _Stacker:
                 if target.shape[1:] != source.shape[1:]:
                     raise UsageError("--each needs the same rank for every tensor; give one --rank")
                 target[members] = source
+
+
+def _measured_spec(data: Data, settings: Settings, width: int) -> str:
+    sample = data.entries[:: max(len(data.entries) // width, 1)]
+    if data.observed is None and not settings.ignore_diagonal and not np.isnan(sample).any():
+        return typical_symmetry(open_dense(np.nan_to_num(sample, posinf=0, neginf=0))).spec
+    from sopd_cli.models.gaps import commonest_symmetry
+
+    return commonest_symmetry(data, settings).spec
+
+
+def _caveats(whole: Result) -> list[str]:
+    """What the tensors that were fitted alone would each have warned of."""
+    has_nan = [np.isnan(factor).any(axis=(1, 2)) for factor in whole.factors.values()]
+    findings = {
+        "a slice with nothing observed, whose row of the factor is NaN": np.any(has_nan, axis=0)
+        & np.isfinite(whole.relative_error)
+    }
+    if whole.options.get("nonnegative") and whole.weights is not None:
+        findings["a component that --nonnegative left at weight 0"] = (whole.weights == 0).any(1)
+    return [
+        f"{found.sum()} of {len(found)} tensors, first tensor {found.argmax()}, have {what}."
+        for what, found in findings.items()
+        if found.any()
+    ]
 
 
 def _arrays(result: Result) -> dict:

@@ -1,13 +1,20 @@
 """What any model owes to a tensor with gaps: a sound symmetry, and no guess passed off as a fit."""
 
+from collections import Counter
+from dataclasses import replace
+
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.models.problem import Problem
+from sopd_cli.models.problem import Problem, prepare
+from sopd_cli.models.settings import Settings
+from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.incomplete import IncompleteTensor
 
 NAMED_SLICES = 10
+SAMPLED_TENSORS = 15
 
 
 def account_for_gaps(problem: Problem, is_measured: bool) -> Problem:
@@ -39,6 +46,22 @@ def name_unobserved(problem: Problem) -> Problem:
         for letter, rows in unobserved.items()
     ]
     return problem._replace(unobserved=unobserved, warnings=problem.warnings + warnings)
+
+
+def commonest_symmetry(data: Data, settings: Settings) -> Symmetry:
+    """The measured spec of most of a sample of a stack's tensors, each with its own gaps."""
+    count, found = len(data.entries), []
+    alone = replace(settings, each=False)
+    for member in range(0, count, max(count // SAMPLED_TENSORS, 1)):
+        mask = data.observed
+        mask = None if mask is None else np.broadcast_to(mask, data.entries.shape)[member]
+        try:
+            found.append(prepare(Data(data.entries[member], mask), alone).symmetry)
+        except SopdError as error:
+            failure = error
+    if not found:
+        raise failure
+    return Counter(found).most_common(1)[0][0]
 
 
 def underdetermined_warnings(problem: Problem, rank: int) -> list[str]:

@@ -24,6 +24,7 @@ import numpy as np
 from sopd_cli.algebra import rowwise
 from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.machine import require_memory
 from sopd_cli.objectives.base import (
     WEIGHTS,
     Evaluation,
@@ -38,6 +39,7 @@ from sopd_cli.tensors.incomplete import IncompleteTensor
 from sopd_cli.tensors.masks import Mask, PuncturedMask
 
 ROW_MATRIX_ENTRIES = 1 << 19  # up to here, a normal matrix for every row is always affordable
+ROW_MATRIX_COPIES = 4  # that are alive at once
 LEAST_DAMPING = 1e-10
 PROBE_RIDGE = 0.1  # keeps a probe from running into the gaps
 SAME_TERM = 0.9  # a cosine
@@ -60,6 +62,10 @@ class IncompleteObjective(Objective):
 
     def unit_point(self, factors: Factors) -> Array:
         """Rows that no entry touches start at zero, and stay there."""
+        fits, rank, _ = factors[self.letters[0]].shape
+        if self.mask.work:  # unless the mask is full or only lacks a diagonal
+            needed = 8 * ROW_MATRIX_COPIES * fits * rank**2 * sum(self.sizes.values())
+            require_memory(needed, f"a fit with gaps at rank {rank}")
         seen = {name: factors[name] * self.seen[name] for name in self.seen if name in factors}
         return super().unit_point(factors | seen)
 

@@ -62,7 +62,8 @@ def _constant_diagonal(data: Data, symmetry: Symmetry) -> float | None:
             values = entries.data[entries.coords[first] == entries.coords[second]]
             places = np.prod(shape, dtype=float) / shape[first]
             if len(values) < places and not data.unlisted_missing:
-                zeros = shape[first] * (entries.nnz >= ENTRIES_PER_ROW * shape[first])
+                is_telling = bool(symmetry.shared) or entries.nnz >= ENTRIES_PER_ROW * shape[first]
+                zeros = shape[first] * is_telling
                 values = np.append(values, np.zeros(zeros))
         else:
             continue

@@ -21,6 +21,7 @@ from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.factored import Contractible, Diagonals, FactoredTensor, normal_matrices
 from sopd_cli.tensors.sparse import SparseTensor
 
+PARTIAL_ENTRIES = 1 << 22
 NEGLIGIBLE = 1e-5  # of a row's largest entry; see `PuncturedMask.residual_squares`
 
 
@@ -57,10 +58,13 @@ class Mask(ABC):
                     memo[key] = rows, rows[:, first] * rows[:, second]
                 pairs[name] = memo[key][1]
         kept = letter or symmetry.letters[0]
-        packed = self.weights.contract_but(kept, symmetry, pairs, memo)
+        packed = self._contract_pairs(kept, symmetry, pairs, memo)
         if letter is None:
             packed = np.vecdot(packed, pairs[kept])[..., None]
         return packed.take(places, axis=1)
+
+    def _contract_pairs(self, letter: str, symmetry: Symmetry, pairs: Factors, memo: Memo) -> Array:
+        return self.weights.contract_but(letter, symmetry, pairs, memo)
 
     @abstractmethod
     def apply(self, rows: Sequence[Array]) -> Contractible:
@@ -81,6 +85,19 @@ class DenseMask(Mask):
         models = expand(rows)
         models *= self.weights.entries
         return DenseTensor(models)
+
+    def _contract_pairs(self, letter: str, symmetry: Symmetry, pairs: Factors, memo: Memo) -> Array:
+        """At a high rank the pairs go in parts, lest their partial products dwarf the tensor."""
+        fits, count, _ = next(iter(pairs.values())).shape
+        step = max(PARTIAL_ENTRIES * max(self.shape) // (fits * self.work), 64)
+        if count <= step:
+            return super()._contract_pairs(letter, symmetry, pairs, memo)
+        parts = (
+            {name: own[:, at : at + step] for name, own in pairs.items()}
+            for at in range(0, count, step)
+        )
+        images = [self.weights.contract_but(letter, symmetry, part, {}) for part in parts]
+        return np.concatenate(images, axis=1)
 
     def symmetrized(self, symmetry: Symmetry) -> "DenseMask":
         return DenseMask(self.weights.symmetrized(symmetry))

@@ -18,7 +18,7 @@ from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
-from sopd_cli.objectives.base import rows_by_mode
+from sopd_cli.objectives.base import Objective, component_sizes, rows_by_mode
 from sopd_cli.objectives.incomplete import IncompleteObjective
 from sopd_cli.solvers import exchange, starts
 from sopd_cli.solvers.cp_method import CpMethod
@@ -29,6 +29,7 @@ from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.status import Status
+from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.incomplete import IncompleteTensor
 from sopd_cli.tensors.spectral import leading_subspace
 
@@ -37,6 +38,7 @@ STARTING_RIDGES = (0.3, 0.03)
 RIDGE_TOL = 1e-3
 PROBE_STEPS = 3
 CHEAP_WORK = 300_000  # multiplications per pass, below which a pass costs less than its calls
+ROW_COST = 40  # of an entry of a row's normal matrix, in multiplications
 SEARCH_WORK = 100_000_000  # for one pass of all the starts of a search
 SEARCH_ITERATIONS = 200
 PATIENCE = 30.0
@@ -52,9 +54,24 @@ class Evidence(NamedTuple):
 
 
 def plan(workspace: Workspace, init: str | Result) -> Fits:
-    if workspace.settings.method != "auto":
+    runner, settings = workspace.runner, workspace.settings
+    if settings.method != "auto":
         return named.plan(workspace, init)
-    return Search(workspace, Lbfgs).run(init)
+    best = Search(workspace, Lbfgs).run(init)
+    is_matrix = workspace.symmetry.order == 2 and workspace.rank <= min(workspace.tensor.shape)
+    if not is_matrix or settings.ridge or not np.isfinite(best.loss[0]):
+        return best
+    best = best._replace(factors=_principal_axes(workspace.whole, best.factors))
+    return runner.run(Lbfgs(), workspace.whole, best)
+
+
+def _principal_axes(objective: Objective, factors: Factors) -> Factors:
+    """The same matrix by its singular vectors or eigenvectors, as one without gaps is given."""
+    symmetry, rows = objective.symmetry, rows_by_mode(objective.symmetry, factors)
+    bases = {letter: np.linalg.qr(factors[letter].mT)[0].mT for letter in symmetry.letters}
+    left, right = (own @ bases[name].mT for own, name in zip(rows, symmetry.spec, strict=True))
+    axes = starts.matrix_start(DenseTensor(left.mT @ right), symmetry, left.shape[1])
+    return {letter: axes[letter] @ bases[letter] for letter in symmetry.letters}
 
 
 class Search:
@@ -63,19 +80,28 @@ class Search:
         self.workspace, self.objective, self.method = workspace, workspace.whole, method
         self.runner, self.tensor, self.rank = workspace.runner, workspace.tensor, workspace.rank
         self.is_scarce = self.tensor.coverage < SCARCE
+        self.work = self.rank * (
+            self.tensor.work + ROW_COST * self.rank * sum(self.objective.sizes.values())
+        )
 
     def run(self, init: str | Result) -> Fits:
         wanted = self.workspace.settings.starts
         if isinstance(init, Result) and (wanted or 1) == 1:
-            return self._run(self.runner.enter(self.workspace.start(init)), self.runner.stopping)
+            return self.finish(self.runner.enter(self.workspace.start(init)))
         first = self.runner.enter(self._opening() if init == "auto" else self.workspace.start(init))
         best = self.descend(first)
-        is_settled = wanted == 1 or self._has_arrived(best)
-        if not is_settled and not wanted:
-            best, is_settled = self.exchange(best)
-        if is_settled and not _is_unfinished(best):
-            return best
-        return self._run(best if is_settled else self.race(best, init), self.runner.stopping)
+        if wanted == 1 or self._has_arrived(best):
+            return self.finish(best) if _is_unfinished(best) else best
+        if not wanted:
+            best, is_convincing = self.exchange(best)
+            if is_convincing and not _is_unfinished(best):
+                return best
+            if is_convincing and self._is_bounded(best := self.finish(best)).all():
+                return best
+        return self.finish(self.race(best, init))
+
+    def finish(self, best: Fits) -> Fits:
+        return self._run(best, self.runner.stopping)
 
     def descend(self, fits: Fits, heat: Heat | None = None) -> Fits:
         """From new starts towards their optima: in a race, or else for a short trial."""
@@ -106,7 +132,7 @@ class Search:
         objective, total = self.objective, best.error[0] ** 2
         model = exchange.as_terms(objective, best.factors)
         energies = objective.own_energies(*model)[0]
-        energies[np.abs(model.weights[0]) > exchange.CANCELLING_SIZE] = 0
+        energies *= self._is_bounded(best)
         margin = SLOW_MARGIN if _is_unfinished(best) else exchange.TOTAL_MARGIN
         if self._has_arrived(best) or energies.min() > margin * total:
             return Evidence(True)
@@ -141,13 +167,12 @@ class Search:
                 own = join(own, self.runner.enter(take(factors, slice(1, None))))
             return self.descend(own, heat)
 
-        work = self.rank * (self.tensor.work + 40 * self.rank * sum(self.objective.sizes.values()))
-        widest = int(np.clip(SEARCH_WORK // (10 * work), 1, 32))
+        widest = int(np.clip(SEARCH_WORK // (10 * self.work), 1, 32))
         if wanted := self.workspace.settings.starts:
             effort = Effort.exactly(wanted, widest)
         else:
-            most = int(np.clip(SEARCH_WORK // work, 4, 48))
-            first = 16 if work <= CHEAP_WORK else 5
+            most = int(np.clip(SEARCH_WORK // self.work, 4, 48))
+            first = 16 if self.work <= CHEAP_WORK else 5
             effort = Effort(first, widest, first, most, repeats=2)
         return race(self.runner, run_heat, effort).best()
 
@@ -183,6 +208,9 @@ class Search:
         first, *rest = rows_by_mode(self.objective.symmetry, best.factors)
         subspaces = self._leading_subspaces(2, less=[first * self.objective.norms, *rest])
         return starts.svd_start(subspaces, 2, random)
+
+    def _is_bounded(self, best: Fits) -> Array:
+        return component_sizes(self.objective.symmetry, best.factors)[0] < exchange.CANCELLING_SIZE
 
     def _has_arrived(self, best: Fits) -> bool:
         return bool(best.error[0] <= self.runner.stopping.goal)

@@ -1,5 +1,7 @@
 """A named method runs alone on the whole tensor, and its starts don't race."""
 
+from math import prod
+
 import numpy as np
 
 from sopd_cli.algebra.trees import join, take
@@ -19,6 +21,7 @@ from sopd_cli.status import Status
 METHODS: dict[str, type[CpMethod]] = {
     method.name: method for method in (Pcls, PclsPower, Als, Lbfgs, Ncg, GaussNewton)
 }
+DENSE_SLICES = 1 << 27  # entries that PCLS may make of a sparse tensor
 LOCKSTEP_WORK = 20_000_000  # multiplications per pass, above which more fits at once gain nothing
 
 
@@ -90,8 +93,15 @@ def _check_pcls(workspace: Workspace) -> None:
     if workspace.settings.ridge:
         raise SopdError(f"{name} doesn't minimise a penalty; use --method auto with --ridge")
     for letter in symmetry.shared:
-        if choose_group(symmetry, workspace.tensor.shape, workspace.rank, letter) is None:
+        shape = workspace.tensor.shape
+        if (group := choose_group(symmetry, shape, workspace.rank, letter)) is None:
             raise SopdError(
                 f"{name} can't isolate the factor '{letter}' at rank {workspace.rank}, since the "
                 "other modes span fewer dimensions than that; use --method auto or gauss-newton"
+            )
+        largest = max(prod(shape[mode] for mode in side) for side in (group.modes, group.others))
+        if workspace.tensor.is_sparse and workspace.rank * largest > DENSE_SLICES:
+            raise SopdError(
+                f"{name} forms a dense slice for each component, which this sparse tensor is too "
+                "large for; use --method auto or lbfgs"
             )

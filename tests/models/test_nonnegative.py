@@ -1,0 +1,73 @@
+"""`--nonnegative`, for shared and unshared factors."""
+
+import numpy as np
+import pytest
+
+import sopd_cli
+from sopd_cli.algebra.products import expand
+from sopd_cli.errors import SopdError, UsageError
+
+CASES = [
+    ("ijk", "ijk"),
+    ("ijk", "k"),
+    ("ijk", "i"),
+    ("iik", "ik"),
+    ("iik", "k"),
+    ("kii", "i"),
+    ("iii", "i"),
+    ("iiii", "i"),
+    ("iikk", "k"),
+]
+
+
+def planted(spec, letters, noise=0.0, missing=0.0):
+    random = np.random.default_rng(3)
+    rows = {letter: random.standard_normal((1, 3, 10)) for letter in sorted(set(spec))}
+    rows |= {letter: np.maximum(rows[letter] + 0.3, 0) for letter in letters}
+    whole = expand([rows[letter] for letter in spec])[0]
+    given = whole + noise * whole.std() * random.standard_normal(whole.shape)
+    return whole, np.where(random.random(whole.shape) < missing, np.nan, given)
+
+
+@pytest.mark.parametrize(("spec", "letters"), CASES)
+@pytest.mark.parametrize("missing", [0.0, 0.3])
+def test_planted_factors_are_recovered(spec, letters, missing):
+    whole, given = planted(spec, letters, missing=missing)
+    result = sopd_cli.decompose(given, rank=3, symmetry=spec, nonnegative=letters)
+    assert result.status == "converged"
+    assert min(result.factors[letter].min() for letter in letters) >= 0
+    np.testing.assert_allclose(result.to_tensor(), whole, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["auto", "lbfgs", "als"])
+@pytest.mark.parametrize("missing", [0.0, 0.2])
+def test_the_conditions_of_optimality_hold(method, missing):
+    _, given = planted("ijk", "ijk", noise=1.0, missing=missing)
+    result = sopd_cli.decompose(given, rank=3, nonnegative="ijk", method=method, tol=1e-12)
+    residual = np.nan_to_num(result.to_tensor() - given) / result.norm
+    for letter, factor in result.factors.items():
+        others = [name for name in "ijk" if name != letter]
+        subscripts = f"ijk,{others[0]}r,{others[1]}r->{letter}r"
+        slope = np.einsum(subscripts, residual, *map(result.factors.get, others))
+        assert (factor == 0).any()
+        np.testing.assert_allclose(np.minimum(factor, slope), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("spec", ["ijk", "iii", "iiii"])
+def test_a_zeroed_component_is_finite_and_named(spec):
+    positive, negative = np.eye(2).repeat(3, axis=1)[:, None, None]
+    tensor = (expand([positive] * len(spec)) - expand([negative] * len(spec)))[0]
+    result = sopd_cli.decompose(tensor, rank=2, symmetry=spec, nonnegative=spec)
+    assert result.weights[1] == 0 and result.relative_error == pytest.approx(0.5**0.5)
+    np.testing.assert_allclose(np.linalg.norm(result.factors["i"], axis=0), 1)
+    assert "1 of the 2 components at weight 0" in result.warnings[0]
+
+
+def test_impossible_requests():
+    tensor, _ = planted("iik", "ik")
+    with pytest.raises(SopdError, match="'j', which is not in the symmetry 'iik'"):
+        sopd_cli.decompose(tensor, rank=3, nonnegative="ijk")
+    with pytest.raises(SopdError, match="use --method auto"):
+        sopd_cli.decompose(tensor, rank=3, nonnegative="k", method="als")
+    with pytest.raises(UsageError, match="auto, als, lbfgs"):
+        sopd_cli.decompose(tensor, rank=3, nonnegative="k", method="pcls")
