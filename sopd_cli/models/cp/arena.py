@@ -16,7 +16,7 @@ from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.pcls import PclsWhileItGains, choose_group
-from sopd_cli.solvers.racing import HEAT_TOL, PATIENCE, SAME_OPTIMUM, Effort, Heat, race
+from sopd_cli.solvers.racing import HEAT_TOL, SAME_OPTIMUM, Effort, Heat, race
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.status import Status
 
@@ -29,9 +29,17 @@ CHEAP_WORK = 1_500_000  # multiplications per pass, below which a pass costs les
 SEARCH_WORK = 150_000_000  # for one pass of all the starts of a search
 # Alone, a tensor's extra starts ride in the same NumPy calls. In a stack each is paid for in full.
 STACK_EFFORT = Effort(first_heat=2, widest_heat=4, least=2, most=6, repeats=2)
-DEEP_PROBE = (48, 12)  # directions and power steps, to find a term that noise nearly hides
+DEEP_PROBE = (64, 30)  # directions and power steps, to find a term that noise nearly hides
 # The share of the doubtful components to replace, the first newcomer to use, and whether to split.
-RENEWALS = ((0.0, 0, False), (0.0, 0, True), (0.5, 0, False), (0.5, 1, True), (1.0, 0, False))
+RENEWALS = (
+    (0.0, 0, False),
+    (0.0, 0, True),
+    (0.5, 0, False),
+    (0.5, 1, True),
+    (1.0, 0, False),
+    (1.0, 0, True),
+)
+RENEWAL_PATIENCE = 400.0  # a bold renewal starts far behind a timid one
 
 
 class Doubt(NamedTuple):
@@ -69,10 +77,9 @@ class Arena:
             method, fits, self.stopping._replace(tol=ALTERNATION_TOL, stage_iterations=ALTERNATIONS)
         )
 
-    def descend(self, fits: Fits, as_race: bool = False) -> Fits:
-        """Towards an optimum, but not for long. A core's optimum is needed only roughly."""
-        tol = max(self.stopping.tol, HEAT_TOL) if self.is_core or as_race else self.stopping.tol
-        patience = PATIENCE if as_race else None
+    def descend(self, fits: Fits, patience: float | None = None) -> Fits:
+        """Towards an optimum, but not for long, and only roughly on a core or in a race."""
+        tol = max(self.stopping.tol, HEAT_TOL) if self.is_core or patience else self.stopping.tol
         stopping = self.stopping._replace(
             tol=tol, stage_iterations=SEARCH_ITERATIONS, patience=patience
         )
@@ -118,7 +125,7 @@ class Arena:
     def renew(self, fits: Fits, members: Array) -> Fits:
         """Race several exchanges of the components that the noise may hide, while they gain."""
         fruitless = np.zeros(len(fits.ids), int)
-        for turn in range(int(np.clip(SEARCH_WORK // (len(RENEWALS) * self.work), 6, 10))):
+        for turn in range(min(3 * SEARCH_WORK // self.work, 10)):
             current, random = take(fits, members), self.runner.random("renew", turn)
             evidence = self._examine(current, turn)
             newcomers = remainders(
@@ -132,7 +139,7 @@ class Arena:
                 )
             )
             rivals = self.descend(
-                self.runner.enter(factors, np.tile(members, len(RENEWALS))), as_race=True
+                self.runner.enter(factors, np.tile(members, len(RENEWALS))), RENEWAL_PATIENCE
             )
             fits, gainers = _improved(fits, rivals.best())
             fruitless[members] += 1

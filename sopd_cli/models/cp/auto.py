@@ -18,7 +18,7 @@ from sopd_cli.models.cp.arena import CHEAP_WORK, Arena, Doubt
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import SAME_OPTIMUM
+from sopd_cli.solvers.racing import PATIENCE, SAME_OPTIMUM
 
 TINY_WORK = 250_000  # multiplications per pass, below which the core saves nothing
 CONFIRMED = 4  # starts that reached the best optimum
@@ -81,4 +81,4 @@ def _finalists(core: Arena, whole: Arena, pool: Fits) -> Fits:
     place = np.arange(len(leader)) - leader
     is_close = pool.loss < FINALIST_MARGIN * pool.loss[leader]
     finalists = take(pool, (place == 0) | ((place < FINALISTS) & is_close))
-    return whole.descend(core.lifted(finalists), as_race=True)
+    return whole.descend(core.lifted(finalists), PATIENCE)
