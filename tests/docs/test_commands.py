@@ -48,3 +48,8 @@ def test_the_tutorial(run_page, tmp_path):
     assert all(finding in printed for finding in blocks("docs/tutorial.md", "text")[1].splitlines())
     written = {path.name for path in (tmp_path / "out").iterdir()}
     assert written == {"fit.h5", "fit.png", "report.html", "powers.csv"}
+
+
+@pytest.mark.parametrize("model", ["cp", "tucker", "indscal", "dedicom", "candelinc", "projection"])
+def test_the_models(run_page, model):
+    assert '"status": "converged"' in run_page(f"docs/models/{model}.md")

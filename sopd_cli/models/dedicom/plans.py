@@ -36,7 +36,7 @@ RESCALINGS, RESCALING_PERIOD = 4, 20
 HEAT_WORK = 30_000_000  # multiplications in one pass of a heat
 WIDEST_HEAT = 32
 SMALL_WORK = 2_000_000  # in one start's pass; up to here, gaps are respected in the race too
-FINALISTS = 3
+FINALISTS = 4
 NEARLY_EXACT = 1e-5
 PASS_COPIES = 5  # of the tensor projected on one mode of actors
 
@@ -58,14 +58,14 @@ class Planner:
         settings, runner = self.settings, self.runner
         is_single = isinstance(init, Result) or init == "svd" or settings.method != "auto"
         if not is_single:
-            return self._refine(self._search(settings.starts))
+            return self._settle(self._search(settings.starts))
         first = self._refine(runner.enter(self._first_start(init)))
         more = (settings.starts or 1) - 1
         if more and settings.method == "auto":
-            return _best(join(first, self._refine(self._search(more))))
+            return join(self._handicapped(first), self._settle(self._search(more))).best()
         for draw in range(1, more + 1):
             other = self._refine(runner.enter(self._draw(self.whole, self.space, 1, draw)))
-            first = _best(join(first, other))
+            first = self._handicapped(join(first, other)).best()
         return first
 
     @cached_property
@@ -77,11 +77,20 @@ class Planner:
     def _refine(self, fit: Fits) -> Fits:
         return self.runner.run(self.method, self.whole, fit)
 
+    def _settle(self, finalists: Fits) -> Fits:
+        """Refine the best, and the next as well whenever one turns out degenerate."""
+        refined = []
+        for place in np.argsort(finalists.loss):
+            refined.append(fit := self._refine(take(finalists, slice(place, place + 1))))
+            if not is_degenerate(fit.factors, fit.error, self.whole.tensor.coverage)[0]:
+                break
+        return self._handicapped(join(*refined)).best()
+
     def _search(self, count: int | None) -> Fits:
-        """The most promising fit of the whole tensor."""
+        """The most promising fits of the whole tensor."""
         whole, tensor = self.whole, self.whole.tensor
         if not self.compresses or (tensor.has_gaps and tensor.work * self.rank <= SMALL_WORK):
-            return _best(self._race(whole, self.space, count))
+            return _finalists(self._race(whole, self.space, count), FINALISTS)
         projected = tensor.project(starts.on_modes(self.space, whole.pair, len(tensor.shape)))
         core = DenseTensor(np.ascontiguousarray(projected))
         arena = DedicomObjective(core, whole.symmetry, self.rank, whole.norm)
@@ -97,7 +106,7 @@ class Planner:
         stopping = stopping._replace(
             tol=max(stopping.tol, HEAT_TOL), stage_iterations=HEAT_ITERATIONS
         )
-        return _best(self.runner.run(self.method, whole, finalists, stopping))
+        return self._handicapped(self.runner.run(self.method, whole, finalists, stopping))
 
     def _race(self, arena: DedicomObjective, space: Array, count: int | None) -> Fits:
         runner, lift = self.runner, None if arena is self.whole else self._lift
@@ -113,7 +122,7 @@ class Planner:
                 )
             stopping = heat.stopping._replace(stage_iterations=HEAT_ITERATIONS)
             fits = runner.run(self.method, arena, fits, stopping, lift=lift, record=heat.record)
-            return _handicapped(fits)
+            return self._handicapped(fits)
 
         widest = self._widest_heat(arena)
         effort = Effort(min(8, widest), widest, min(24, 3 * widest), most=min(56, 4 * widest))
@@ -123,6 +132,11 @@ class Planner:
             Effort.exactly(count, widest) if count else effort,
             is_convincing=None if count else lambda best: best.loss < NEARLY_EXACT,
         )
+
+    def _handicapped(self, fits: Fits) -> Fits:
+        """A degenerate fit ranks below every sound one, whose loss is at most 1."""
+        coverage = self.whole.tensor.coverage
+        return fits._replace(loss=fits.error + is_degenerate(fits.factors, fits.error, coverage))
 
     def _widest_heat(self, arena: DedicomObjective) -> int:
         tensor = arena.tensor  # a sparse one's products may outweigh its entries
@@ -147,15 +161,6 @@ class Planner:
         return starts.completed(
             self.whole, np.abs(leading) if self.settings.nonnegative else leading
         )
-
-
-def _handicapped(fits: Fits) -> Fits:
-    """A degenerate fit ranks below every sound one, whose loss is at most 1."""
-    return fits._replace(loss=fits.error + is_degenerate(fits.factors, fits.error))
-
-
-def _best(fits: Fits) -> Fits:
-    return _handicapped(fits).best()
 
 
 def _finalists(pool: Fits, most: int) -> Fits:
