@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SUITES ?= core planted real overcomplete reliability passes process formats separation recordings rank sweep diagnostics
+SUITES ?= core planted real overcomplete reliability passes process formats separation recordings rank sweep diagnostics gaps nonnegative
 
 .PHONY: demo test test-slurm lint bench paper samples
 

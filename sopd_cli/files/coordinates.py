@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.coordinates import run_starts, sort_keys, sorting_order
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import Variable, check_header, shown
@@ -95,22 +96,13 @@ class _Entries:
         return _Entries([axis[rows] for axis in self.coordinates], self.values[rows], self.shape)
 
     def keys(self) -> Array:
-        """An integer for each entry, which sorts as its coordinates do."""
-        keys, span = np.zeros(len(self.values), np.int64), 1
-        for indices, size in zip(self.coordinates, self.shape, strict=True):
-            if span * size >= 2**63:
-                distinct, keys = np.unique(keys, return_inverse=True)
-                span = len(distinct)
-            keys *= size
-            keys += indices
-            span *= size
-        return keys
+        return sort_keys(self.coordinates, self.shape)
 
     def runs(self) -> tuple[Array, Array]:
         """The order that sorts the entries, and where each run of equal coordinates starts."""
         keys = self.keys()
-        order = np.argsort(keys)
-        return order, np.flatnonzero(np.diff(keys[order], prepend=-1))
+        order = sorting_order(keys)
+        return order, run_starts(keys[order])
 
     def summed(self) -> "_Entries":
         order, starts = self.runs()

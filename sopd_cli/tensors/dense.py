@@ -106,7 +106,10 @@ class DenseTensor(Tensor):
             stack = mode_product(stack, given[mode], mode)
         return stack
 
-    def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
+    def residual_squares(
+        self, rows: Sequence[Array], by_mode: int | None = None, observed: Array | None = None
+    ) -> Array:
+        """With a C-ordered mask, only the `observed` entries count."""
         split = balanced_split(self.shape)
         left, right = khatri_rao(rows[:split]).mT, khatri_rao(rows[split:])
         matrix = self.entries.reshape(self.count, left.shape[1], right.shape[2])
@@ -115,6 +118,8 @@ class DenseTensor(Tensor):
         for down, across in _tiles(*matrix.shape[1:], self.tile_entries // len(left)):
             residual = left[:, down] @ right[..., across]
             residual -= matrix[:, down, across]
+            if observed is not None:
+                residual *= observed.reshape(matrix.shape[1:])[down, across]
             if on_left:
                 start, squares = down.start, vecdot(residual, residual)
             else:

@@ -16,7 +16,6 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors
 from sopd_cli.algebra.coordinates import matches
-from sopd_cli.algebra.products import balanced_split, khatri_rao
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor
 from sopd_cli.tensors.dense import BLOCK_ENTRIES, DenseTensor
@@ -112,25 +111,7 @@ class MaskedTensor(IncompleteTensor):
         super().__init__(given, mask, count)
 
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
-        split = balanced_split(self.shape)
-        left, right = khatri_rao(rows[:split]).mT, khatri_rao(rows[split:])
-        fits, height, width = len(left), left.shape[1], right.shape[2]
-        entries, observed = (own.reshape(height, -1) for own in (self.given.entries, self.observed))
-        on_left = by_mode is None or by_mode < split
-        sums = np.zeros((fits, height if on_left else width))
-        step = max(BLOCK_ENTRIES // (fits * width), 8)
-        for down in (slice(top, top + step) for top in range(0, height, step)):
-            residual = left[:, down] @ right
-            residual -= entries[down]
-            residual *= observed[down]
-            if on_left:
-                sums[:, down] = np.vecdot(residual, residual)
-            else:
-                sums += np.einsum("fij,fij->fj", residual, residual)
-        if by_mode is None:
-            return sums.sum(axis=1)
-        before = prod(self.shape[0 if on_left else split : by_mode])
-        return sums.reshape(fits, before, self.shape[by_mode], -1).sum(axis=(1, 3))
+        return self.given.residual_squares(rows, by_mode, self.observed)
 
     def _pair(self, first: int, second: int) -> Pairing:
         entries, observed = (
