@@ -111,22 +111,26 @@ def sparse_fit(fit: Callable) -> Row:
     seconds, result = timed(lambda: fit(tensor))
     tracemalloc.start()
     fit(tensor)
-    peak = tracemalloc.get_traced_memory()[1]
+    error, peak = result.relative_error, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return {
-        "figure": f"error {result.relative_error:.5f}, peak {peak / 1e6:.0f} MB ({format_seconds(seconds)})",
+        "figure": f"error {error:.5f}, peak {peak / 1e6:.0f} MB ({format_seconds(seconds)})",
         "against": f"noise {noise:.5f}, one dense slice 800 MB",
         "ratio": f"{peak / 8e8:.2f}",
     }
 
 
-SPARSE = "sparse 10,000×10,000×50, a million entries, rank 5"
+SPARSE = "sparse 10,000×10,000×50, a million entries"
 CASES = {
     "newton to gradient 1e-10, Gaussian 20³ rank 5": lambda: flat_spectrum(20, 5),
     "newton to gradient 1e-10, Gaussian 30³ rank 8": lambda: flat_spectrum(30, 8),
     "--target-error 1e-10, 1/(i + 2j + 3k) on 200³": lambda: smooth_function(200),
     "--basis, after the projection on 12³": candelinc,
-    f"dedicom, {SPARSE}": lambda: sparse_fit(lambda tensor: sopd_cli.dedicom(tensor, rank=5)),
-    f"tucker, {SPARSE}": lambda: sparse_fit(lambda tensor: sopd_cli.tucker(tensor, rank=5)),
+    f"dedicom rank 5, {SPARSE}": lambda: sparse_fit(
+        lambda tensor: sopd_cli.dedicom(tensor, rank=5)
+    ),
+    f"tucker rank 5,5,15, {SPARSE}": lambda: sparse_fit(
+        lambda tensor: sopd_cli.tucker(tensor, rank=(5, 5, 15))
+    ),
 }
 SUITE = Suite(CASES, lambda measure: measure())

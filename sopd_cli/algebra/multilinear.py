@@ -83,7 +83,7 @@ def singular_rows(matrices: Array, count: int) -> Array:
         if not (energies[:, count - 1] < GRAM_REACH * energies[:, 0]).any():
             return rows
         if width > height:
-            matrices = np.linalg.qr(matrices.mT, mode="r").mT
+            matrices = np.asarray(np.linalg.qr(matrices.mT, mode="r")).mT
     return np.ascontiguousarray(batched.svd(matrices)[0].mT[:, :count])
 
 

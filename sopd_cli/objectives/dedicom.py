@@ -43,7 +43,7 @@ class DedicomObjective(TuckerForm):
         self.others = tuple(mode for mode in range(symmetry.order) if mode not in self.pair)
         slices = tensor.shape[self.others[0]] if self.others else 1
         size = tensor.shape[self.pair[0]]
-        shapes = {ACTORS: (rank, size), RELATIONS: (rank, rank), SCALES: (rank, slices)}
+        shapes: dict = {ACTORS: (rank, size), RELATIONS: (rank, rank), SCALES: (rank, slices)}
         super().__init__(tensor, shapes, norm)
         self.coverages = {ACTORS: self.coverage(self.pair), SCALES: self.coverage(self.others)}
 

@@ -93,7 +93,7 @@ class TuckerObjective:
         factors = {letter: factors[letter] for letter in self.sizes}
         bases = [factors[letter] for letter in self.symmetry.spec]
         core = self.project([*bases]) if core is None else core
-        squares = (self.norms > TINY) - self.share(inner(core, core))
+        squares: Array = (self.norms > TINY) - self.share(inner(core, core))
         if (squares < GRAM_FLOOR).any():
             squares = self.share(self.tensor.tucker_residual_squares(core, bases)) + self.lost
         return Subspaces(factors, core, np.sqrt(squares))

@@ -23,7 +23,7 @@ class IncompleteTucker(TuckerForm):
         """The tensor needn't have the symmetry, since the core keeps it."""
         self.symmetry, sizes = symmetry, symmetry.sizes(tensor.shape)
         shapes: dict = {letter: (rank, sizes[letter]) for letter, rank in ranks.items()}
-        super().__init__(tensor, shapes | {CORE: tuple(map(ranks.get, symmetry.spec))})
+        super().__init__(tensor, shapes | {CORE: tuple(ranks[letter] for letter in symmetry.spec)})
         self.coverages = {letter: self.coverage(modes) for letter, modes in symmetry.modes.items()}
 
     def form(self, unknowns: Factors) -> tuple[Array, Bases]:

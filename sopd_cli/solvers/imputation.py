@@ -1,8 +1,9 @@
 """A Tucker method for complete tensors, on a dense tensor with gaps (expectation-maximisation).
 
-Each step fills the gaps with the model's values and takes one step of the method on that tensor. Its
-error is at least the error on the observed entries, and equal to it before the step, so that falls
-too. It falls slowly where gaps are many. Models are those of T / ‖T‖, and there is one fit at a time.
+Each step fills the gaps with the model's values and takes one step of the method on that tensor.
+Its error is at least the error on the observed entries, and equal to it before the step, so that
+falls too. It falls slowly where gaps are many. Models are those of T / ‖T‖, and there is one fit at
+a time.
 """
 
 import numpy as np

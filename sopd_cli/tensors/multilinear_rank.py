@@ -1,8 +1,8 @@
 """The rank of each unfolding.
 
 Contracting every mode but one with P sets of Gaussian vectors gives P random combinations of that
-mode's fibres, whose rank is the unfolding's or P, whichever is less. They are drawn a few at a time,
-until some are dependent or a fixed amount of work is spent.
+mode's fibres, whose rank is the unfolding's or P, whichever is less. They are drawn a few at a
+time, until some are dependent or a fixed amount of work is spent.
 """
 
 import numpy as np
@@ -27,7 +27,8 @@ def multilinear_rank(
     affordable = min(PROBE_WORK // tensor.work, PROBE_ENTRIES // sum(tensor.shape), MOST_PROBES)
     most = max(min(max(limits.values()) + SPARE_PROBES, affordable), FIRST_PROBES)
     images = {letter: np.empty((0, size)) for letter, size in sizes.items()}
-    ranks, unsettled, drawn = {}, list(sizes), 0
+    ranks: dict[str, int] = {}
+    unsettled, drawn = list(sizes), 0
     while unsettled and drawn < most:
         probes = {
             name: random.standard_normal((1, FIRST_PROBES, size)) for name, size in sizes.items()

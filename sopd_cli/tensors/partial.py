@@ -51,7 +51,8 @@ class Partial:
         rows = (places[:, None] == np.arange(tensor.shape[mode]))[None].astype(float)
         bases = [rows if own == mode else None for own in range(len(tensor.shape))]
         whole = tensor.project([None] * len(bases))
-        return cls(tensor, bases, np.ascontiguousarray(whole[:, *[slice(None)] * mode, places]))
+        index: tuple = (*[slice(None)] * (mode + 1), places)
+        return cls(tensor, bases, np.ascontiguousarray(whole[index]))
 
     def project(self, bases: Sequence[Array | None]) -> Array:
         """Project on more modes. Bases for the modes that are done already have no effect."""

@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -187,3 +188,20 @@ def test_reference_case_reaches_its_target(shared):
     result = sopd_cli.dedicom(tensor, rank=case["rank"])
     assert checked_error(tensor * 1.0, result) <= case["target"]
     assert result.status == "converged"
+    is_inflated = np.abs(result.arrays["relations"]).max() * 26**0.5 > 10 * result.norm
+    assert is_inflated == any("seldom active" in warning for warning in result.warnings)
+
+
+def test_relations_that_grow_and_cancel_are_degenerate():
+    actors, _, scales = planted(rank=2)
+    actors[:, 1], scales[:, 1] = actors[:, 0] + 0.01 * actors[:, 1], scales[:, 0] * 1.01
+    scales[::2, 1] *= 1.01
+    relations = np.array([[1.0, 0], [0, -1]])
+    arrays = {"relations": relations, "scales": scales}
+    tensor = rebuilt(actors, relations, scales)
+    truth = replace(
+        sopd_cli.dedicom(tensor, rank=2, starts=1, max_iterations=1),
+        factors={"i": actors},
+        arrays=arrays,
+    )
+    assert sopd_cli.dedicom(tensor, rank=2, init=truth).status == "degenerate"

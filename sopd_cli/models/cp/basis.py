@@ -1,7 +1,7 @@
 """CANDELINC: a CP model in which some factors lie in the span of a design matrix.
 
-Let Q be an orthonormal basis of each span, and G the tensor projected on them. Every allowed model M
-lies within the spans, so
+Let Q be an orthonormal basis of each span, and G the tensor projected on them. Every allowed model
+M lies within the spans, so
 
     ‖T − M‖² = ‖T‖² − ‖G‖² + ‖G − QM‖².
 

@@ -1,9 +1,10 @@
 """From the best fit to a result in canonical form, and back to a tensor.
 
 The factor has unit columns and each column of scales has a mean square of 1, so the relations carry
-the data's units. Signs make the factor's largest entries positive, and the scales as positive as they
-can be. Groups are ordered by their part in the model. The factor of a single matrix is determined
-only as a subspace, so unless it is non-negative it is made orthonormal, with RRᵀ + RᵀR diagonal.
+the data's units. Signs make the factor's largest entries positive, and the scales as positive as
+they can be. Groups are ordered by their part in the model. The factor of a single matrix is
+determined only as a subspace, so unless it is non-negative it is made orthonormal, with RRᵀ + RᵀR
+diagonal.
 """
 
 from math import prod
@@ -60,7 +61,9 @@ def build(problem: Problem, best: Fits, nonnegative: bool) -> Result:
         status=str(STATUS_NAMES[Status.DEGENERATE.code if is_unsound else best.status[0]]),
         norm=norm,
         labels=problem.labels,
-        warnings=problem.warnings + (_empty_groups(unknowns) if norm else []),
+        warnings=problem.warnings
+        + (_empty_groups(unknowns) if norm else [])
+        + ([] if is_unsound else _inflated(unknowns, tensor.coverage)),
     )
 
 
@@ -117,6 +120,18 @@ def _empty_groups(unknowns: Factors) -> list[str]:
     return [
         f"{empty} of the {len(parts)} groups have no relations and add nothing to the model; "
         "lower --rank, or check that the data suits any constraint."
+    ]
+
+
+def _inflated(unknowns: Factors, coverage: float) -> list[str]:
+    """A relation that would dwarf the tensor at ordinary scales."""
+    sizes = np.abs(unknowns[RELATIONS][0]) * np.sqrt(unknowns[SCALES].shape[2] * coverage)
+    if sizes.max() <= DEGENERATE_SIZE:
+        return []
+    first, second = (int(place) + 1 for place in np.unravel_index(sizes.argmax(), sizes.shape))
+    return [
+        f"Groups {first} and {second} are seldom active in the same slice, so their relation has "
+        "grown huge and its size means nothing; read it only as multiplied by both groups' scales."
     ]
 
 

@@ -1,11 +1,11 @@
 """The stages of a DEDICOM fit.
 
 The problem has many local optima, so `auto` races starts by L-BFGS, on a tensor whose actors are
-compressed wherever that is allowed. The best few are compared on the whole tensor, and the winner is
-refined. Some starts run off towards terms that grow and cancel. Those win only if all do.
+compressed wherever that is allowed. The best few are compared on the whole tensor, and the winner
+is refined. Some starts run off towards terms that grow and cancel. Those win only if all do.
 
-Many optima differ only in the signs of some slices' scales, which descent can't change. So after the
-first heat, starts have their scales solved afresh a few times on the way.
+Many optima differ only in the signs of some slices' scales, which descent can't change. So after
+the first heat, starts have their scales solved afresh a few times on the way.
 """
 
 from functools import cached_property

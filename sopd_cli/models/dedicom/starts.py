@@ -2,8 +2,8 @@
 
 The actors' factor lies near the leading subspace of all rows and columns together. A start is a
 random basis of that subspace or, where the factor must be non-negative, the basis in which a few
-well-separated actors each belong to one group alone. Given the factor, each slice has a least-squares
-core. Its rows and columns size the scales, and the relations follow by least squares.
+well-separated actors each belong to one group alone. Given the factor, each slice has a least-
+squares core. Its rows and columns size the scales, and the relations follow by least squares.
 """
 
 import numpy as np
@@ -73,7 +73,7 @@ def completed(objective: DedicomObjective, actors: Array) -> Factors:
 def scales_for(objective: DedicomObjective, model: Factors) -> Array:
     """Each slice's scales for a given factor and relations, from cores that are near ddᵀ ∘ R.
 
-    The signs are those of the leading eigenvector of core ∘ R, and the sizes follow its rows' norms.
+    The signs are those of the leading eigenvector of core ∘ R, and the sizes follow its rows.
     """
     cores, relations = _free_cores(objective, model[ACTORS]), model[RELATIONS][..., None]
     overlaps, weights = (own + own.swapaxes(1, 2) for own in (cores * relations, relations**2))

@@ -1,8 +1,8 @@
 """From dissimilarities to the scalar products that INDSCAL fits.
 
-If the dissimilarities D are distances between points, then −½ J D² J holds the points' scalar products
-about their mean, where J = I − 11ᵀ/n. Each subject's matrix is then scaled to unit norm, so that one
-who uses larger numbers doesn't count for more.
+If the dissimilarities D are distances between points, then −½ J D² J holds the points' scalar
+products about their mean, where J = I − 11ᵀ/n. Each subject's matrix is then scaled to unit norm,
+so that one who uses larger numbers doesn't count for more.
 
 Double centring needs every pair. A missing one takes its mirror's value, or else the distance that
 the model gives it, so fit and centring then alternate until those distances settle.
@@ -10,6 +10,7 @@ the model gives it, so fit and centring then alternate until those distances set
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,10 +34,10 @@ SETTLED = 1e-9  # the relative change of the estimated squared distances in a ro
 
 @dataclass
 class Judgements:
-    """(objects, objects, subjects) squared dissimilarities or scalar products, with NaN for gaps."""
+    """(objects, objects, subjects) squared dissimilarities or scalar products; NaN is a gap."""
 
     values: Array
-    unit: float  # the scalar products, as given or implied, are this times those of `values`
+    unit: float  # the user's values are this times these
     labels: dict[int, list[str]]
     warnings: list[str]
     settings: IndscalSettings
@@ -46,7 +47,8 @@ class Judgements:
         gaps = np.isnan(self.values)
         if self.settings.scalar_products or not gaps.any():
             return fit_products(self._products(self.values)[0], None)
-        squares, result = np.where(gaps, np.nanmean(self.values, axis=(0, 1)), self.values), None
+        squares = np.where(gaps, np.nanmean(self.values, axis=(0, 1)), self.values)
+        result: Any = None
         for _ in range(ROUNDS):
             data, sizes = self._products(squares)
             result = fit_products(data, result)

@@ -31,7 +31,7 @@ class IndscalSettings(Settings):
 
     def as_cp(self) -> CpSettings:
         """The fit of the scalar products."""
-        shared = {field.name: getattr(self, field.name) for field in fields(Settings)}
+        shared: dict = {field.name: getattr(self, field.name) for field in fields(Settings)}
         ignores = self.ignore_diagonal and self.scalar_products
         fixed = {"symmetry": "iik", "each": False, "ignore_diagonal": ignores, "nonnegative": "k"}
         return CpSettings(rank=self.rank, **shared | fixed)

@@ -63,10 +63,10 @@ def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor
     from sopd_cli.models.indscal.settings import IndscalSettings
 
     names = ("symmetry", "scalar_products", "squared", "unscaled")
-    options = {name: settings.fitted.options[name] for name in names}
+    options: dict = {name: settings.fitted.options[name] for name in names}
     if data.entries.ndim == 2:
         options["symmetry"] = None
-    own = {"symmetrize": settings.symmetrize, "ignore_diagonal": settings.ignore_diagonal}
+    own: dict = {"symmetrize": settings.symmetrize, "ignore_diagonal": settings.ignore_diagonal}
     converting = IndscalSettings(rank=1, resources=settings.resources, **options | own)
 
     def project_products(products: Data, _: Result | None) -> Result:
@@ -145,7 +145,7 @@ def _caveats(problem: Problem, fitted: Result, free: str, scores: Scores) -> lis
         counts = problem.given.mask.slice_counts(fitted.symmetry.index(free))  # type: ignore[attr-defined]
         if thin := int(((counts > 0) & (counts < scores.values.shape[1])).sum()):
             caveats.append(
-                f"{thin} slices have fewer observed entries than scores, so theirs aren't determined."
+                f"{thin} slices have too few observed entries to determine their scores."
             )
     return caveats
 

@@ -30,16 +30,15 @@ def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
 def matched(fitted: Result, data: Data, free: str) -> Result:
     """The model with its rows in the data's order, where both have labels."""
     shape, spec = tuple(data.entries.shape), fitted.symmetry
-    wanted = [
-        "any" if name == free else size for name, size in zip(spec, fitted.shape, strict=True)
-    ]
+    sizes = dict(zip(spec, fitted.shape, strict=True))
     if len(shape) != len(spec) or any(
-        size not in ("any", own) for size, own in zip(wanted, shape, strict=True)
+        sizes[name] != size for name, size in zip(spec, shape, strict=True) if name != free
     ):
+        wanted = "×".join("any" if name == free else str(sizes[name]) for name in spec)
         hint = ", and name any that a table omits with --labels" if data.labels else ""
         raise SopdError(
-            f"the data has shape {format_shape(shape)}, but the model needs {format_shape(wanted)}; "  # type: ignore[arg-type]
-            f"give the same rows in every mode but '{free}'{hint}"
+            f"the data has shape {format_shape(shape)}, but the model needs {wanted}; give the "
+            f"same rows in every mode but '{free}'{hint}"
         )
     factors, arrays = dict(fitted.factors), dict(fitted.arrays)
     for letter, known in fitted.labels.items():

@@ -1,9 +1,9 @@
 """The best rows of one factor for new slices, with the rest of a model fixed.
 
-A CP or Tucker model is linear in that factor, so each row is a small least-squares problem, under the
-bound and the ridge that the model was fitted with. A Tucker model with gaps takes L-BFGS from there.
-A DEDICOM slice is quadratic in its scales and has local optima, so each keeps the best of several
-starts.
+A CP or Tucker model is linear in that factor, so each row is a small least-squares problem, under
+the bound and the ridge that the model was fitted with. A Tucker model with gaps takes L-BFGS from
+there. A DEDICOM slice is quadratic in its scales and has local optima, so each keeps the best of
+several starts.
 """
 
 from typing import NamedTuple

@@ -1,9 +1,10 @@
 """A Tucker fit of a tensor with gaps.
 
-Where gaps are few, the complete problem with zeros in them gives the first subspaces. Where they are
-many, that would fit single entries, so each mode's Gram matrix less its diagonal gives them, and a
-fading ridge keeps the model from running away into the gaps. L-BFGS fits factors and core to the
-observed entries alone. Unless what is left is weaker than every direction of the model, starts race.
+Where gaps are few, the complete problem with zeros in them gives the first subspaces. Where they
+are many, that would fit single entries, so each mode's Gram matrix less its diagonal gives them,
+and a fading ridge keeps the model from running away into the gaps. L-BFGS fits factors and core to
+the observed entries alone. Unless what is left is weaker than every direction of the model, starts
+race.
 
 To meet a target error, all ranks grow until they do, and then each falls for as long as it can.
 """

@@ -175,7 +175,7 @@ def hosvd_within(
 def smallest_ranks(
     core: Array, symmetry: Symmetry, sizes: dict[str, int], allowance: float
 ) -> dict[str, int]:
-    """The leading block with the fewest numbers to store, among those that leave out this little."""
+    """The leading block with the fewest numbers to store, of those that leave out this little."""
     inside, left_out = core**2, np.zeros(core.shape)
     for mode in range(core.ndim):
         # Entries that pass the earlier modes' ranks but not this one's: sums that never cancel.

@@ -26,7 +26,7 @@ from sopd_cli.tensors.dense import DenseTensor
 METHODS: dict[str, type[TuckerMethod]] = {
     method.name: method for method in (Hosvd, Hooi, TuckerAls, GrassmannNewton)
 }
-QUICK_SWEEPS = 8
+QUICK_SWEEPS = 16
 HEAT_SWEEPS = 40
 RACE_ENTRIES = 100_000  # a larger tensor is compressed for the race
 HEAT_WORK = 20_000_000  # multiplications in one pass of a heat
@@ -40,7 +40,10 @@ class Planner:
         ranks = settings.ranks_for(symmetry, tensor.shape) if settings.rank else sizes
         self.whole = TuckerObjective(tensor, symmetry, ranks, problem.given.norms)
         if settings.rank:
-            require_memory(self.whole.memory, "a fit at this rank", settings.resources.max_memory)
+            copies = 3 if tensor.streamed else 1  # there, this is all the memory that is used
+            require_memory(
+                copies * self.whole.memory, "a fit at this rank", settings.resources.max_memory
+            )
 
     def plan(self, init: str | Result) -> Fits:
         runner, settings = self.runner, self.settings
@@ -61,7 +64,7 @@ class Planner:
         return best
 
     def _meet_target(self) -> Fits:
-        """The ranks are chosen so that the HOSVD meets it, which leaves no method anything to do."""
+        """The HOSVD meets it at the ranks chosen, which leaves no method anything to do."""
         runner, settings = self.runner, self.settings
         assert settings.target_error is not None
         limit = settings.resources.max_memory
