@@ -204,7 +204,7 @@ def time_arrival(race: Race, whole_call: float, repeats: int) -> float:
 def time_ours(race: Race) -> Row:
     time.sleep(SETTLE_SECONDS)
     first, result = timed(race.ours)  # also loads whatever the call imports
-    repeats = min(max(round(REPEAT_SECONDS / first), 1), 50)
+    repeats = min(max(round(REPEAT_SECONDS / first), 1), 1000)
     seconds = statistics.mean(timed(race.ours)[0] for _ in range(repeats))
     row = {"target": race.target, "error": race.error(result), "seconds": seconds}
     return row | ({"arrival": time_arrival(race, seconds, repeats)} if race.watched else {})
