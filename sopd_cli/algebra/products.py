@@ -1,6 +1,7 @@
 """Khatri-Rao products and contractions, for factors laid out as (fits, rank, size)."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -56,14 +57,15 @@ def _contract_interleaved(terms: Array, rows: Sequence[Array | None]) -> Array:
     return terms.copy()
 
 
-def balanced_split(shape: Sequence[int]) -> int:
+@lru_cache(maxsize=256)
+def balanced_split(shape: tuple[int, ...]) -> int:
     """How many leading modes make the rows of the most square unfolding."""
     return min(range(1, len(shape)), key=lambda split: prod(shape[:split]) + prod(shape[split:]))
 
 
 def expand(factors: Sequence[Array]) -> Array:
     """The sum of each fit's components, as a stack of full tensors."""
-    shape = [factor.shape[-1] for factor in factors]
+    shape = tuple(factor.shape[-1] for factor in factors)
     split = balanced_split(shape)
     return (khatri_rao(factors[:split]).mT @ khatri_rao(factors[split:])).reshape(-1, *shape)
 

@@ -70,13 +70,10 @@ def _caveats(problem: Problem, weights: Array, nonnegative: str) -> list[str]:
 def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Array) -> Array:
     """The solver's own figures where rounding can't have touched them, which saves a pass."""
     rounding = EPSILON * (1 + np.vecdot(weights, weights))
-    if problem.given is problem.tensor and (rounding < ERROR_DIGITS * known**2).all():
+    # A figure this small can only have come from the residual itself.
+    is_direct = (known > 0) & (known < EXACT) & (rounding < 100 * EPSILON)
+    if problem.given is problem.tensor and (is_direct | (rounding < ERROR_DIGITS * known**2)).all():
         return known
-    if (
-        problem.given is problem.tensor
-        and ((known < EXACT) & (known > 0) & (rounding < 100 * EPSILON)).all()
-    ):
-        return known  # only the residual itself yields so small a figure
     scaled = (weights * _scales(problem)[:, None])[..., None]
     squares = problem.given.residual_squares(
         rows_by_mode(problem.symmetry, factors | {WEIGHTS: scaled})
