@@ -53,7 +53,7 @@ class NoisyArray(ModelArray):
             noise = _gaussian(self._counters(piece)) * np.float64(self.deviation)
             entries[place] += noise
             noise_squares += np.vdot(noise, noise)
-        self.squares[repr(box)] = noise_squares, np.vdot(entries, entries)
+        self.squares[repr(box)] = noise_squares, float(np.vdot(entries, entries))
         return entries
 
     def measured(self) -> Result:

@@ -20,7 +20,6 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.products import contract_components
 from sopd_cli.algebra.symmetry import Symmetry, format_shape
-from sopd_cli.machine import require_memory
 from sopd_cli.monitor import Interrupted, Progress
 from sopd_cli.tensors import tallies
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
@@ -33,6 +32,7 @@ from sopd_cli.tensors.tallies import Tally
 
 BLOCK_ENTRIES = 1 << 22
 BLOCK_COPIES = 3  # of a block that a thread may hold: as stored, widened, and temporaries
+RESULT_COPIES = 3  # of a pass's result, while its caller works on it
 SPARE_SHARE = 0.25  # of the memory, for the blocks in use, and again for a result that saves passes
 SENT_SHARE = 0.01  # of its part of the tensor, the most that a worker sends to save a pass
 SMALL_RESULT = 1 << 17  # entries
@@ -63,8 +63,7 @@ class BlockedTensor(Tensor):
         self.boxes, self.slowest_mode = array.boxes(self.block_entries), array.fastest_first[-1]
         if array.chunks:
             needed = self.threads * prod(array.grain) * (array.dtype.itemsize + 8)
-            what = f"reading chunks of {format_shape(array.chunks)}"
-            require_memory(needed, what, site.max_memory)
+            site.require(needed, f"reading chunks of {format_shape(array.chunks)}")
 
     def survey(self, instead: Tally | None = None) -> float:
         """Make the opening pass, and return the squared norm. `instead` replaces the sketches."""
@@ -176,8 +175,8 @@ class BlockedTensor(Tensor):
     def run(self, *wanted: Tally, boxes: list[Box] | None = None) -> list[Array]:
         """One pass, for any number of tallies."""
         site, array = self.site, self.source.array
-        needed = 8 * sum(prod(tally.shape(self.shape)) for tally in wanted)
-        require_memory(needed, "at this rank, a pass over the tensor", site.max_memory)
+        entries = sum(prod(tally.shape(self.shape)) for tally in wanted)
+        site.require(8 * RESULT_COPIES * entries, "at this rank, a pass over the tensor")
         boxes = boxes or self._boxes_for(wanted)
         site.passes += array.readings * self.streamed
         progress = _Progress(self, boxes, all(tally.may_stop for tally in wanted))
@@ -203,7 +202,9 @@ class _Progress:
 
     def __init__(self, tensor: BlockedTensor, boxes: list[Box], may_stop: bool) -> None:
         self.monitor, self.is_heard = tensor.site.monitor, tensor.streamed
-        self.stage, self.may_stop = f"pass {tensor.site.passes}", may_stop
+        self.stage = f"pass {tensor.site.passes}"
+        # A pass that begins after the request belongs to saving the best model.
+        self.may_stop = may_stop and not self.monitor.should_stop()
         self.itemsize = tensor.source.array.dtype.itemsize
         self.done, self.total = 0, sum(prod(extents(box)) for box in boxes) * self.itemsize
 

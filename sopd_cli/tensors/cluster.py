@@ -93,7 +93,7 @@ class Cluster:
     def _shares_of(self, source: BlockSource, boxes: list[Box]) -> list[tuple[list[Box], Any]]:
         key = (id(source.array), repr(boxes[0]), len(boxes))
         if key not in self._shares:
-            workers = sorted(self.workers())[: len(boxes)] or [None]
+            workers: list[Any] = sorted(self.workers())[: len(boxes)] or [None]
             ends = np.linspace(0, len(boxes), len(workers) + 1).astype(int)
             self._shares[key] = [
                 (own, self.client.submit(Share, pickle.dumps(own), pure=False, **_prefer(worker)))

@@ -8,6 +8,9 @@ it shrinks (the sequentially truncated HOSVD). A larger one is touched only thro
 keep a single mode. Modes without a basis yet are projected on Gaussian vectors, which makes the
 first basis that of a randomised range finder, and that letter is revisited at the end, which acts
 as a power iteration.
+
+A mode that is longer than all the others together goes first and alone, since a projection that
+keeps it could be as large as the tensor.
 """
 
 from collections.abc import Callable
@@ -16,13 +19,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.batched import dominant_rows
+from sopd_cli.algebra.batched import dominant_rows, leading_rows
 from sopd_cli.algebra.namespaces import namespace
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import take
 from sopd_cli.tensors.base import Tensor
-from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.dense import BLOCK_ENTRIES, DenseTensor
 
 SKETCH_ABOVE = 400_000  # entries; below this a Gram matrix costs less than the extra projections
 COPY_LIMIT = 20_000_000  # entries; no unfolding of a larger tensor is copied
@@ -67,6 +70,10 @@ def compress(
     shrinks_much = any(full[letter] > 4 * sizes[letter] for letter in letters)
     is_held = tensor.is_on_card or isinstance(getattr(tensor, "stored", tensor), DenseTensor)
     sizes = {letter: sizes[letter] for letter in letters}
+    longest = max(letters, key=full.__getitem__)
+    is_tall = full[longest] ** 2 > tensor.size and full[longest] > 4 * sizes[longest]
+    if is_tall and is_held and not tensor.is_on_card and tensor.size > SKETCH_ABOVE:
+        return _longest_first(tensor, symmetry, sizes, longest, random)
     if is_held and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT):
         core, bases = tensor.beside_entries(lambda own: _truncate_in_turn(own, symmetry, sizes))
     elif tensor.is_sparse:
@@ -76,6 +83,33 @@ def compress(
     else:
         core, bases = tensor.beside_entries(lambda own: _sweep(own, symmetry, sizes, random()))
     return Compression(DenseTensor(np.ascontiguousarray(core)), bases)
+
+
+def _longest_first(
+    tensor: Tensor,
+    symmetry: Symmetry,
+    sizes: dict[str, int],
+    letter: str,
+    random: Callable[[], "np.random.Generator"],
+) -> Compression:
+    stack, (mode,) = tensor.project([None] * symmetry.order), symmetry.modes[letter]
+    basis = np.array([_long_basis(np.moveaxis(own, mode, 0), sizes[letter]) for own in stack])
+    stack = tensor.project([basis if name == letter else None for name in symmetry.spec])
+    core: Tensor = DenseTensor(np.ascontiguousarray(stack))
+    rest = {name: size for name, size in sizes.items() if name != letter}
+    core, bases = compress(core, symmetry, rest, random) if rest else (core, {})
+    return Compression(core, {letter: basis} | bases)
+
+
+def _long_basis(entries: Array, count: int) -> Array:
+    """Nearly `dominant_rows` of the first mode's tall unfolding, which is formed tile by tile."""
+    width = entries[0].size
+    parts = np.array_split(entries, min(entries.size // BLOCK_ENTRIES + 1, len(entries) // 64 + 1))
+    sketch = np.random.default_rng(0).standard_normal((width, min(count + 4, width)))
+    tiles = (part.reshape(-1, width) for part in parts)
+    span = np.linalg.qr(sum(tile.T @ (tile @ sketch) for tile in tiles))[0]
+    image = np.concatenate([part.reshape(-1, width) @ span for part in parts])
+    return leading_rows(image[None], count)[0][0]
 
 
 def _truncate_in_turn(

@@ -114,7 +114,8 @@ class DenseTensor(Tensor):
         left, right = khatri_rao(rows[:split]).mT, khatri_rao(rows[split:])
         matrix = self.entries.reshape(self.count, left.shape[1], right.shape[2])
         on_left = by_mode is None or by_mode < split
-        xp, sums_by_tile = namespace(matrix), {}
+        xp = namespace(matrix)
+        sums_by_tile: dict[int, Array] = {}
         for down, across in _tiles(*matrix.shape[1:], self.tile_entries // len(left)):
             residual = left[:, down] @ right[..., across]
             residual -= matrix[:, down, across]
@@ -147,7 +148,8 @@ class DenseTensor(Tensor):
     def swap_squares(self, first: int, second: int) -> Array:
         swapped = self.entries.swapaxes(first + 1, second + 1)
         total = namespace(swapped).zeros(self.count)
-        for down, across in _tiles(*self.shape[:2], self.tile_entries // prod(self.shape[2:])):
+        height, width, *rest = self.shape
+        for down, across in _tiles(height, width, self.tile_entries // prod(rest)):
             difference = self.entries[:, down, across] - swapped[:, down, across]
             total += inner(difference, difference)
         return total

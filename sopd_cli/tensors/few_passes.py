@@ -20,6 +20,8 @@ from sopd_cli.tensors.blocked import BlockedTensor
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.tallies import Contraction, Projection, Tally
 
+BASIS_COPIES, CORE_COPIES = 12, 4  # that a whole fit holds at its peak
+
 
 def compress_streamed(
     tensor: BlockedTensor, symmetry: Symmetry, sizes: dict[str, int], random: "np.random.Generator"
@@ -27,6 +29,9 @@ def compress_streamed(
     """The core, and the bases of the letters in `sizes`."""
     full = symmetry.sizes(tensor.shape)
     sizes = {letter: min(size, full[letter]) for letter, size in sizes.items()}
+    factors = sum(size * full[letter] for letter, size in sizes.items())
+    core = prod(sizes.get(letter, full[letter]) for letter in symmetry.spec)
+    tensor.site.require(8 * (BASIS_COPIES * factors + CORE_COPIES * core), "a fit at this rank")
     kept = {letter: symmetry.modes[letter][-bool(tensor.slowest_mode)] for letter in sizes}
     bases, is_rough = {}, False
     for letter, size in sizes.items():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sopd_cli.machine import array_room
+from sopd_cli.machine import array_room, memory_limit, require_memory
 from sopd_cli.monitor import Monitor
 
 if TYPE_CHECKING:
@@ -22,6 +22,11 @@ class Site:
     @property
     def room(self) -> int:
         return array_room(self.max_memory)
+
+    def require(self, needed: int, what: str) -> None:
+        """Refuse arrays that would take the process past its limit."""
+        limit = min(self.max_memory or memory_limit(), memory_limit())
+        require_memory(needed + limit - self.room, what, self.max_memory)
 
     def details(self) -> dict[str, Any]:
         """What a result records."""

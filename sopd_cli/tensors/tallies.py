@@ -109,7 +109,7 @@ class Product(Tally):
         return (..., *self._others(box))
 
     def measure(self, block: "Block") -> Array:
-        terms = self.terms[(..., *(block.box[mode] for mode in self.modes))]
+        terms = self.terms[(ALL, ALL, *(block.box[mode] for mode in self.modes))]
         return block.tensor.multiply(self.modes, terms.reshape(*terms.shape[:2], -1))
 
     def summed_modes(self) -> list[int]:

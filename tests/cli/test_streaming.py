@@ -139,6 +139,15 @@ def test_a_stop_within_a_pass_keeps_the_model_without_reading_on(tmp_path):
     assert finished.relative_error == pytest.approx(fit(data, settings).relative_error, rel=1e-12)
 
 
+@pytest.mark.parametrize("command", ["decompose -r 4 -m als", "tucker -r 4,4,4 -m hooi"])
+def test_a_time_limit_leaves_a_true_partial_result(sopd, command):
+    np.save("a.npy", tensor := planted())
+    endless = "--tol 0 --max-iterations 1000000 --time-limit 1.5s"
+    assert sopd.start(f"{command} a.npy {LIMIT} {endless}").wait(30) == 75
+    partial = sopd_cli.load("a.sopd.h5.partial")
+    assert partial.relative_error == pytest.approx(true_error(tensor, partial))
+
+
 @pytest.mark.parametrize("extra", ["--each", "--ignore-diagonal", "--observed a.npy"])
 def test_what_cannot_stream_is_refused(sopd, extra):
     np.save("a.npy", np.ones((120, 120, 120)))

@@ -163,7 +163,7 @@ def test_progress_counts_bytes_and_a_stop_ends_the_pass(tmp_path, entries):
         report = staticmethod(heard.append)
 
         def should_stop(self):
-            return heard[-1].done > entries.nbytes / 2
+            return bool(heard) and heard[-1].done > entries.nbytes / 2
 
     with pytest.raises(Interrupted):
         streamed(tmp_path, entries, monitor=Impatient())
@@ -173,8 +173,9 @@ def test_progress_counts_bytes_and_a_stop_ends_the_pass(tmp_path, entries):
     assert heard[-1].done < 0.7 * entries.nbytes
 
 
-def test_a_narrow_array_in_memory_is_not_widened_whole(entries, same_passes):
-    data = Data(entries.astype("f4"), site=Site(max_memory=100_000))
+def test_a_narrow_array_in_memory_is_not_widened_whole(entries, same_passes, monkeypatch):
+    monkeypatch.setattr("sopd_cli.tensors.opening.CONVERTED_BYTES", 1000)
+    data = Data(entries.astype("f4"))
     tensor = open_tensor(data)
     assert isinstance(tensor, BlockedTensor) and not tensor.streamed
     same_passes(tensor, DenseTensor(entries[None]))

@@ -156,7 +156,7 @@ def test_cp_agrees_with_the_cpu(card, monkeypatch, spec, shape, rank, options, n
 
 
 @pytest.mark.parametrize("free_bytes", [10**9, 0])
-@pytest.mark.parametrize("command", ["decompose a.npy -r 5", "tucker a.npy -r 5,5,4", "dedicom a.npy -r 1"])
+@pytest.mark.parametrize("command", ["decompose a.npy -r 5", "tucker a.npy -r 5,5,4"])
 def test_commands_agree_with_the_cpu(card, sopd, command, free_bytes):
     np.save("a.npy", np.asfortranarray(sopd_cli.generate("iik", (70, 70, 60), 5, noise=0.1)[0]))
     card.free_bytes = free_bytes
@@ -166,6 +166,19 @@ def test_commands_agree_with_the_cpu(card, sopd, command, free_bytes):
     assert there["device"] == card.name and (there["passes"] == 1) == bool(free_bytes)
     assert there["relative_error"] == pytest.approx(here["relative_error"], rel=1e-8)
     assert sopd_cli.load("cpu.h5").source_digest == sopd_cli.load("cuda.h5").source_digest
+
+
+@pytest.mark.parametrize("free_bytes", [10**9, 0])
+def test_dedicom_and_projection_agree_with_the_cpu(card, sopd, free_bytes):
+    random, card.free_bytes = np.random.default_rng(0), free_bytes
+    scaled = random.standard_normal((30, 2, 1)) * random.uniform(1, 2, (2, 8))
+    tensor = np.einsum("irk,rs,jsk->ijk", scaled, [[1, 2], [-1, 1]], scaled)
+    np.save("a.npy", tensor + 0.1 * random.standard_normal(tensor.shape))
+    for command in ("dedicom a.npy -r 2 --tol 1e-12 -o 1", "project 1cpu.h5 a.npy --free k -o 2"):
+        (here,), (there,) = (
+            sopd(f"{command}{on}.h5 --device {on}").lines for on in ("cpu", "cuda")
+        )
+        assert there["relative_error"] == pytest.approx(here["relative_error"], rel=1e-8)
 
 
 @pytest.mark.parametrize(("channels", "free_bytes"), [(4, 10**9), (18, 10**9), (18, 0)])
