@@ -214,7 +214,7 @@ class IncompleteObjective(Objective):
 
     def _target(self, name: str, factors: Factors, memo: Memo) -> Array:
         def contract(letter: str) -> Array:
-            key = ("target", letter, *(id(factors[other]) for other in self.letters))
+            key = ("target", letter, *(id(factors.get(other)) for other in self.letters))
             if self.linear != WEIGHTS or key not in memo:
                 image = self.tensor.contract_but(letter, self.symmetry, factors, memo)
                 memo[key] = dict(factors), image / (self.norms * self.coverage)

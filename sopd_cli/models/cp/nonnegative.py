@@ -8,7 +8,7 @@ term of the residual. It stays at zero only if there is none.
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
-from sopd_cli.models.cp.incomplete import Search
+from sopd_cli.models.cp.search import Search
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.nonnegative import NonnegativeObjective
