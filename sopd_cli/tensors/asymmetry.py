@@ -9,6 +9,7 @@ from the threshold, and any other figure, like every figure reported, is exact.
 
 from collections.abc import Callable
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 
@@ -67,9 +68,8 @@ class Asymmetry:
         tensor = getattr(self.tensor, "stored", self.tensor)
         if not isinstance(tensor, DenseTensor) or tensor.count > 1 or tensor.size < CORNER_ABOVE:
             return False
-        side = CORNER_SHARE ** (1 / len(tensor.shape))
-        corner = tensor.entries[0, *(slice(int(side * size) + 2) for size in tensor.shape)]
-        corner = corner if tensor is self.tensor else corner.T
+        entries = tensor.entries[0] if tensor is self.tensor else tensor.entries[0].T
+        corner = entries[*map(slice, _corner_shape(entries.shape, first, second))]
         difference = (corner - corner.swapaxes(first, second)).ravel()
         return bool(difference @ difference > (2 * limit * tensor.norms[0]) ** 2)
 
@@ -90,6 +90,19 @@ class Asymmetry:
             if size > SKETCH_SIZE
         }
         return DenseTensor(np.ascontiguousarray(self.tensor.project([*map(probes.get, shape)])))
+
+
+def _corner_shape(shape: tuple[int, ...], first: int, second: int) -> list[int]:
+    """About `CORNER_SHARE` of the entries, however many short modes round their part up."""
+    sizes = [0] * len(shape)
+    side = min(int(CORNER_SHARE ** (1 / len(shape)) * shape[first]) + 2, shape[first])
+    sizes[first] = sizes[second] = side
+    share = CORNER_SHARE * (shape[first] / side) ** 2
+    others = [mode for mode, size in enumerate(sizes) if not size]
+    for done, mode in enumerate(others):
+        sizes[mode] = ceil(shape[mode] * min(share, 1) ** (1 / (len(others) - done)))
+        share *= shape[mode] / sizes[mode]
+    return sizes
 
 
 def group_modes(shape: tuple[int, ...], alike: Callable[[int, int], bool]) -> Symmetry:
