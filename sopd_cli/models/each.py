@@ -17,6 +17,7 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.algebra.trees import map_leaves, take
 from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.machine import require_memory
 from sopd_cli.models.problem import labels_by_letter
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import Settings
@@ -25,6 +26,7 @@ from sopd_cli.status import Status
 from sopd_cli.tensors.asymmetry import SYMMETRIC, Asymmetry, typical_symmetry
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import check_entries, open_dense
+from sopd_cli.tensors.stored import StoredArray
 
 BLOCK_ENTRIES = 1 << 20
 BLOCK_TENSORS = 4096
@@ -42,9 +44,13 @@ def fit_each(
     model: ModuleType, data: Data, settings: Settings, monitor: Monitor, resume: Result | None
 ) -> Result:
     check_entries(data.entries, each=True)
+    count, size = data.entries.shape[0], prod(data.entries.shape[1:])
+    if isinstance(data.entries, StoredArray):
+        raise SopdError("--each needs an array that fits in memory; save it in smaller parts")
     if not isinstance(data.entries, np.ndarray):
-        raise SopdError("--each needs a dense array that fits in memory; save it in smaller parts")
-    count, size = len(data.entries), prod(data.entries.shape[1:])
+        what = "--each fits full arrays, and this list as one"
+        require_memory(8 * count * size, what, settings.resources.max_memory)
+        data = replace(data, entries=data.expanded())
     width = min(max(BLOCK_ENTRIES // size, 1), BLOCK_TENSORS)
     stacker = _Stacker(model, data, settings, monitor, resume, width)
     pending = (
@@ -158,7 +164,7 @@ class _Stacker:
         mask = (
             None if observed is None else np.broadcast_to(observed, self.data.entries.shape)[member]
         )
-        settings = replace(self._settings_for(np.array([member])), each=False)
+        settings = replace(self._settings_for(member), each=False)
         try:
             result = self.model.fit(
                 Data(self.data.entries[member], mask), settings, self.monitor, None
@@ -174,7 +180,7 @@ class _Stacker:
         result.starts = {name: np.array([getattr(result, name)]) for name in result.starts}
         return _map_arrays(lambda array: array[None], result)
 
-    def _settings_for(self, members: Array) -> Settings:
+    def _settings_for(self, members: Array | int) -> Settings:
         init = self.settings.init
         if not isinstance(init, Result) or not init.each:
             return self.settings

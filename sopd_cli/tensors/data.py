@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.tensors.site import Site
 
@@ -26,3 +28,9 @@ class Data:
     warnings: list[str] = field(default_factory=list)
     chunks: tuple[int, ...] | None = None  # of the file, on which a fingerprint depends
     site: Site = field(default_factory=Site)
+
+    def expanded(self) -> Array:
+        """Sparse entries as a full array, with NaN for the unlisted ones where those are gaps."""
+        values = np.full(self.entries.shape, np.nan if self.unlisted_missing else 0.0)
+        values[self.entries.coords] = self.entries.data
+        return values

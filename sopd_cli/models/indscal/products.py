@@ -119,11 +119,7 @@ def _dense(data: Data, max_memory: int | None) -> Array:
     entries = data.entries
     what = f"double centring {format_shape(entries.shape)} entries"
     require_memory(8 * COPIES * int(np.prod(entries.shape, dtype=float)), what, max_memory)
-    if isinstance(entries, np.ndarray):
-        values = entries.astype(float)
-    else:
-        values = np.full(entries.shape, np.nan if data.unlisted_missing else 0.0)
-        values[entries.coords] = entries.data
+    values = entries.astype(float) if isinstance(entries, np.ndarray) else data.expanded()
     if data.observed is not None:
         if data.observed.shape != values.shape:
             raise SopdError(
