@@ -9,17 +9,19 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.batch.job import Job, Task
 from sopd_cli.errors import SopdError
+from sopd_cli.files.reading import read_mask
 from sopd_cli.machine import require_memory
 from sopd_cli.tensors.data import Data
 
 
 def read_joined(job: Job, task: Task) -> Data:
     """Slices with labels are matched by label, and span all the labels that any of them has."""
-    first = task.reader(job.sources[0], task.read_options)
+    mask, unmasked = task.read_options.observed, replace(task.read_options, observed=None)
+    first = task.reader(job.sources[0], unmasked)
     if not _is_sparse(first):
         _require_room((*first.entries.shape, len(job.sources)), task)
-    slices = [first, *(task.reader(source, task.read_options) for source in job.sources[1:])]
-    _require_alike(job, slices)
+    slices = [first, *(task.reader(source, unmasked) for source in job.sources[1:])]
+    _require_alike(job, slices, mask is not None)
     labels = {
         mode: list(dict.fromkeys(label for part in slices for label in part.labels[mode]))
         for mode in first.labels
@@ -32,8 +34,6 @@ def read_joined(job: Job, task: Task) -> Data:
         labels=labels | {len(sizes): list(job.slices or ())},
         warnings=list(dict.fromkeys(warning for part in slices for warning in part.warnings)),
     )
-    if first.observed is not None:
-        joined.observed = np.stack([part.observed for part in slices], axis=-1)  # type: ignore[misc]
     if all(_is_sparse(part) for part in slices):
         joined.entries = _join_sparse(slices, places, shape)
     else:
@@ -41,6 +41,8 @@ def read_joined(job: Job, task: Task) -> Data:
         unlisted_zero = task.read_options.unlisted == "zero"
         joined.entries = _join_dense(slices, places, shape, 0.0 if unlisted_zero else np.nan)
         joined.unlisted_missing = False
+    if mask is not None:
+        joined.observed = read_mask(mask, joined, task.read_options, joined=True)
     return joined
 
 
@@ -49,10 +51,10 @@ def _require_room(shape: tuple[int, ...], task: Task) -> None:
     require_memory(8 * math.prod(shape), what, task.read_options.max_memory)
 
 
-def _require_alike(job: Job, slices: list[Data]) -> None:
+def _require_alike(job: Job, slices: list[Data], is_masked: bool) -> None:
     def outline(part: Data) -> list[int | None]:
         sizes = enumerate(part.entries.shape)
-        return [None if mode in part.labels and part.observed is None else n for mode, n in sizes]
+        return [None if mode in part.labels and not is_masked else n for mode, n in sizes]
 
     first = slices[0]
     for source, part in zip(job.sources, slices, strict=True):
@@ -66,7 +68,7 @@ def _require_alike(job: Job, slices: list[Data]) -> None:
                 f"{source} is {format_shape(part.entries.shape)}, but {job.sources[0]} is "
                 f"{format_shape(first.entries.shape)}; --join needs slices of one shape"
             )
-        if part.observed is not None and part.labels != first.labels:
+        if is_masked and part.labels != first.labels:
             raise SopdError(
                 f"{job.sources[0]} and {source} have different labels, so one --observed mask "
                 "can't serve both; mark the gaps in each input instead"

@@ -60,6 +60,32 @@ def read_matrix(source: SourceLike, options: ReadOptions = DEFAULTS) -> Data:
     return data
 
 
+def read_mask(source: Source, data: Data, options: ReadOptions, joined: bool = False) -> Array:
+    """Where `data` is observed. One mask may serve every `joined` slice, or tensor of a stack."""
+    plain = ReadOptions(allow_external=options.allow_external, max_memory=options.max_memory)
+    shape = data.entries.shape
+    part = shape[:-1] if joined else shape
+    found = _read(source, plain, as_matrix=len(part) == 2)
+    mask = found.entries
+    if any(data.labels.get(mode, names) != names for mode, names in found.labels.items()):
+        raise SopdError(f"the mask {source} has other labels; give it the same ones, in order")
+    if mask.shape not in (shape, part, part[options.each :]):
+        raise SopdError(
+            f"has the shape {format_shape(shape)}, but the mask {source} has "
+            f"{format_shape(mask.shape)}; give --observed one of the same shape"
+        )
+    mask = _dense(mask, options)
+    if mask.dtype != bool:
+        numbers, mask = mask, mask == 1
+        if np.count_nonzero(numbers) != np.count_nonzero(mask):
+            raise SopdError(f"the mask {source} may hold only 0 and 1, or false and true")
+    if mask.shape == shape:
+        return mask
+    return (
+        np.broadcast_to(mask[..., None], shape).copy() if joined else np.broadcast_to(mask, shape)
+    )
+
+
 def describe_header(source: SourceLike, options: ReadOptions = DEFAULTS) -> Header:
     """The size of what `read` would return."""
     source = Source.parse(source)
@@ -120,7 +146,7 @@ def _read(source: Source, options: ReadOptions, as_matrix: bool = False) -> Data
         )
         _add_labels(data, options)
         if options.observed is not None:
-            data.observed = _read_mask(options.observed, data, options)
+            data.observed = read_mask(options.observed, data, options)
     return data
 
 
@@ -173,26 +199,6 @@ def _add_labels(data: Data, options: ReadOptions) -> None:
                 "give one a line, without a header"
             )
         data.labels[mode] = labels
-
-
-def _read_mask(source: Source, data: Data, options: ReadOptions) -> Array:
-    plain = ReadOptions(allow_external=options.allow_external, max_memory=options.max_memory)
-    shape = data.entries.shape
-    found = _read(source, plain, as_matrix=len(shape) == 2)
-    mask = found.entries
-    if any(data.labels.get(mode, names) != names for mode, names in found.labels.items()):
-        raise SopdError(f"the mask {source} has other labels; give it the same ones, in order")
-    if mask.shape not in (shape, shape[options.each :]):
-        raise SopdError(
-            f"has the shape {format_shape(shape)}, but the mask {source} has "
-            f"{format_shape(mask.shape)}; give --observed one of the same shape"
-        )
-    mask = _dense(mask, options)
-    if mask.dtype != bool:
-        numbers, mask = mask, mask == 1
-        if np.count_nonzero(numbers) != np.count_nonzero(mask):
-            raise SopdError(f"the mask {source} may hold only 0 and 1, or false and true")
-    return mask if mask.shape == shape else np.broadcast_to(mask, shape)
 
 
 def _dense(entries: Array, options: ReadOptions) -> Array:
