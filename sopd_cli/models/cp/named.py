@@ -90,8 +90,6 @@ def _check_pcls(workspace: Workspace) -> None:
             f"{name} removes modes by a pseudo-inverse, which needs every entry; with gaps or "
             "--ignore-diagonal, use --method auto or lbfgs"
         )
-    if workspace.settings.ridge:
-        raise SopdError(f"{name} doesn't minimise a penalty; use --method auto with --ridge")
     for letter in symmetry.shared:
         shape = workspace.tensor.shape
         if (group := choose_group(symmetry, shape, workspace.rank, letter)) is None:

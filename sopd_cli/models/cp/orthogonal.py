@@ -6,7 +6,7 @@ the whole tensor.
 
 import numpy as np
 
-from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
@@ -17,7 +17,6 @@ from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import HEAT_TOL, Effort, Heat, race
 
-METHODS = ("auto", "lbfgs", "ncg", "gauss-newton")
 SEARCH_ITERATIONS = 200
 SEARCH_WORK = 100_000_000  # multiplications in one pass of all the starts of a search
 
@@ -66,13 +65,6 @@ def _free_objective(workspace: Workspace, letters: str) -> Objective:
 
 def _checked_letters(workspace: Workspace) -> str:
     settings, spec = workspace.settings, workspace.symmetry.spec
-    if settings.method not in METHODS:
-        raise UsageError(
-            f"{settings.method} can't keep a factor orthogonal; "
-            f"choose --method from {', '.join(METHODS)}"
-        )
-    if settings.nonnegative:
-        raise UsageError("--orthogonal and --nonnegative can't be combined; drop one of them")
     letters = "".join(dict.fromkeys(settings.orthogonal.replace(",", "")))
     for letter in letters:
         if letter not in spec:

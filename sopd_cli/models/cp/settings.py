@@ -9,6 +9,7 @@ from sopd_cli.errors import UsageError
 from sopd_cli.models.settings import MAX_RANK, Settings, require_count, require_nonnegative
 
 BOUNDED_METHODS = ("auto", "als", "lbfgs")
+ORTHOGONAL_METHODS = ("auto", "lbfgs", "ncg", "gauss-newton")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,14 +35,25 @@ class CpSettings(Settings):
             option = "--each" if self.each else "--init with a result"
             raise UsageError(f"{option} needs a single rank; choose one first, without it")
         require_nonnegative("--ridge", self.ridge)
-        if self.nonnegative and self.method not in BOUNDED_METHODS:
-            raise UsageError(
-                f"{self.method} can't keep a factor non-negative; choose --method from "
-                f"{', '.join(BOUNDED_METHODS)}"
-            )
         object.__setattr__(
             self, "basis", {name: _design(name, own) for name, own in self.basis.items()}
         )
+        self._check_constraints()
+
+    def _check_constraints(self) -> None:
+        for letters, kind, methods in (
+            (self.nonnegative, "non-negative", BOUNDED_METHODS),
+            (self.orthogonal, "orthogonal", ORTHOGONAL_METHODS),
+        ):
+            if letters and self.method not in methods:
+                raise UsageError(
+                    f"{self.method} can't keep a factor {kind}; "
+                    f"choose --method from {', '.join(methods)}"
+                )
+        if self.ridge and self.method.startswith("pcls"):
+            raise UsageError(f"{self.method} doesn't minimise a penalty; use --method auto")
+        if self.orthogonal and self.nonnegative:
+            raise UsageError("--orthogonal and --nonnegative can't be combined; drop one of them")
         if both := set(self.basis) & set(self.nonnegative):
             raise UsageError(
                 f"factor '{min(both)}' can't have both --basis and --nonnegative; drop one"

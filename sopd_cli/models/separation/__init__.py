@@ -14,8 +14,8 @@ import numpy as np
 
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.models.cp import fit_rank, orthogonal, rebuild
-from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.models.cp import fit_rank, rebuild
+from sopd_cli.models.cp.settings import ORTHOGONAL_METHODS, CpSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import Result
@@ -45,7 +45,7 @@ def fit(
     whitening = channels.whiten(settings.pca)
     size, rank = len(whitening.matrix), _source_count(channels, whitening, settings)
     require_room(channels.recording, rank, settings.resources.max_memory)
-    is_orthogonal = rank <= size and settings.method in orthogonal.METHODS
+    is_orthogonal = rank <= size and settings.method in ORTHOGONAL_METHODS
     by_kurtosis = is_orthogonal and (settings.method, settings.statistic) == ("auto", "cumulant")
     is_sampled = by_kurtosis and size > MOST_FORMED and settings.init not in ("svd", "algebraic")
 
