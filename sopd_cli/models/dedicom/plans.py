@@ -158,9 +158,11 @@ class Planner:
         if init != "svd":
             return self._draw(self.whole, self.space, 1, 0)
         leading = self.space[:, : self.rank]
-        return starts.completed(
-            self.whole, np.abs(leading) if self.settings.nonnegative else leading
-        )
+        if not self.settings.nonnegative:
+            return starts.completed(self.whole, leading)
+        # Without signs the terms no longer cancel, and from so large a model descent ends at zero.
+        start = starts.completed(self.whole, np.abs(leading))
+        return start | {RELATIONS: start[RELATIONS] / max(self.whole.final_error(start), 1)}
 
 
 def _finalists(pool: Fits, most: int) -> Fits:
