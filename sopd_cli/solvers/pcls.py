@@ -5,6 +5,10 @@ modes' factors. Removing those modes with a pseudo-inverse, Y = (BBᵀ)⁻¹ B T
 symmetric tensor Yᵣ per component, which equals ±aᵣ⊗…⊗aᵣ at a solution. So each aᵣ is fitted to its
 own Yᵣ, and unshared factors follow by least squares. This needs B of full rank.
 
+Far from a solution B is ill-conditioned, so every Yᵣ resembles its weakest direction and the rows
+chase each other. The pseudo-inverse is therefore damped in proportion to the squared error, which
+changes nothing at an exact solution.
+
 Where the other modes can't give that, as in `iiii`, the group is half of the letter's modes and B
 is left free, as the least-squares partner of the group. The paper keeps B orthogonal in a whitened
 basis instead, which requires positive weights.
@@ -31,10 +35,11 @@ from sopd_cli.algebra.products import contract_components, khatri_rao
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Objective
-from sopd_cli.objectives.complete import invert_gram
+from sopd_cli.objectives.complete import LEAST_DAMPING, invert_gram
 from sopd_cli.solvers.als import letters_in_turn
 from sopd_cli.solvers.cp_method import CpMethod, CpState, first_state, relative_change
 
+DAMPING = 2e-3  # of the pseudo-inverse, times the squared error
 AT_REST = 0.999  # cosine between a row and its image
 DUPLICATE = 1 - 1e-9  # cosine between two components
 
@@ -71,13 +76,14 @@ class PclsPower(CpMethod):
     def step(self, objective: Objective, state: CpState) -> CpState:
         factors, steps = objective.factors(state.evaluation), state.memory + 1
         symmetry, rank = objective.symmetry, state.evaluation.point.shape[1]
+        damping = DAMPING * state.loss[:, None, None] ** 2 + LEAST_DAMPING
         for letter in letters_in_turn(objective):
             if letter in symmetry.unshared:
                 rows = unit_rows(objective.best_factor(letter, factors, {}))
             else:
                 group = choose_group(symmetry, objective.tensor.shape, rank, letter)
                 assert group is not None
-                rows = self.fit_rows(_isolate(objective, factors, group), factors[letter])
+                rows = self.fit_rows(_isolate(objective, factors, group, damping), factors[letter])
             factors[letter] = rows
         _redraw_lost_rows(objective, factors, int(steps[0]))
         evaluation = objective.evaluate(factors, slope=False)
@@ -124,17 +130,17 @@ def _unstalled(matrices: Array, rows: Array) -> Array:
     return np.where(is_stalled[..., None], unit_rows(longest), rows)
 
 
-def _isolate(objective: Objective, factors: Factors, group: Group) -> Array:
+def _isolate(objective: Objective, factors: Factors, group: Group, damping: Array) -> Array:
     """Each component's matrix Yᵣ, (fits, rank, size, size), up to its scale."""
     tensor, spec = objective.tensor, objective.symmetry.spec
     own = [factors[spec[mode]] for mode in group.modes]
     if group.has_free_partner:
         gram = (own[0] @ own[0].mT) ** len(own)
-        partner = invert_gram(gram) @ tensor.multiply(group.modes, khatri_rao(own))
+        partner = invert_gram(gram, damping) @ tensor.multiply(group.modes, khatri_rao(own))
     else:
         partner = khatri_rao([factors[spec[mode]] for mode in group.others])
     partner = unit_rows(partner)
-    terms = tensor.multiply(group.others, invert_gram(partner @ partner.mT) @ partner)
+    terms = tensor.multiply(group.others, invert_gram(partner @ partner.mT, damping) @ partner)
     fits, rank, size = own[0].shape
     matrices = contract_components(terms, [size] * len(own), [*own[2:], None, None])
     return matrices.reshape(fits, rank, size, size)
