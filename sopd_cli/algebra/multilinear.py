@@ -34,11 +34,11 @@ def mode_product(stack: Array, matrices: Array, mode: int) -> Array:
 def multilinear(stack: Array, matrices: Sequence[Array | None]) -> Array:
     """Multiply every mode that has a matrix, in the order that keeps the intermediates small."""
     growths = [
-        (matrix.shape[1] / matrix.shape[2], mode, matrix)
+        (matrix.shape[1] / matrix.shape[2], 0 < mode < len(matrices) - 1, mode, matrix)
         for mode, matrix in enumerate(matrices)
         if matrix is not None
     ]
-    for _, mode, matrix in sorted(growths):
+    for _, _, mode, matrix in sorted(growths):  # among equals the ends, which take one product
         stack = mode_product(stack, matrix, mode)
     return stack
 
@@ -89,8 +89,8 @@ def singular_rows(matrices: Array, count: int) -> Array:
 
 def power_step(matrices: Array, rows: Array) -> tuple[Array, Array]:
     """Approximate left singular vectors and values, by one subspace iteration from these rows."""
-    across = batched.svd(rows @ matrices)[2]
-    columns, values, _ = batched.svd(matrices @ across.mT)
+    across = batched.svd((rows @ matrices).mT)[0]  # LAPACK is faster on the tall side
+    columns, values, _ = batched.svd(matrices @ across)
     return np.ascontiguousarray(columns.mT), values
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.api.inputs import as_data, as_options
+from sopd_cli.api.inputs import as_input, as_options
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.monitor import Monitor
@@ -27,4 +27,4 @@ def tucker(
     """
     ranks = None if rank is None else tuple(rank) if isinstance(rank, Iterable) else (rank,)
     settings = TuckerSettings(rank=ranks, symmetry=symmetry, method=method, **as_options(options))
-    return fit(as_data(array, observed), settings, monitor)
+    return fit(as_input(array, observed, settings), settings, monitor)

@@ -33,5 +33,10 @@ class IndscalSettings(Settings):
         """The fit of the scalar products."""
         shared: dict = {field.name: getattr(self, field.name) for field in fields(Settings)}
         ignores = self.ignore_diagonal and self.scalar_products
-        fixed = {"symmetry": "iik", "each": False, "ignore_diagonal": ignores, "nonnegative": "k"}
+        fixed: dict = {
+            "symmetry": "iik",
+            "each": False,
+            "ignore_diagonal": ignores,
+            "nonnegative": "k",
+        }
         return CpSettings(rank=self.rank, **shared | fixed)

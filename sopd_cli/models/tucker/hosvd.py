@@ -62,9 +62,8 @@ def _from_sample(objective: TuckerObjective, factors: Factors) -> Factors | None
     if sample is None:
         return None
     objective.partial = sample
-    model = _found(
-        objective, factors | {leader: sample.bases[objective.lead]}, [*others, others[0]]
-    )
+    turns = [*others, others[0]] if symmetry.order == 3 else others  # the first had few columns
+    model = _found(objective, factors | {leader: sample.bases[objective.lead]}, turns)
     core = model[CORE] if CORE in model else sample.project([*map(model.get, symmetry.spec)])
     if not _dominates(core, inner(sample.held, sample.held), symmetry, others):
         return None
