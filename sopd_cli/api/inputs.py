@@ -7,7 +7,7 @@ import numpy as np
 
 from sopd_cli.errors import SopdError
 from sopd_cli.models.result import Result
-from sopd_cli.models.settings import INITS, Resources
+from sopd_cli.models.settings import INITS, Resources, Settings
 from sopd_cli.tensors.data import Data
 
 RESOURCE_NAMES = ("max_memory", "device", "scheduler")
@@ -28,6 +28,25 @@ def as_data(array: Any, observed: Any = None) -> Data:
         return Data(np.asarray(array), mask)
     except ValueError:
         raise SopdError("the data is ragged; give an array whose rows have equal lengths") from None
+
+
+def as_input(array: Any, observed: Any, settings: Settings) -> Data:
+    """`as_data`, or the path of a file, in which the tensor stays if the settings call for that."""
+    if not isinstance(array, str | PathLike):
+        return as_data(array, observed)
+    from sopd_cli.files.reading import read
+    from sopd_cli.files.sources import ReadOptions
+
+    options = ReadOptions(
+        symmetry=settings.symmetry,
+        each=settings.each,
+        directed=settings.symmetrize,
+        max_memory=settings.resources.max_memory,
+        in_place=settings.in_place if observed is None else "never",
+    )
+    data = read(array, options)
+    data.observed = None if observed is None else np.asarray(observed, dtype=bool)
+    return data
 
 
 def as_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -157,14 +157,12 @@ class Run:
                     "give a symmetry such as iik for joined symmetric matrices"
                 )
             symmetry = symmetry[:-1]
-        is_elsewhere = settings.resources.scheduler or settings.resources.device != "cpu"
-        in_place = "always" if is_elsewhere else "if large"
         derived = {
             "symmetry": symmetry,
             "each": settings.each,
             "directed": settings.symmetrize,
             "max_memory": settings.resources.max_memory,
-            "in_place": in_place if settings.streams and not self.shared.get("join") else "never",
+            "in_place": "never" if self.shared.get("join") else settings.in_place,
         }
         options = pop_read_options(dict(self.shared), **derived | own)
         self.side_files += options.labels.values()

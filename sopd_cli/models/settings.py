@@ -71,6 +71,12 @@ class Settings:
         """Whether the tensor may stay in its file, or go to a cluster or a card."""
         return self.scales and not self.each and not self.ignore_diagonal
 
+    @property
+    def in_place(self) -> str:
+        """When an input stays in its file, as `ReadOptions` puts it."""
+        is_elsewhere = self.resources.scheduler or self.resources.device != "cpu"
+        return "never" if not self.streams else "always" if is_elsewhere else "if large"
+
     def when_streamed(self) -> Self:
         return replace(self, tol=STREAMED_TOL) if isinstance(self.tol, _Unstated) else self
 

@@ -61,8 +61,10 @@ def compress(
 ) -> Compression:
     """Compress the letters in `sizes` to at most those sizes. Other letters stay whole."""
     if tensor.streamed:
+        from sopd_cli.tensors.blocked import BlockedTensor
         from sopd_cli.tensors.few_passes import compress_streamed
 
+        assert isinstance(tensor, BlockedTensor)
         core, bases = compress_streamed(tensor, symmetry, sizes, random())
         return Compression(DenseTensor(np.ascontiguousarray(core)), bases)
     full = symmetry.sizes(tensor.shape)

@@ -15,12 +15,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import sopd_cli
-from sopd_cli.api.fitting import fit
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.reading import read
 from sopd_cli.files.sources import ReadOptions
-from sopd_cli.models.cp.settings import CpSettings
-from sopd_cli.models.settings import Resources
 from sopd_cli.monitor import Monitor
 from sopd_cli.tensors.cluster import connect
 from sopd_cli.tensors.opening import open_tensor
@@ -64,8 +61,7 @@ def save(path, shape=(90, 90, 80), seed=0):
 
 
 def fit_on(address, path, monitor=None):
-    settings = CpSettings(rank=4, resources=Resources(scheduler=address))
-    return fit(read(path, IN_PLACE), settings, monitor)
+    return sopd_cli.decompose(path, rank=4, scheduler=address, monitor=monitor)
 
 
 class AtPass(Monitor):

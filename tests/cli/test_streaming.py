@@ -92,6 +92,15 @@ def test_a_stated_tolerance_buys_more_passes(sopd):
     assert lines[0]["passes"] < lines[1]["passes"]
 
 
+def test_python_streams_a_path(tmp_path):
+    np.save(path := tmp_path / "a.npy", tensor := planted())
+    held = sopd_cli.tucker(tensor, rank=(4, 4, 4))
+    for memory in (None, 12_000_000):
+        result = sopd_cli.tucker(path, rank=(4, 4, 4), max_memory=memory)
+        assert ("passes" in result.details) == bool(memory)
+        assert result.relative_error == pytest.approx(held.relative_error)
+
+
 def test_exact_data_is_fitted_exactly(sopd):
     np.save("a.npy", planted(noise=0))
     assert sopd(f"decompose a.npy -r 4 {LIMIT}").lines[0]["relative_error"] < 1e-12
