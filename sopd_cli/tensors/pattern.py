@@ -70,6 +70,23 @@ class Pattern:
         step = max(BLOCK_FIBRES, 2 * max(self.shape))
         return [Block(self, starts[at : at + step + 1]) for at in range(0, len(starts) - 1, step)]
 
+    @cached_property
+    def occupied(self) -> tuple[list[Array], "Pattern"] | None:
+        """Each mode's non-empty slices and the pattern on those alone, if that is much smaller."""
+        if max(self.shape) <= BLOCK_FIBRES:
+            return None
+        flags = [np.zeros(size, bool) for size in self.shape]
+        for is_used, indices in zip(flags, self.coordinates, strict=True):
+            is_used[indices] = True
+        slices = [np.flatnonzero(is_used) for is_used in flags]
+        if not 0 < sum(map(len, slices)) < sum(self.shape) // 2:
+            return None
+        coordinates = [
+            (is_used.cumsum(dtype=indices.dtype) - 1)[indices]
+            for is_used, indices in zip(flags, self.coordinates, strict=True)
+        ]
+        return slices, Pattern(coordinates, tuple(map(len, slices)), self.inner)
+
     def sample(self, rows: Sequence[Array]) -> Array:
         """Each fit's model Σᵣ ⊗ₘ rows[m][r] at the coordinates, (fits, entries)."""
         fits, rank, _ = rows[0].shape

@@ -78,6 +78,8 @@ class SparseTensor(Tensor):
             self._require_room(fits * rank, [self.shape[mode] for mode in kept])
             if self.pattern.inner in kept:
                 return self._regrouped(max(given)).contract(rows)
+        elif kept and self.pattern.occupied:
+            return self._contract_occupied(given, kept[0], memo)
         result = np.empty((fits, rank, prod(self.shape[mode] for mode in kept)))
         by_member = result.reshape(self.count, -1, result.shape[2])
         step = max(WIDE_ENTRIES // (2 * max(self.shape)), LEAST_WIDTH)
@@ -91,6 +93,25 @@ class SparseTensor(Tensor):
                 columns[mode] = memo[key][1]
             by_member[member, at : at + step] = self._pass(member, columns, kept, memo).T
         return result
+
+    def _contract_occupied(self, given: dict[int, Array], kept: int, memo: Memo) -> Array:
+        """Without the empty slices, whose rows of the factors would otherwise cost the most."""
+        slices, tensor = self._occupied
+        rows: list[Array | None] = [None] * len(self.shape)
+        for mode, factor in given.items():
+            if (key := ("occupied", id(self), mode, id(factor))) not in memo:
+                memo[key] = factor, factor.take(slices[mode], axis=2)
+            rows[mode] = memo[key][1]
+        image = tensor._contract(rows, memo)
+        result = np.zeros((*image.shape[:2], self.shape[kept]))
+        result[..., slices[kept]] = image
+        return result
+
+    @cached_property
+    def _occupied(self) -> tuple[list[Array], "SparseTensor"]:
+        assert self.pattern.occupied
+        slices, pattern = self.pattern.occupied
+        return slices, SparseTensor(pattern, self.values)
 
     def _pass(
         self, member: int, columns: dict[int, Array], kept: tuple[int, ...], memo: Memo

@@ -10,6 +10,7 @@ from scipy.sparse import coo_array
 import sopd_cli
 from sopd_cli.api.fitting import fit
 from sopd_cli.errors import SopdError
+from sopd_cli.models.cp import few_gaps
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.monitor import Monitor
 from sopd_cli.tensors import masks, spectral
@@ -74,6 +75,18 @@ def test_a_list_of_few_entries_is_enough(spec, gram_size, monkeypatch):
     places = np.nonzero(~np.isnan(given))
     data = Data(coo_array((whole[places], places), whole.shape), unlisted_missing=True)
     np.testing.assert_allclose(sopd_cli.decompose(data, rank=3).to_tensor(), whole, atol=1e-6)
+
+
+@pytest.mark.parametrize("light_filling", [0.0, 0.05])
+@pytest.mark.parametrize("spec", ["ijk", "iik"])
+def test_races_on_a_smaller_tensor_find_the_optimum(spec, light_filling, monkeypatch):
+    monkeypatch.setattr(few_gaps, "LIGHT_FILLING", light_filling)
+    given, _ = planted(spec, shape=(20, 20, 300), rank=8)
+    given[:5, 3:9, :20] = np.nan
+    result, searched = (sopd_cli.decompose(given, rank=3, starts=n) for n in (None, 12))
+    assert len(result.starts["status"]) > 1
+    assert result.relative_error == pytest.approx(observed_error(result, given))
+    assert result.relative_error <= 1.0001 * searched.relative_error
 
 
 def test_pairs_of_components_may_go_in_parts(monkeypatch):

@@ -89,6 +89,16 @@ def test_a_small_residual_does_not_cancel(disturbance):
     np.testing.assert_allclose(found, DenseTensor(stack).residual_squares(near), rtol=1e-3)
 
 
+def test_empty_slices_are_skipped():
+    _, dense, random = twins((5, 5, 4))
+    array = np.zeros((30, 30, 4))
+    array[::6, 1::6] = dense.entries[0]
+    factor = random.standard_normal((2, 3, 30))
+    for rows in ([factor, factor, None], [None, factor, factor[..., :4]]):
+        found = open_tensor(Data(coo_array(array))).contract(rows)
+        np.testing.assert_allclose(found, DenseTensor(array[None]).contract(rows), atol=1e-12)
+
+
 def test_shapes_beyond_64_bits():
     shape = (2**40, 2**40, 2**40)
     first, second = np.array([[2**39, 1], [5, 6], [7, 7]]), np.array([[1], [6], [7]])

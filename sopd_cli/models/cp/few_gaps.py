@@ -5,7 +5,8 @@ true gradient, Gauss-Newton on it still ends at a true optimum, in a third of th
 
 If the model also puts little into the gaps, its values there make a complete stand-in with nearly
 the same optima, so starts race on the compression of that. Otherwise the filling would favour the
-model that it came from, and they race on the observed entries.
+model that it came from, and they race on the observed entries. Even then, the slices without gaps
+along the eliminated mode can be compressed.
 """
 
 from functools import cached_property
@@ -13,23 +14,27 @@ from functools import cached_property
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.batched import dominant_rows
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp.search import PATIENCE, SEARCH_ITERATIONS, Search
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Evaluation, Operator
+from sopd_cli.objectives.choice import least_squares
 from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.objectives.incomplete import IncompleteObjective
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import Effort, Heat, race
 from sopd_cli.solvers.stopping import Stopping
+from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.incomplete import MaskedTensor
 from sopd_cli.tensors.masks import PuncturedMask
 
 TRIAL_STEPS = 7
 LIGHT_FILLING = 0.05  # of the squared norm
 ON_CORE = Stopping(1e-5, None, max_iterations=60)
-CORE_EFFORT = Effort(first_heat=8, widest_heat=16, least=8, most=40, repeats=2)
+CORE_EFFORT = Effort(first_heat=8, widest_heat=8, least=8, most=40, repeats=2)
 DISTINCT, CLOSE = 1e-3, 2e-2  # relative differences in loss on the core
 
 
@@ -51,8 +56,40 @@ class FewGapsSearch(Search):
         return self._gauss_newton(fits, self.runner.stopping._replace(stage_iterations=TRIAL_STEPS))
 
     def race(self, best: Fits, init: str | Result) -> Fits:
-        if self.workspace.settings.starts or (stand_in := self._stand_in(best)) is None:
+        if self.workspace.settings.starts:
             return super().race(best, init)
+        if (stand_in := self._stand_in(best)) is not None:
+            return self._race_on_core(best, stand_in)
+        if (shorter := self._without_redundant_slices()) is None:
+            return super().race(best, init)
+        workspace = self.aside(shorter, self.runner.stopping)
+        workspace.whole = least_squares(
+            shorter, workspace.symmetry, self.objective.ridge, self.objective.linear
+        )
+        winner = Search(workspace, self.method).race(workspace.runner.enter(best.factors), init)
+        point = {letter: winner.factors[letter] for letter in self.objective.letters}
+        return join(best, self.finish(self.runner.enter(point))).best()
+
+    def _without_redundant_slices(self) -> Tensor | None:
+        """The tensor with the complete slices of its eliminated factor compressed, if many."""
+        given, symmetry = self.workspace.problem.given, self.objective.symmetry
+        if not isinstance(given, MaskedTensor) or self.objective.linear not in symmetry.unshared:
+            return None
+        (mode,) = symmetry.modes[self.objective.linear]
+        entries, observed = (
+            np.moveaxis(own, mode, 0) for own in (given.given.entries[0], given.observed)
+        )
+        is_whole = given.mask.slice_counts(mode) == entries[0].size
+        count = 3 * self.rank
+        if is_whole.sum() - count < len(entries) / 2:
+            return None
+        slices = entries[is_whole].reshape(1, -1, entries[0].size)
+        mixtures = (dominant_rows(slices, count) @ slices).reshape(-1, *entries.shape[1:])
+        parts = (entries[~is_whole], mixtures), (observed[~is_whole], np.ones(mixtures.shape, bool))
+        entries, observed = (np.moveaxis(np.concatenate(own), 0, mode).copy() for own in parts)
+        return MaskedTensor(DenseTensor(entries[None]), observed).symmetrized(symmetry)
+
+    def _race_on_core(self, best: Fits, stand_in: Tensor) -> Fits:
         workspace = self.aside(stand_in, ON_CORE)
         runner, core = workspace.runner, workspace.core
 

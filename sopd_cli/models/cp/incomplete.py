@@ -1,6 +1,5 @@
 """The plan for a tensor with gaps: which search serves it, and the form of a matrix's factors."""
 
-
 import numpy as np
 
 from sopd_cli.algebra.arrays import Factors

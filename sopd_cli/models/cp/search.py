@@ -137,6 +137,7 @@ class Search:
             sizes = self.objective.sizes | {name: basis.shape[1] for name, basis in bases.items()}
             factors = starts.random_start(sizes, self.rank, heat.width, random)
             factors |= {name: factors[name] @ basis for name, basis in bases.items()}
+            factors = {name: factors[name] for name in self.objective.letters}
             if heat.number:
                 return self.descend(self.runner.enter(factors), heat)
             own = best._replace(factors={name: best.factors[name] for name in factors})
