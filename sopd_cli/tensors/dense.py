@@ -4,12 +4,13 @@ Splitting the modes into a leading and a trailing group makes a C-ordered tensor
 copy. Multiplying it by the Khatri-Rao product of one group leaves a small tensor per component
 over the other group, from which the contraction for each of those modes follows cheaply. Two such
 passes serve every mode, and one does where each letter occurs in the group that remains.
+Where both ends are short, either would leave too much, so one group is the longest mode alone.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from sopd_cli.algebra.arrays import Array, Factors, inner
 from sopd_cli.algebra.multilinear import mode_product, multilinear
 from sopd_cli.algebra.namespaces import namespace, vecdot
 from sopd_cli.algebra.products import balanced_split, contract_components, khatri_rao, unfold
-from sopd_cli.algebra.symmetry import Symmetry, parse_symmetry
+from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
 
 BLOCK_ENTRIES = 1 << 17  # of a temporary that should stay in the cache
@@ -25,13 +26,10 @@ BLOCK_ENTRIES = 1 << 17  # of a temporary that should stay in the cache
 TALL_ABOVE = 1 << 20
 # Writing and rereading one entry of a partial product, in multiplications of a matrix product.
 PARTIAL_ENTRY_COST = 40
+# Gathering one entry from both ends of the tensor, per component at a usual rank.
+GATHER_COST = 4
 
-
-class Route(NamedTuple):
-    """Contract the modes from `start` up to `stop`, one end of the tensor, first."""
-
-    start: int
-    stop: int
+Route = tuple[int, ...]  # the modes to contract first
 
 
 class DenseTensor(Tensor):
@@ -68,21 +66,20 @@ class DenseTensor(Tensor):
         return self._contract_along(route, rows_but(mode, symmetry, factors), memo)
 
     def _contract_along(self, route: Route, rows: Sequence[Any], memo: Memo) -> Array:
-        start, stop = route
-        first = rows[start:stop]
+        first = [rows[mode] for mode in route]
         key = (route, *map(id, first))
         if key not in memo:
             # Holding the factors keeps their ids from being reused.
-            memo[key] = first, self.multiply(range(start, stop), khatri_rao(first))
-        sizes = self.shape[:start] + self.shape[stop:]
-        return contract_components(memo[key][1], sizes, [*rows[:start], *rows[stop:]])
+            memo[key] = first, self.multiply(route, khatri_rao(first))
+        rest, sizes = _remainder(self.shape, route)
+        return contract_components(memo[key][1], sizes, [rows[mode] for mode in rest])
 
     def multiply(self, modes: Sequence[int], block: Array) -> Array:
         fits, rank, size = block.shape
         if self.count == 1:
             block = block.reshape(1, fits * rank, size)
         if list(modes) != list(range(modes[0], modes[-1] + 1)):
-            return (block @ unfold(self.entries, modes)).reshape(fits, rank, -1)
+            return self._multiply_scattered(modes, block).reshape(fits, rank, -1)
         view = self.entries.reshape(self.count, prod(self.shape[: modes[0]]), size, -1)
         if self.count == 1 and self.size > TALL_ABOVE and 1 in view.shape[1::2]:
             matrix = view[0, ..., 0] if view.shape[3] == 1 else view[0, 0].mT
@@ -92,6 +89,16 @@ class DenseTensor(Tensor):
         else:
             product = (block[:, None] @ view).swapaxes(1, 2)
         return product.reshape(fits, rank, -1)
+
+    def _multiply_scattered(self, modes: Sequence[int], block: Array) -> Array:
+        """The unfolding is a copy, so that of a large tensor is made a few columns at a time."""
+        if self.size <= TALL_ABOVE:
+            return block @ unfold(self.entries, modes)
+        mode = _remainder(self.shape, tuple(modes))[0][0]
+        step = max(self.tile_entries * self.shape[mode] // self.size, 16)
+        starts, lead = range(0, self.shape[mode], step), (slice(None),) * (mode + 1)
+        tiles = (unfold(self.entries[*lead, at : at + step], modes) for at in starts)
+        return namespace(block).concatenate([block @ tile for tile in tiles], axis=2)
 
     def project(self, bases: Sequence[Array | None]) -> Array:
         stack, last = self.entries, len(self.shape) - 1
@@ -110,6 +117,8 @@ class DenseTensor(Tensor):
         self, rows: Sequence[Array], by_mode: int | None = None, observed: Array | None = None
     ) -> Array:
         """With a C-ordered mask, only the `observed` entries count."""
+        if self.size > TALL_ABOVE and _has_short_ends(self.shape, 2 * rows[0].shape[1]):
+            return self._residual_squares_in_slices(rows, by_mode)
         split = balanced_split(self.shape)
         left, right = khatri_rao(rows[:split]).mT, khatri_rao(rows[split:])
         matrix = self.entries.reshape(self.count, left.shape[1], right.shape[2])
@@ -133,6 +142,18 @@ class DenseTensor(Tensor):
             return sums.sum(axis=1)
         before = prod(self.shape[0 if on_left else split : by_mode])
         return sums.reshape(len(sums), before, self.shape[by_mode], -1).sum(axis=(1, 3))
+
+    def _residual_squares_in_slices(self, rows: Sequence[Array], by_mode: int | None) -> Array:
+        """For a long inner mode, whose Khatri-Rao product with the first would rival the tensor."""
+        first, second, *rest = rows
+        parts = [
+            type(self)(self.entries[:, index]).residual_squares(
+                [second, rest[0] * first[..., index, None], *rest[1:]],
+                by_mode - 1 if by_mode else None,
+            )
+            for index in range(self.shape[0])
+        ]
+        return namespace(first).stack(parts, axis=1) if by_mode == 0 else sum(parts[1:], parts[0])
 
     def tucker_residual_squares(
         self, core: Array, bases: Sequence[Array], by_mode: int | None = None
@@ -183,33 +204,52 @@ def _tiles(height: int, width: int, entries: int) -> Iterator[tuple[slice, slice
             yield slice(top, top + down), slice(left, left + across)
 
 
+def _has_short_ends(shape: tuple[int, ...], short: int) -> bool:
+    """Whether an inner mode outweighs the rest, which are under `short` entries on either side."""
+    longest = shape.index(max(shape))
+    before, after = prod(shape[:longest]), prod(shape[longest + 1 :])
+    is_inner = 0 < longest < len(shape) - 1
+    return is_inner and before * after < shape[longest] and max(before, after) < short
+
+
+@lru_cache(maxsize=256)
+def _remainder(shape: tuple[int, ...], route: Route) -> tuple[Route, tuple[int, ...]]:
+    """The other modes, and their sizes."""
+    rest = tuple(mode for mode in range(len(shape)) if mode not in route)
+    return rest, tuple(shape[mode] for mode in rest)
+
+
 def _route_cost(shape: tuple[int, ...], route: Route) -> int:
-    contracted = prod(shape[route.start : route.stop])
-    return prod(shape) + PARTIAL_ENTRY_COST * (contracted + prod(shape) // contracted)
+    size, contracted = prod(shape), prod(shape[mode] for mode in route)
+    is_scattered = route[-1] - route[0] >= len(route)
+    partials = contracted + size // contracted
+    return size * (1 + GATHER_COST * is_scattered) + PARTIAL_ENTRY_COST * partials
 
 
-def _end_routes(order: int, split: int) -> tuple[Route, Route]:
-    return Route(0, split), Route(split, order)
+def _halves(shape: tuple[int, ...]) -> list[tuple[Route, Route]]:
+    """The ways to split the modes into two groups."""
+    modes = tuple(range(len(shape)))
+    halves = [(modes[:split], modes[split:]) for split in modes[1:]]
+    longest = shape.index(max(shape))
+    if prod(shape) > TALL_ABOVE and longest in modes[1:-1]:
+        halves.append(((longest,), _remainder(shape, (longest,))[0]))
+    return halves
 
 
 @lru_cache(maxsize=256)
 def _route_keeping(shape: tuple[int, ...], kept: tuple[int, ...]) -> Route:
-    order = len(shape)
-    routes = [route for split in range(1, order) for route in _end_routes(order, split)]
-    usable = [route for route in routes if not any(route.start <= m < route.stop for m in kept)]
-    inner_modes = [Route(mode, mode + 1) for mode in range(order) if mode not in kept]
+    usable = [route for pair in _halves(shape) for route in pair if set(route).isdisjoint(kept)]
+    inner_modes = [(mode,) for mode in range(len(shape)) if mode not in kept]
     return min(usable or inner_modes, key=lambda route: _route_cost(shape, route))
 
 
 @lru_cache(maxsize=256)
 def _routes_by_letter(shape: tuple[int, ...], spec: str) -> dict[str, tuple[Route, int]]:
     """For each letter, a route and the mode to keep, so that all letters together cost least."""
-    modes = parse_symmetry(spec).modes
     plans = []
-    for split in range(1, len(shape)):
-        leading, trailing = _end_routes(len(shape), split)
-        after = {name: (leading, own[-1]) for name, own in modes.items() if own[-1] >= split}
-        before = {name: (trailing, own[0]) for name, own in modes.items() if own[0] < split}
+    for leading, trailing in _halves(shape):
+        after = {spec[mode]: (leading, mode) for mode in trailing}
+        before = {spec[mode]: (trailing, mode) for mode in leading[::-1]}
         plans += [before | after, after | before]
 
     def cost(plan: dict[str, tuple[Route, int]]) -> int:

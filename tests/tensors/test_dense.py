@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from numpy.testing import assert_allclose
 import sopd_cli
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.tensors import compression, dense
-from sopd_cli.tensors.asymmetry import Asymmetry
+from sopd_cli.tensors.asymmetry import Asymmetry, _corner_shape
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import open_tensor
 
@@ -83,3 +84,37 @@ def test_compression_keeps_a_tensor_of_low_rank(spec, sketch_above, monkeypatch)
     )
     assert core.shape == (5, 5, 5)
     assert_allclose(core.norms, tensor.norms, rtol=1e-12)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(3000, 3, 4), (3, 3000, 4), (3, 4, 3000), (2, 3, 2000, 3)])
+def test_one_long_mode_takes_its_own_routes_to_the_same_fit(shape, order, monkeypatch):
+    array = sopd_cli.generate("ijkl"[: len(shape)], shape, 3, noise=0.05)[0].copy(order)
+    usual = sopd_cli.decompose(array, rank=3, method="gauss-newton", init="algebraic")
+    monkeypatch.setattr(compression, "SKETCH_ABOVE", 0)
+    monkeypatch.setattr(dense, "TALL_ABOVE", 0)
+    dense._routes_by_letter.cache_clear()
+    result = sopd_cli.decompose(array, rank=3, method="gauss-newton", init="algebraic")
+    dense._routes_by_letter.cache_clear()
+    error = np.linalg.norm(array - result.to_tensor()) / np.linalg.norm(array)
+    assert error == pytest.approx(result.relative_error) == pytest.approx(usual.relative_error)
+
+
+def test_a_long_inner_mode_needs_no_temporary_as_large_as_the_tensor():
+    shape, rank = (6, 40_000, 6), 8
+    tensor, symmetry = open_tensor(Data(np.ones(shape))), parse_symmetry("ijk")
+    factors = {name: np.ones((1, rank, size)) for name, size in zip("ijk", shape, strict=True)}
+    tracemalloc.start()
+    for letter in factors:
+        assert (
+            tensor.contract_but(letter, symmetry, factors, {}) * symmetry.sizes(shape)[letter]
+            == tensor.size
+        ).all()
+    assert tensor.residual_squares([*factors.values()]) == tensor.size * (rank - 1) ** 2
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.7 * tensor.entries.nbytes
+
+
+def test_the_corner_stays_small_where_modes_are_many_and_short():
+    assert np.prod(_corner_shape((4,) * 12, 0, 5)) < 0.01 * 4**12
