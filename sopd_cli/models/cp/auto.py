@@ -37,6 +37,10 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     if core.has_arrived(fits):
         return whole.confirm(core.lifted(fits)) if core.is_core else fits
     fits = core.descend(fits)
+    if workspace.symmetry.order == 2 and not (
+        workspace.symmetry.shared or workspace.settings.ridge or wanted
+    ):
+        return whole.refine(core.lifted(fits))  # a matrix's only local minimum is the global one
     if core.is_core:
         fits, doubt = core.exchange(fits)
         if wanted and len(doubt.members) and not workspace.tensor.streamed:
