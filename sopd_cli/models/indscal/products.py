@@ -70,8 +70,9 @@ class Judgements:
         """The data to fit, and by what each subject's products were divided."""
         if not self.settings.scalar_products:
             values = values - values.mean(axis=0)
-            values = (values.mean(axis=1, keepdims=True) - values) / 2
-        counted = np.nan_to_num(values)
+            values -= values.mean(axis=1, keepdims=True)
+            values /= -2
+        counted = np.nan_to_num(values) if self.settings.scalar_products else values
         if self.settings.scalar_products and self.settings.ignore_diagonal:
             np.einsum("iik->ik", counted)[...] = 0
         sizes = np.sqrt(np.einsum("ijk,ijk->k", counted, counted))
@@ -96,19 +97,22 @@ def read_judgements(data: Data, settings: IndscalSettings) -> Judgements:
         diagonal[...] = np.nan
     if np.isinf(values).any():
         raise SopdError("an entry is infinite; replace it with a number, or with NaN for a gap")
-    values = np.where(np.isnan(values), values.swapaxes(0, 1), values)
-    peak = float(np.fmax.reduce(np.abs(values), axis=None, initial=0)) or 1.0
+    gaps = np.isnan(values)
+    values[gaps] = values.swapaxes(0, 1)[gaps]
+    highest, lowest = (end.reduce(values, axis=None, initial=0) for end in (np.fmax, np.fmin))
+    peak = float(max(highest, -lowest)) or 1.0
     values /= peak
     if (asymmetry := _asymmetry(values, 0, 1)) > SYMMETRIC and not settings.symmetrize:
         raise SopdError(
             f"the matrices aren't symmetric (relative asymmetry {asymmetry:.2g}); add --symmetrize "
             "to average each pair, or use sopd dedicom for directed relations"
         )
-    values = (values + values.swapaxes(0, 1)) / 2
+    values = np.add(values, values.swapaxes(0, 1), order="C")
+    values /= 2
     if not settings.scalar_products:
         _check_dissimilarities(values)
         if not settings.squared:
-            values, peak = values**2, peak * peak
+            values, peak = np.square(values, out=values), peak * peak
     if settings.unscaled and not 1e-290 < peak < 1e290:
         raise SopdError("the scalar products exceed the range of float64; rescale the data")
     return Judgements(values, peak, labels, list(data.warnings), settings)
@@ -131,9 +135,18 @@ def _dense(data: Data, max_memory: int | None) -> Array:
 
 def _asymmetry(values: Array, first: int, second: int) -> float:
     """Over the pairs that are known both ways."""
-    finite = np.where(np.isinf(values), np.nan, values)
-    squares = np.nansum((finite - finite.swapaxes(first, second)) ** 2)
-    return float(np.sqrt(squares / (4 * np.nansum(finite**2) + 1e-300)))
+    rows = np.moveaxis(values, (first, second), (0, 1))
+    differences = total = 0.0
+    with np.errstate(invalid="ignore"):  # between infinite entries
+        for row, column in zip(rows, rows.swapaxes(0, 1), strict=True):
+            differences += _finite_squares(row - column)
+            total += _finite_squares(row)
+    return float(np.sqrt(differences / (4 * total + 1e-300)))
+
+
+def _finite_squares(values: Array) -> float:
+    squares = np.vdot(values, values)
+    return float(squares if np.isfinite(squares) else np.square(values[np.isfinite(values)]).sum())
 
 
 def _check_dissimilarities(values: Array) -> None:
