@@ -48,7 +48,7 @@ class Partial:
         if not is_in_memory(tensor):
             return None
         places = np.linspace(0, tensor.shape[mode] - 1, count).astype(int)
-        rows = (places[:, None] == np.arange(tensor.shape[mode]))[None].astype(float)
+        rows = (places[:, None] == np.arange(tensor.shape[mode]))[None]
         bases = [rows if own == mode else None for own in range(len(tensor.shape))]
         whole = tensor.project([None] * len(bases))
         index: tuple = (*[slice(None)] * (mode + 1), places)
