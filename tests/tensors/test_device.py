@@ -63,7 +63,7 @@ class Remote(NDArrayOperatorsMixin):
         return apply(lambda: found)
 
 
-for special in ("getitem", "setitem", "len", "bool", "float", "index"):
+for special in ("getitem", "setitem", "len", "bool", "float", "int"):
     method = getattr(np.ndarray, f"__{special}__")
     setattr(Remote, f"__{special}__", lambda *arguments, method=method: apply(method, *arguments))
 
