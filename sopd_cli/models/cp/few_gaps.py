@@ -92,6 +92,7 @@ class FewGapsSearch(Search):
     def _race_on_core(self, best: Fits, stand_in: Tensor) -> Fits:
         workspace = self.aside(stand_in, ON_CORE)
         runner, core = workspace.runner, workspace.core
+        losses: list[float] = []
 
         def run_heat(heat: Heat) -> Fits:
             starts = runner.enter(
@@ -101,9 +102,16 @@ class FewGapsSearch(Search):
                 GaussNewton(ON_CORE.tol, gives_up=True),
                 heat.stopping._replace(patience=PATIENCE),
             )
-            return runner.run(method, core, starts, stopping, record=heat.record, name="start")
+            fits = runner.run(method, core, starts, stopping, record=heat.record, name="start")
+            losses.extend(fits.loss)
+            return fits
 
-        pool = race(runner, run_heat, CORE_EFFORT)
+        def has_few_optima(_: Fits) -> Array:
+            """Starts that mostly end where another did leave little room for an unseen optimum."""
+            is_repeat = np.diff(np.log(np.sort(losses))) < DISTINCT
+            return np.array([2 * is_repeat.sum() >= len(losses)])
+
+        pool = race(runner, run_heat, CORE_EFFORT, is_convincing=has_few_optima)
         finalists = take(pool, _two_best(pool.loss))
         starts = self.runner.enter(workspace.compression.lift(finalists.factors, finalists.owners))
         stopping = self.runner.stopping._replace(
