@@ -15,9 +15,10 @@ from sopd_cli.errors import SopdError
 @click.argument("second", type=PATH, metavar="RESULT")
 @click.option("--json", is_flag=True, help="JSON even at a terminal.")
 def compare(first: str, second: str, json: bool) -> None:
-    """Match the components of two models, up to order, sign and scale.
+    """Match the components of two models.
 
-    The factor match score runs from 0 to 1, and above 0.95 the models tell the same story.
+    Order, sign and scale don't count. The factor match score runs from 0 to 1, and above 0.95 the
+    models tell the same story.
 
     \b
       sopd compare fit.sopd.h5 truth.h5

@@ -7,7 +7,7 @@ import click
 from sopd_cli.cli.fitting import fitting_command
 from sopd_cli.cli.read_options import files_by_letter
 from sopd_cli.cli.run import Run
-from sopd_cli.cli.types import RANK, merge_ranks
+from sopd_cli.cli.types import LETTERS, RANK, merge_ranks
 
 
 @fitting_command(methods="auto, pcls, pcls-power, als, lbfgs, ncg, gauss-newton")
@@ -20,8 +20,10 @@ from sopd_cli.cli.types import RANK, merge_ranks
     callback=merge_ranks,
     help="Components: 17, a range such as 1-8, or auto. Repeat it for a list.",
 )
-@click.option("--nonnegative", metavar="LETTERS", help="Keep these factors non-negative.")
-@click.option("--orthogonal", metavar="LETTERS", help="Keep these factors orthogonal.")
+@click.option(
+    "--nonnegative", type=LETTERS, help="Keep these factors non-negative, as in k or ijk."
+)
+@click.option("--orthogonal", type=LETTERS, help="Keep these factors orthogonal, as in i.")
 @click.option(
     "--basis",
     metavar="LETTER=FILE",
@@ -37,6 +39,8 @@ def decompose(run: Run, basis: tuple[str, ...], **fields: Any) -> None:
     \b
       sopd decompose tensor.npy -r 5
       sopd decompose scan.h5::covariances -s iik -r 1-8
+      sopd decompose spectra.mat -r auto --nonnegative ijk
+      sopd decompose networks/ --join -r 5 --ignore-diagonal -o group.h5
       sopd decompose data/ -r 5 -o results/ --resume
     """
     from sopd_cli.models.cp.settings import CpSettings

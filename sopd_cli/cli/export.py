@@ -43,7 +43,7 @@ TEXT_FORMATS = ("csv", "json", "ktensor")
 def export(
     result: str, what: str, format: str | None, output: str, force: bool, sample_rate: int | None
 ) -> None:
-    """Write one part of a result as CSV, .npy, JSON, .mat, HDF5 or WAV.
+    """Write one part of a result for another program.
 
     \b
     WHAT is one of:

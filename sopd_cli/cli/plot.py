@@ -52,7 +52,7 @@ def plot(
     format: str | None,
     force: bool,
 ) -> None:
-    """Draw results as PNG, SVG or PDF, or write a report as one HTML page.
+    """Draw results as PNG, SVG or PDF, or as an HTML report.
 
     \b
       sopd plot fit.sopd.h5

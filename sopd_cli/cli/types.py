@@ -50,6 +50,11 @@ def _sizes(text: str) -> tuple[int, ...]:
     return tuple(int(size) for size in re.split("[,x×]", text))
 
 
+def _letters(text: str) -> str:
+    _require(re.fullmatch("[a-z](,?[a-z])*", text) is not None)
+    return text
+
+
 def _bytes(text: str) -> int:
     number, prefix, unit = _groups(r"(\d+\.?\d*) *([kmgt]?)(i?b?)", text)
     base = 1000 if unit.lower() == "b" else 1024  # a bare G is binary, as it is for Slurm
@@ -83,8 +88,12 @@ def _statuses(text: str) -> frozenset[str]:
 
 
 RANK = Parsed(
-    "rank", _rank, "a number such as 17, a range such as 1-8, or auto (repeat --rank for a list)"
+    "rank",
+    _rank,
+    "a number such as 17, a range such as 1-8, or auto (repeat --rank for a list; a rank for each "
+    "mode is for sopd tucker)",
 )
+LETTERS = Parsed("letters", _letters, "letters of the symmetry, such as k or ijk")
 SIZES = Parsed("sizes", _sizes, "one whole number per mode, such as 17,17,18")
 BYTES = Parsed("size", _bytes, "1MiB or more, such as 500MB or 8G")
 DURATION = Parsed("time", _seconds, "a time such as 90s, 30m, 1h30m or 01:30:00")

@@ -1,7 +1,7 @@
 import click
 import pytest
 
-from sopd_cli.cli.types import BYTES, DURATION, RANK, SIZES, merge_ranks
+from sopd_cli.cli.types import BYTES, DURATION, LETTERS, RANK, SIZES, merge_ranks
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,15 @@ def test_values_as_people_type_them(kind, text, value):
 
 @pytest.mark.parametrize(
     ("kind", "text"),
-    [(BYTES, "8"), (BYTES, "lots"), (DURATION, ""), (DURATION, "0"), (RANK, "1-999999999999")],
+    [
+        (BYTES, "8"),
+        (BYTES, "lots"),
+        (DURATION, ""),
+        (DURATION, "0"),
+        (RANK, "1-999999999999"),
+        (LETTERS, "--force"),
+        (LETTERS, "a.npy"),
+    ],
 )
 def test_wrong_values_get_an_example(kind, text):
     with pytest.raises(click.BadParameter, match="such as"):
