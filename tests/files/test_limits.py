@@ -40,9 +40,11 @@ def test_tiny_files_that_declare_terabytes_are_refused_under_a_cap(sopd, text):
     run = sopd.start("inspect", *names, preexec_fn=cap, text=True)
     messages = run.communicate()[1].splitlines()
     assert run.returncode == 1
+    # These two could be streamed, if they held what they declare.
+    reasons = {"a.npy": "is truncated", "a.h5": "declares 8,000,000,000,000 bytes but holds"}
     for name, message in zip(names, messages, strict=True):
         assert name in message
-        assert "needs 8 TB of memory, but this job has 1." in message
+        assert reasons.get(name, "needs 8 TB of memory, but this job has 1.") in message
 
 
 def test_the_users_limit_counts_widened_integers_and_growing_text(refusal):
