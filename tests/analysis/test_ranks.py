@@ -4,6 +4,7 @@ import pytest
 import sopd_cli
 from sopd_cli import Monitor
 from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.analysis.ranks.bounds import _unfoldings
 from sopd_cli.analysis.ranks.held_out import _draw_hidden
 from sopd_cli.api.fitting import fit
 from sopd_cli.errors import UsageError
@@ -151,3 +152,8 @@ def test_a_raised_limit_continues_the_ranks_that_hit_it():
     assert cut.ranks[2].status == "max_iterations"
     resumed = fit(data, CpSettings(rank=(2, 3)), resume=cut)
     assert {model.status for model in resumed.ranks.values()} == {"converged"}
+
+
+def test_the_spectrum_looks_at_few_of_the_unfoldings_of_a_high_order():
+    assert len(_unfoldings(parse_symmetry("ijkl"), (9, 10, 11, 12))) == 4 + 3
+    assert len(_unfoldings(parse_symmetry("abcdefghij"), (4,) * 10)) <= 10 + 3

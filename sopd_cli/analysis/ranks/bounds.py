@@ -19,6 +19,7 @@ from sopd_cli.models.settings import MAX_RANK
 from sopd_cli.tensors.compression import compress
 
 CORE_ENTRIES = 4_000_000  # a larger tensor's spectrum is that of its compression
+SPECTRUM_WORK = 3_000_000_000  # multiplications for the Gram matrices of the square unfoldings
 GAP = 1.5  # a ratio of neighbouring singular values that noise doesn't give
 ZERO = 1e-7  # a singular value from a Gram matrix, relative to the largest
 
@@ -69,20 +70,33 @@ def lowest_rank(problem: Problem, seed: int) -> int:
         sizes = dict.fromkeys(symmetry.letters, width)
         tensor = compress(tensor, symmetry, sizes, lambda: np.random.default_rng([seed, 1])).core
     stack = tensor.project([None] * symmetry.order)
-    groups = {
-        "".join(sorted(symmetry.spec[mode] for mode in modes)): modes
-        for count in {1, symmetry.order // 2}
-        for modes in combinations(range(symmetry.order), count)
-    }
     found = [1]
-    for modes in groups.values():
-        others = [mode for mode in range(symmetry.order) if mode not in modes]
-        short, long = sorted(symmetry.dimension(tensor.shape, own) for own in (modes, others))
+    for short, long, modes in _unfoldings(symmetry, tensor.shape):
         matrix = unfold(stack, modes)[0]
         gram = matrix @ matrix.T if matrix.shape[0] <= matrix.shape[1] else matrix.T @ matrix
         values = np.sqrt(np.abs(np.linalg.eigvalsh(gram)[::-1][:short]))
         found.append(_last_gap(values, long))
     return max(found)
+
+
+def _unfoldings(
+    symmetry: Symmetry, shape: tuple[int, ...]
+) -> list[tuple[int, int, tuple[int, ...]]]:
+    """The dimensions and row modes of every mode's unfolding, and of the squarest few others."""
+
+    def distinct(count: int) -> list[tuple[int, int, tuple[int, ...]]]:
+        splits = {}
+        for modes in combinations(range(symmetry.order), count):
+            sides = modes, [mode for mode in range(symmetry.order) if mode not in modes]
+            names = frozenset("".join(sorted(symmetry.spec[m] for m in own)) for own in sides)
+            short, long = sorted(symmetry.dimension(shape, own) for own in sides)
+            splits[names] = short, long, modes
+        return sorted(splits.values(), reverse=True)
+
+    if symmetry.order < 4:
+        return distinct(1)
+    square = distinct(symmetry.order // 2)
+    return distinct(1) + square[: max(SPECTRUM_WORK // (square[0][0] * prod(shape)), 1)]
 
 
 def _last_gap(values: np.ndarray, long: int) -> int:
