@@ -1,7 +1,6 @@
 """The diagnostics that need the tensor itself: the error by slice, and core consistency."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -36,9 +35,8 @@ def add_cheap_slice_errors(result: Result, problem: Problem) -> None:
     cost = ITERATION_WORK / 3 + tensor.work * (len(result.weights) + RESIDUAL_WORK)
     iterations = sum(model.iterations + OPENING for model in result.ranks.values() or [result])
     letters = (*symmetry.unshared[::-1], *symmetry.shared)
-    add_slice_errors(
-        result, tensor, letters[: int((iterations * ITERATION_WORK / cost + PASSES) / 10)]
-    )
+    affordable = int((iterations * ITERATION_WORK / cost + PASSES) / 10)
+    add_slice_errors(result, tensor, letters[:affordable])
 
 
 def add_slice_errors(result: Result, tensor: Tensor, letters: Sequence[str]) -> None:
@@ -69,10 +67,10 @@ def core_consistency(result: Result, tensor: Tensor) -> float | None:
     rank, order = len(result.weights), len(result.shape)
     if rank > min(result.shape) or rank**order > LARGEST_CORE or not result.weights.all():
         return None
-    if getattr(tensor, "coverage", 1) < 1:
-        if not hasattr(tensor, "observed"):
+    if tensor.coverage < 1:
+        if tensor.observed is None:
             return None
-        tensor = _completed(tensor, result)
+        tensor = _completed(tensor, tensor.observed, result)
     duals = {
         letter: np.linalg.pinv(np.nan_to_num(factor))[None]
         for letter, factor in result.factors.items()
@@ -84,8 +82,8 @@ def core_consistency(result: Result, tensor: Tensor) -> float | None:
     return float(100 * (1 - np.vdot(core, core) / rank))
 
 
-def _completed(tensor: Any, result: Result) -> Tensor:
+def _completed(tensor: Tensor, observed: Array, result: Result) -> Tensor:
     """A dense tensor with gaps, with the model's values in them."""
     model = np.nan_to_num(result.to_tensor()) / tensor.units[0]
-    entries = np.where(tensor.observed, tensor.project([None] * model.ndim), model)
+    entries = np.where(observed, tensor.project([None] * model.ndim), model)
     return DenseTensor(entries, units=tensor.units)

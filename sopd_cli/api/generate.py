@@ -62,20 +62,22 @@ def generate(
         "spread": spread,
     }
     if in_pieces:
-        lazy = NoisyArray(truth, noise, int(random.integers(2**63)))
-        if write is None:
-            return gather(lazy), lazy.measured()
-        write(lazy)
-        return lazy, lazy.measured()
+        return _in_pieces(NoisyArray(truth, noise, int(random.integers(2**63))), write)
     stack, noise_norms = plant(spec, model, noise, random)
     norms, member = np.sqrt(inner(stack, stack)), slice(None) if count else 0
-    truth.norm, truth.relative_error = (
-        norms[member],
-        (noise_norms / np.where(norms, norms, 1))[member],
-    )
+    errors = noise_norms / np.where(norms, norms, 1)
+    truth.norm, truth.relative_error = norms[member], errors[member]
     if write:
         write(stack[member])
     return stack[member], truth
+
+
+def _in_pieces(lazy: NoisyArray, write: Callable[[Any], None] | None) -> tuple[Any, Result]:
+    """The model's error is known only once the tensor has been read through."""
+    if write is None:
+        return gather(lazy), lazy.measured()
+    write(lazy)
+    return lazy, lazy.measured()
 
 
 def _truth(spec: Symmetry, shape: tuple[int, ...], model: Factors, count: int | None) -> Result:

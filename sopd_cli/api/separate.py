@@ -64,8 +64,10 @@ def cumulant(
 
 
 def as_lags(lags: Any) -> tuple[int, ...] | None:
-    if lags is None or isinstance(lags, Iterable):
-        return None if lags is None else tuple(lags)
+    if lags is None:
+        return None
+    if isinstance(lags, Iterable):
+        return tuple(lags)
     require_count("--lags", lags, 1, MAX_SLICES)
     return tuple(range(1, lags + 1))
 

@@ -59,8 +59,9 @@ def _cgroup_quotas() -> Iterator[int]:
             yield math.ceil(int(quota) / int(period))
 
 
-def preset_threads(count: int) -> None:
-    """Size the thread pool of every BLAS library that loads from now on."""
+def preset_threads(count: int | None = None) -> None:
+    """Size the thread pool of every BLAS library that loads from now on, by default to all CPUs."""
+    count = count or find_cpus().threads_among(1)
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
 
 

@@ -4,9 +4,9 @@ import sys
 
 import click
 
-from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
-from sopd_cli.cli.text import json_line
+from sopd_cli.cli.text import print_json
 from sopd_cli.errors import SopdError
 
 
@@ -24,7 +24,7 @@ def compare(first: str, second: str, json: bool) -> None:
       sopd compare fit.sopd.h5 truth.h5
       sopd compare sweep.sopd.h5::ranks/3 sweep.sopd.h5::ranks/4
     """
-    preset_threads(find_cpus().threads_among(1))
+    preset_threads()
     from sopd_cli.api.compare import compare as match
     from sopd_cli.files.results import load
 
@@ -34,7 +34,7 @@ def compare(first: str, second: str, json: bool) -> None:
     except SopdError as error:
         raise SopdError(f"{first} and {second}: {error}") from error
     if json or not sys.stdout.isatty():
-        click.echo(json_line(facts))
+        print_json(facts)
     else:
         from sopd_cli.cli.tables import fact_sheet, show
 

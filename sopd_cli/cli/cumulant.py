@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from sopd_cli.batch.outputs import check_outputs
-from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
 from sopd_cli.cli.signal_options import signal_options
-from sopd_cli.cli.text import json_line, naming, say
+from sopd_cli.cli.text import naming, print_json, say
 from sopd_cli.cli.types import BYTES
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import STREAM, ReadOptions, Source
@@ -40,7 +40,7 @@ def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any
       sopd cumulant ecg.csv --columns 2-9 --whiten | sopd decompose - -r 8 --orthogonal i
       sopd cumulant eeg.npy --windows 100 -o covariances.npy
     """
-    preset_threads(find_cpus().threads_among(1))
+    preset_threads()
     from sopd_cli.api.separate import checked_order, tensor_of
     from sopd_cli.batch.inputs import parse_arguments
     from sopd_cli.files.arrays import array_format, write_array
@@ -48,9 +48,8 @@ def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any
     from sopd_cli.models.separation.settings import SignalOptions
 
     dataset, whiten, order = map(options.pop, ("dataset", "whiten", "order"))
-    reading = ReadOptions(
-        **{n: options.pop(n) for n in ("columns", "allow_external", "max_memory")}
-    )
+    for_reading = ("columns", "allow_external", "max_memory")
+    reading = ReadOptions(**{name: options.pop(name) for name in for_reading})
     shaping = SignalOptions(**options)
     order = checked_order(order, whiten, shaping)
     (source,) = parse_arguments([signals], dataset)
@@ -65,8 +64,9 @@ def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any
     except SopdError as error:
         raise SopdError(naming(str(source), str(error))) from None
     write_array(tensor, output, replace=force)
-    for warning in () if quiet else warnings:
-        say(f"warning: {naming(str(source), warning)}")
+    if not quiet:
+        for warning in warnings:
+            say(f"warning: {naming(str(source), warning)}")
     if output != STREAM:
         facts = {"input": str(source), "output": output, "shape": tensor.shape}
-        click.echo(json_line(facts | {"warnings": warnings}))
+        print_json(facts | {"warnings": warnings})

@@ -1,12 +1,10 @@
 """`--dry-run`: what a command would do, from headers alone."""
 
-import click
-
 from sopd_cli.batch.job import Job
 from sopd_cli.batch.outcome import Outcome
 from sopd_cli.batch.plan import Plan
 from sopd_cli.cli.report import TABLE_ROWS, Style
-from sopd_cli.cli.text import json_line, plural, say
+from sopd_cli.cli.text import plural, print_json, say
 from sopd_cli.errors import SopdError
 from sopd_cli.files.reading import describe_header
 from sopd_cli.machine import format_bytes
@@ -23,7 +21,7 @@ def show_plan(plan: Plan, style: Style) -> int:
         show(fact_table(rows[:TABLE_ROWS], COLUMNS))
     else:
         for row in rows:
-            click.echo(json_line(row))
+            print_json(row)
     errors = [row["error"] for row in rows if "error" in row]
     for error in errors:
         say(f"error: {error}")

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from sopd_cli.batch.outputs import check_outputs
-from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import STREAM, Source
@@ -66,7 +66,7 @@ def export(
     if sample_rate and format != "wav":
         raise UsageError("--sample-rate is for WAV; drop it, or give --format wav")
     check_outputs([output], force, [] if source.is_stdin else [source.path])
-    preset_threads(find_cpus().threads_among(1))
+    preset_threads()
     from sopd_cli.files.export_formats import WRITERS
     from sopd_cli.files.exports import find_export
     from sopd_cli.files.results import load

@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from sopd_cli.batch.outputs import check_outputs
-from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
-from sopd_cli.cli.text import json_line
+from sopd_cli.cli.text import print_json
 from sopd_cli.cli.types import SIZES
 from sopd_cli.errors import UsageError
 from sopd_cli.files.sources import STREAM
@@ -47,7 +47,7 @@ def generate(output: str, truth: str | None, force: bool, **recipe: Any) -> None
       sopd generate -s iik --shape 17,17,18 -r 5 --noise 0.1 -o trial.npy --truth truth.h5
       sopd generate -s iiii --shape 8,8,8,8 -r 4 -o - | sopd decompose - -r 4
     """
-    preset_threads(find_cpus().threads_among(1))
+    preset_threads()
     from sopd_cli.api.generate import generate as plant
     from sopd_cli.files.arrays import array_format, write_array
     from sopd_cli.files.results import save
@@ -70,4 +70,4 @@ def _report(facts: dict[str, Any]) -> None:
 
         show(fact_sheet(facts))
     else:
-        click.echo(json_line(facts))
+        print_json(facts)

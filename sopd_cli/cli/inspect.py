@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sopd_cli.batch.outcome import explain, summarise
-from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
 from sopd_cli.cli.read_options import pop_read_options, read_options
-from sopd_cli.cli.text import json_line, naming, say
+from sopd_cli.cli.text import naming, print_json, say
 from sopd_cli.cli.types import BYTES
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import ReadOptions, Source
@@ -62,7 +62,7 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
     if json and form not in (None, "json"):
         raise UsageError(f"--json and --format {form} contradict each other; give one")
     form = form or ("table" if sys.stdout.isatty() and not json else "json")
-    preset_threads(find_cpus().threads_among(1))
+    preset_threads()
     options = pop_read_options(params, directed=True, max_memory=params["max_memory"])
     tensor = params["tensor"] and _read_tensor(params["tensor"], options)
     rows = []
@@ -71,7 +71,7 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
         if "error" in row:
             say(f"error: {naming(row['file'], row['error'])}")
         if form == "json":
-            click.echo(json_line(row))
+            print_json(row)
     if form == "csv":
         _write_csv(rows)
     elif form == "table":

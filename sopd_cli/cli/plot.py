@@ -8,9 +8,9 @@ import click
 
 from sopd_cli.batch.outcome import summarise
 from sopd_cli.batch.outputs import check_outputs
-from sopd_cli.batch.resources import find_cpus, preset_threads
+from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
-from sopd_cli.cli.text import format_fact, json_line, printable, say
+from sopd_cli.cli.text import format_fact, print_json, printable, say
 from sopd_cli.errors import UsageError
 from sopd_cli.files.atomic import open_output
 from sopd_cli.files.sources import STREAM, Source
@@ -68,16 +68,17 @@ def plot(
     if output == STREAM and sys.stdout.isatty():
         raise UsageError("- writes the whole file to stdout; redirect it or pipe it")
     check_outputs([output], force, [source.path for source in sources])
-    preset_threads(find_cpus().threads_among(1))
+    preset_threads()
     with warnings.catch_warnings(record=True) as caught:
         content = _draw(results, kinds, format)
     if format in ("png", "pdf") and any("Glyph" in str(warning.message) for warning in caught):
         say("warning: the font lacks some of the labels' characters; an .svg or .html shows them")
     with open_output(output, force) as file:
         file.write(content)
-    if output != STREAM:
-        line = json_line({"output": output, "format": format})
-        click.echo(printable(output) if sys.stdout.isatty() else line)
+    if sys.stdout.isatty():
+        click.echo(printable(output))
+    elif output != STREAM:
+        print_json({"output": output, "format": format})
 
 
 def _choose_format(format: str | None, output: str | None) -> str:

@@ -10,7 +10,8 @@ import click
 
 from sopd_cli.batch.outcome import Outcome
 from sopd_cli.batch.watching import Watcher
-from sopd_cli.cli.text import format_fact, format_seconds, json_line, naming, plural, say
+from sopd_cli.cli.text import format_fact, format_seconds, naming, plural, say
+from sopd_cli.files.strict_json import strict_json
 from sopd_cli.machine import format_bytes
 from sopd_cli.monitor import Progress
 from sopd_cli.status import Status
@@ -102,7 +103,7 @@ class Report(Watcher):
             error = format_fact("relative_error", outcome.facts["relative_error"])
             self.note(f"{outcome.input}: {outcome.status}, error {error}, in {outcome.output}")
         if not self.style.table and not self.style.result_on_stdout:
-            self.write_line(json_line(outcome.line()))
+            self.write_line(strict_json(outcome.line()))
 
     def _report_error(self, outcome: Outcome) -> None:
         self.write_message(f"error: {naming(outcome.input, outcome.error or '')}", "red")
@@ -123,10 +124,8 @@ class Report(Watcher):
             elapsed = format_seconds(time.monotonic() - self.started)
             self.note(f"{plural(self.total, 'input')} in {elapsed}: {self.tally() or 'no work'}")
         if self.counts[Status.INTERRUPTED]:
-            again = (
-                "" if self.style.result_on_stdout else "; the same command with --resume goes on"
-            )
-            self.note(f"interrupted{again}")
+            again = "; the same command with --resume goes on"
+            self.note("interrupted" if self.style.result_on_stdout else f"interrupted{again}")
 
     def tally(self) -> str:
         parts = [f"{self.counts[status]} {status}" for status in Status if self.counts[status]]

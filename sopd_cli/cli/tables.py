@@ -33,10 +33,6 @@ def show(renderable: RenderableType) -> None:
     Console(highlight=False).print(renderable)
 
 
-def status_text(status: str, text: str | None = None) -> Text:
-    return Text(text or printable(status), COLOURS.get(status, "yellow"))
-
-
 def fact_sheet(facts: dict[str, Any]) -> RenderableType:
     """One row per fact that has a value. Tables come last, where they have the whole width."""
     tables: list[RenderableType] = []
@@ -80,7 +76,8 @@ def _column_cell(name: str, value: Any) -> RenderableType:
 
 
 def _cell(name: str, value: Any) -> Text:
-    return status_text(value) if name == "status" and value else Text(format_fact(name, value))
+    colour = COLOURS.get(value, "yellow") if name == "status" and value else ""
+    return Text(format_fact(name, value), colour)
 
 
 def _nested(name: str, value: Any) -> RenderableType:

@@ -28,8 +28,8 @@ def naming(name: str, message: str) -> str:
     return message if message.startswith(f"{name}:") else f"{name}: {message}"
 
 
-def json_line(facts: dict[str, Any]) -> str:
-    return strict_json(facts)
+def print_json(facts: dict[str, Any]) -> None:
+    click.echo(strict_json(facts))
 
 
 def format_fact(name: str, value: Any) -> str:

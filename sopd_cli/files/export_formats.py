@@ -26,9 +26,8 @@ def _write_csv(export: Export, destination: Destination, replace: bool) -> None:
     is_wide = is_wide and (len(shape) == 2 or axes[-1].startswith("component"))
     if is_wide:
         (array,) = export.arrays.values()
-        names = _labels(export, axes[-1]) or [
-            f"{_name(axes[-1])}_{n + 1}" for n in range(shape[-1])
-        ]
+        numbered = [f"{_name(axes[-1])}_{n + 1}" for n in range(shape[-1])]
+        names = _labels(export, axes[-1]) or numbered
         axes, shape = axes[:-1], shape[:-1]
         columns = list(array.reshape(prod(shape), -1).T)
     else:
@@ -39,9 +38,7 @@ def _write_csv(export: Export, destination: Destination, replace: bool) -> None:
         for position, (axis, size) in enumerate(zip(axes, shape, strict=True))
         if (labels := _labels(export, axis)) or len(axes) > 1
     }
-    header = [
-        _name(axes[p]) + (f"_{n + 1}" if (n := axes[:p].count(axes[p])) else "") for p in keys
-    ]
+    header = [_heading(axes, position) for position in keys]
     with open_output(destination, replace) as file:
         write_rows([list(map(text_cell, header + names))], file)
         step = max(1, BLOCK_CELLS // len(columns))
@@ -137,6 +134,12 @@ def _common_axes(export: Export) -> tuple[str, ...]:
 
 def _name(axis: str) -> str:
     return axis.removeprefix("mode_")
+
+
+def _heading(axes: tuple[str, ...], position: int) -> str:
+    """An axis that recurs is numbered from its second use: i, i_2."""
+    name, earlier = _name(axes[position]), axes[:position].count(axes[position])
+    return f"{name}_{earlier + 1}" if earlier else name
 
 
 def _labels(export: Export, axis: str) -> list[str]:

@@ -86,9 +86,8 @@ class GuardedFile:
     def _check_source(self, dataset: h5py.Dataset, file_name: str, target: str, hops: int) -> None:
         if "%" in (file_name + target).replace("%%", ""):
             raise SopdError("is a virtual dataset over a pattern of names; save the data itself")
-        source = self._follow(
-            dataset, file_name.replace("%%", "%"), target.replace("%%", "%"), hops
-        )
+        literal_name, literal_target = file_name.replace("%%", "%"), target.replace("%%", "%")
+        source = self._follow(dataset, literal_name, literal_target, hops)
         if not isinstance(source, h5py.Dataset) or source.external:
             raise SopdError(f"its source {shown(target)} is no plain dataset; save the data itself")
         self.checked(source, hops + 1)

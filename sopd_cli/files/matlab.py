@@ -112,9 +112,8 @@ class Matlab73File(Hdf5File):
 
     def _is_array(self, name: str) -> bool:
         attributes = self.file.find(name).attrs
-        return (
-            "MATLAB_sparse" in attributes or text_attribute(attributes, "MATLAB_class") in TOOLBOX
-        )
+        is_toolbox = text_attribute(attributes, "MATLAB_class") in TOOLBOX
+        return is_toolbox or "MATLAB_sparse" in attributes
 
     def _array(self, name: str) -> Array:
         node = self.file.find(name)
@@ -166,9 +165,8 @@ def _sptensor(field: Fields, options: ReadOptions) -> Variable:
     def load() -> Data:
         subscripts = field("subs").reshape(len(values), len(shape)).astype(float)
         coordinates = [whole_numbers(column) - 1 for column in subscripts.T]
-        return from_coordinates(
-            coordinates, values, shape, tied_modes(len(shape), options), options
-        )
+        groups = tied_modes(len(shape), options)
+        return from_coordinates(coordinates, values, shape, groups, options)
 
     if values.dtype.kind == "c":
         return Variable.unreadable("complex")

@@ -13,6 +13,7 @@ from sopd_cli.errors import SopdError
 from sopd_cli.files.container import Container, Variable
 from sopd_cli.files.pipes import MAGIC_BYTES, Pipe
 from sopd_cli.files.sources import ReadOptions
+from sopd_cli.machine import require_memory
 from sopd_cli.tensors.data import Data
 
 BLOCK_BYTES = 2**20
@@ -73,7 +74,6 @@ class NpzFile(Container):
         from scipy import sparse
 
         from sopd_cli.files.coordinates import from_scipy
-        from sopd_cli.machine import require_memory
 
         stored = sum(self._member(name).header.nbytes for name in self.members)
         require_memory(stored, "this sparse array", self.options.max_memory)

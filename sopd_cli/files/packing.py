@@ -40,10 +40,10 @@ class Packing:
         self.scale = _numbers(attributes.get("scale_factor"))
         self.offset = _numbers(attributes.get("add_offset"))
         self.is_plain = not (self.gaps or self.lowest or self.highest or self.scale or self.offset)
-        keeps_type = self.is_plain or (stored.kind == "f" and not self.scale + self.offset)
-        self.dtype = (
-            self.meant if keeps_type else np.result_type(stored, *self.scale, *self.offset, "f4")
-        )
+        if self.is_plain or (stored.kind == "f" and not self.scale + self.offset):
+            self.dtype = self.meant
+        else:
+            self.dtype = np.result_type(stored, *self.scale, *self.offset, "f4")
 
     def unpack(self, stored: Array) -> Array:
         """The values meant, with NaN for gaps. Where the type allows, this works in place."""

@@ -32,7 +32,7 @@ class Pipe:
         import shutil
         import tempfile
 
-        file = tempfile.NamedTemporaryFile(prefix=SPOOL_PREFIX)  # noqa: SIM115  (until `release`)
+        file = tempfile.NamedTemporaryFile(prefix=SPOOL_PREFIX)  # noqa: SIM115  (until exit)
         file.write(self.magic)
         shutil.copyfileobj(self.stream, file)
         file.flush()
@@ -65,8 +65,3 @@ def first_bytes(path: str) -> bytes:
         return pipe.magic
     with Path(path).open("rb", buffering=0) as file:
         return file.read(MAGIC_BYTES)
-
-
-def release() -> None:
-    """Forget the pipes and delete their spools, as an ordinary exit would."""
-    _OPEN.clear()

@@ -81,9 +81,9 @@ def read_mask(source: Source, data: Data, options: ReadOptions, joined: bool = F
             raise SopdError(f"the mask {source} may hold only 0 and 1, or false and true")
     if mask.shape == shape:
         return mask
-    return (
-        np.broadcast_to(mask[..., None], shape).copy() if joined else np.broadcast_to(mask, shape)
-    )
+    if joined:
+        return np.broadcast_to(mask[..., None], shape).copy()
+    return np.broadcast_to(mask, shape)
 
 
 def describe_header(source: SourceLike, options: ReadOptions = DEFAULTS) -> Header:
@@ -139,11 +139,10 @@ def _read(source: Source, options: ReadOptions, as_matrix: bool = False) -> Data
         if as_matrix and variable.header.ndim == 1:
             variable = _as_column(variable)
         check_header(variable, options)
-        data = (
-            variable.leave()
-            if variable.leave and stays_in_place(variable, options)
-            else variable.load()
-        )
+        if variable.leave and stays_in_place(variable, options):
+            data = variable.leave()
+        else:
+            data = variable.load()
         _add_labels(data, options)
         if options.observed is not None:
             data.observed = read_mask(options.observed, data, options)
@@ -183,9 +182,8 @@ def _lookup(table: dict[bytes, str], magic: bytes) -> str | None:
 
 
 def _refuse_idle_options(container: Container, variable: Variable, options: ReadOptions) -> None:
-    if not container.is_text and (
-        options.columns or options.count_rows or options.layout != "auto"
-    ):
+    describes_table = options.columns or options.count_rows or options.layout != "auto"
+    if describes_table and not container.is_text:
         raise SopdError("is no text table, so --layout, --columns and --count-rows don't apply")
     if not variable.listed and (options.mirror or options.unlisted == "missing"):
         raise SopdError("is a full array, not a list, so --mirror and --unlisted don't apply")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.models.result import Result
+from sopd_cli.models.result import SCALARS, Result
 
 FORMAT = "sopd"
 FORMAT_VERSION = 1
@@ -14,7 +14,6 @@ FORMAT_VERSION = 1
 # Fields of `Result` that are stored under their own names.
 TEXT_ATTRIBUTES = ("model", "symmetry", "method", "source", "source_digest")
 JSON_ATTRIBUTES = {"options": dict, "details": dict, "warnings": list, "axes": dict}
-SCALARS = ("relative_error", "status", "iterations", "seconds", "norm")
 TABLES = {"convergence": "step", "starts": "start"}  # and the name of each one's axis
 COLUMNS = ("iteration", "stage", "relative_error", "iterations", "seconds", "status")
 

@@ -23,14 +23,13 @@ from sopd_cli.files.result_layout import (
     FORMAT,
     FORMAT_VERSION,
     JSON_ATTRIBUTES,
-    SCALARS,
     TABLES,
     TEXT_ATTRIBUTES,
 )
 from sopd_cli.files.result_writer import write_model
 from sopd_cli.files.sources import Source, SourceLike
 from sopd_cli.machine import require_memory
-from sopd_cli.models.result import MODELS, Result
+from sopd_cli.models.result import MODELS, SCALARS, Result
 from sopd_cli.status import Status
 
 
@@ -125,9 +124,8 @@ def _read_facts(file: GuardedFile, group: h5py.Group) -> dict[str, Any]:
     scalars = {name: _read_array(file, file.find(name, group), name) for name in SCALARS}
     leading = scalars["relative_error"].shape[:1]
     for name, array in scalars.items():
-        is_right = array.shape == leading and array.dtype.kind in (
-            "U" if name == "status" else "fiu"
-        )
+        kinds = "U" if name == "status" else "fiu"
+        is_right = array.shape == leading and array.dtype.kind in kinds
         _require(is_right, f"{name} has the wrong shape or type")
         facts[name] = array if leading else array.item()
     _require(set(scalars["status"].flat) <= set(Status), "its status is unknown")

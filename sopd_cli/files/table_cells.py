@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from io import StringIO
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -83,9 +84,7 @@ class _CodeBook(dict[str, int]):
     def column(self, codes: Array) -> Column:
         """Leaves out labels that were met only in a block that had to be parsed again."""
         used = np.bincount(codes, minlength=len(self.codes)) > 0
-        labels = [
-            label for label, is_used in zip(self.codes, used.tolist(), strict=True) if is_used
-        ]
+        labels = list(compress(self.codes, used.tolist()))
         return Column(codes if used.all() else (np.cumsum(used) - 1)[codes], labels)
 
 

@@ -19,7 +19,8 @@ from sopd_cli.algebra.trees import map_leaves, take
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.machine import require_memory
 from sopd_cli.models.problem import labels_by_letter
-from sopd_cli.models.result import Result
+from sopd_cli.models.relay import Relay
+from sopd_cli.models.result import SCALARS, Result
 from sopd_cli.models.settings import Settings
 from sopd_cli.monitor import Interrupted, Monitor, Progress
 from sopd_cli.status import Status
@@ -33,7 +34,6 @@ BLOCK_TENSORS = 4096
 ALONE_TENSORS = 16  # in a block whose tensors are fitted one by one
 NAMED_FAILURES = 5
 TEXT = "U14"  # holds any status or stage
-SCALARS = ("relative_error", "status", "iterations", "seconds", "norm")
 TABLES = ("factors", "arrays", "convergence", "starts")
 UNFINISHED = (Status.INTERRUPTED.value, Status.MAX_ITERATIONS.value)
 
@@ -73,13 +73,6 @@ def fit_each(
     return stacker.result()
 
 
-class _OnlyStops(Monitor):
-    """Within a block there is nothing to report or save, only the request to stop."""
-
-    def __init__(self, monitor: Monitor) -> None:
-        self.should_stop = monitor.should_stop  # type: ignore[method-assign]
-
-
 class _Stacker:
     """Fits blocks and files their results under the tensors' places."""
 
@@ -92,7 +85,8 @@ class _Stacker:
         resume: Result | None,
         width: int,
     ) -> None:
-        self.model, self.data, self.monitor = model, data, _OnlyStops(monitor)
+        self.model, self.data = model, data
+        self.monitor = Relay(monitor)  # within a block there is nothing to report or save
         self.options = settings.options()
         self.is_lockstep = getattr(model, "fits_stacks", lambda _: False)(settings)
         if settings.symmetry is None and settings.measures_symmetry:

@@ -1,4 +1,4 @@
-"""A monitor for a fit that runs inside another model's."""
+"""A monitor for a fit that runs inside another: a rank of a sweep, or the CP fit behind a model."""
 
 from collections.abc import Callable
 
@@ -7,26 +7,31 @@ from sopd_cli.monitor import Monitor, Progress
 
 
 class Relay(Monitor):
-    """Passes everything on, with checkpoints and errors put in the outer model's terms."""
+    """Always passes on the request to stop. The rest passes only with a way to translate it."""
 
     def __init__(
         self,
         monitor: Monitor,
-        convert: Callable[[Result], Result],
-        convert_error: Callable[[float], float] = float,
+        *,
+        progress: Callable[[Progress], Progress] | None = None,
+        checkpoint: Callable[[Result], Result] | None = None,
     ) -> None:
-        self.monitor, self.convert, self.convert_error = monitor, convert, convert_error
+        self.monitor, self.progress, self.checkpoint = monitor, progress, checkpoint
 
     def report(self, progress: Progress) -> None:
-        if progress.relative_error is not None:
-            progress = progress._replace(relative_error=self.convert_error(progress.relative_error))
-        self.monitor.report(progress)
+        if self.progress is not None:
+            self.monitor.report(self.progress(progress))
 
     def should_stop(self) -> bool:
         return self.monitor.should_stop()
 
     def wants_checkpoint(self) -> bool:
-        return self.monitor.wants_checkpoint()
+        return self.checkpoint is not None and self.monitor.wants_checkpoint()
 
     def save_checkpoint(self, partial: Result) -> None:
-        self.monitor.save_checkpoint(self.convert(partial))
+        if self.checkpoint is not None:
+            self.monitor.save_checkpoint(self.checkpoint(partial))
+
+
+def verbatim(progress: Progress) -> Progress:
+    return progress

@@ -9,6 +9,7 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 
 MODELS = ("cp", "tucker", "indscal", "dedicom", "separation", "projection")
+SCALARS = ("relative_error", "status", "iterations", "seconds", "norm")  # fields of `Result`
 
 
 def model_module(name: str) -> ModuleType:
@@ -22,8 +23,8 @@ def model_module(name: str) -> ModuleType:
 class Result:
     """A model of one tensor, or with `each` of many.
 
-    With `each`, every array gains a leading axis, the five scalars from `relative_error` to `norm`
-    become arrays, and `shape` is that of one tensor.
+    With `each`, every array gains a leading axis, the `SCALARS` become arrays, and `shape` is that
+    of one tensor.
     """
 
     model: str
@@ -52,7 +53,7 @@ class Result:
     # The model's own arrays by path, such as "core", and the names of their axes without `each`'s.
     arrays: dict[str, Array] = field(default_factory=dict)
     axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # Further findings as strict JSON, such as "compression_ratio" and "diagnostics".
+    # Further findings as strict JSON, such as "compression_ratio" and "rank_evidence".
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     labels: dict[str, list[str]] = field(default_factory=dict)  # by letter

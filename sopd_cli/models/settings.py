@@ -1,7 +1,7 @@
 """What a user asks of a fit. Each model extends `Settings` with its own fields."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -89,6 +89,10 @@ class Settings:
         if not (self.streams or self.uses_card):
             obstacle = "--each" if self.each else "--ignore-diagonal" if self.scales else self.model
             raise UsageError(f"{obstacle} runs on the CPU only; drop --device cuda")
+
+    def common(self) -> dict[str, Any]:
+        """The fields that every model has, for a fit that runs inside this one."""
+        return {common.name: getattr(self, common.name) for common in fields(Settings)}
 
     def options(self) -> dict[str, Any]:
         """The values that decide the result, as JSON. An array or a result stands as a digest."""

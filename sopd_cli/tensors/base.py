@@ -28,6 +28,7 @@ class Tensor(ABC):
     is_on_card: bool = False
     held_entries: int = 1 << 25  # the largest partial result that is worth keeping to save passes
     slowest_mode: int | None = None  # one along which blocks are thin: best not contracted alone
+    observed: Array | None = None  # of a dense tensor with gaps: false in them
     norms: Array  # (count,) Frobenius norms, far from overflow and underflow
     units: Array  # (count,) the user's entries are these times the ones that the passes see
 

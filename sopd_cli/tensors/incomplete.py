@@ -98,6 +98,8 @@ class IncompleteTensor(Tensor):
 class MaskedTensor(IncompleteTensor):
     """A dense tensor, which is zero where the boolean array `observed` is false."""
 
+    observed: Array
+
     def __init__(self, given: DenseTensor, observed: Array) -> None:
         self.given, self.observed = given, observed
         count = int(np.count_nonzero(observed))

@@ -20,6 +20,7 @@ TALLEST = 150.0
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = "os^DvPX*"
 GREY = "#777777"
+MARKED_POINTS = 40  # a longer series has no marker on each
 LONGEST_LINE = 3000  # points; a longer series is drawn as its envelope
 STYLE: dict[Any, Any] = {
     "font.size": 8,

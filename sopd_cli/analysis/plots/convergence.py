@@ -7,11 +7,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from sopd_cli.algebra.arrays import EPSILON, Array
-from sopd_cli.analysis.plots.canvas import COLOURS, Panel, count_along, scale_errors, text
+from sopd_cli.analysis.plots.canvas import (
+    COLOURS,
+    MARKED_POINTS,
+    Panel,
+    count_along,
+    scale_errors,
+    text,
+)
 from sopd_cli.models.result import Result
 
 DASHES = ("-", "--", "-.", ":")
-MARKED_POINTS = 40
 
 Curve = tuple[str, dict[str, Array]]  # its name in the legend, and rows of a log
 
@@ -34,12 +40,11 @@ def overlay(results: dict[str, Result]) -> Panel:
     if len(results) > len(COLOURS):
         return _panel([(result.method, result.convergence) for result in results.values()])
     shows_method = len({result.method for result in results.values()}) > 1
-    return _panel(
-        [
-            (name + f" ({result.method})" * shows_method, result.convergence)
-            for name, result in results.items()
-        ]
-    )
+    curves = [
+        (name + f" ({result.method})" * shows_method, result.convergence)
+        for name, result in results.items()
+    ]
+    return _panel(curves)
 
 
 def _panel(curves: list[Curve], dashed: bool = True) -> Panel:
@@ -85,10 +90,8 @@ def errors(result: Result) -> Panel | None:
     """The errors of a stack's tensors, by status."""
     if not result.each or not (is_fitted := np.isfinite(result.relative_error)).any():
         return None
-    values, statuses = (
-        np.maximum(result.relative_error, EPSILON)[is_fitted],
-        result.status[is_fitted],
-    )
+    values = np.maximum(result.relative_error, EPSILON)[is_fitted]
+    statuses = result.status[is_fitted]
 
     def draw(figure: SubFigure) -> None:
         axes, names = figure.subplots(), np.unique(statuses).tolist()

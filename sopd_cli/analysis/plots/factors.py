@@ -8,12 +8,11 @@ from matplotlib.figure import SubFigure
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.analysis.plots import canvas
-from sopd_cli.analysis.plots.canvas import COLOURS, GREY, MARKERS, Panel
+from sopd_cli.analysis.plots.canvas import COLOURS, GREY, MARKED_POINTS, MARKERS, Panel
 from sopd_cli.analysis.residuals import slice_errors
 from sopd_cli.models.result import Result
 
 MOST_LINES = 6
-MARKED_POINTS = 40
 
 
 def factors(result: Result) -> Panel | None:

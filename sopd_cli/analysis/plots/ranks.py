@@ -13,6 +13,7 @@ from sopd_cli.analysis.plots.canvas import (
     scale_by_range,
     scale_errors,
 )
+from sopd_cli.analysis.ranks.evidence import Evidence
 from sopd_cli.models.result import Result
 from sopd_cli.status import Status
 
@@ -24,16 +25,7 @@ def sweep(result: Result) -> Panel | None:
         return None
     table = {
         name: np.array([row.get(name) for row in rows], str if name == "status" else float)
-        for name in (
-            "rank",
-            "error",
-            "held_out",
-            "gain",
-            "consistency",
-            "agreed",
-            "starts",
-            "status",
-        )
+        for name in Evidence._fields
     }
     views = [_error, _gain, _consistency, _agreement]
     if np.isnan(table["consistency"]).all():
@@ -56,16 +48,8 @@ def sweep(result: Result) -> Panel | None:
 
 def _curve(axes: Axes, table: Table, values: Array, number: int = 0, label: str = "") -> None:
     known = ~np.isnan(values)
-    size = 3.5 if len(values) <= 25 else 2
-    marker = "os"[number]
-    axes.plot(
-        table["rank"][known],
-        values[known],
-        marker=marker,
-        ms=size,
-        c=COLOURS[2 * number],
-        label=label,
-    )
+    size, marker, colour = 3.5 if len(values) <= 25 else 2, "os"[number], COLOURS[2 * number]
+    axes.plot(table["rank"][known], values[known], marker=marker, ms=size, c=colour, label=label)
 
 
 def _error(axes: Axes, table: Table) -> None:

@@ -80,7 +80,7 @@ def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
 def _climb(sweep: Sweep, freedom: Freedom) -> int:
     """Fit rising ranks from near the spectrum's bound, and return the first."""
     target, highest = sweep.settings.target_error, freedom.highest_rank()
-    sweep.report(Progress("spectrum"))
+    sweep.monitor.report(Progress("spectrum"))
     lowest = 1 if target else min(lowest_rank(sweep.problem, sweep.settings.seed), highest)
     sweep.fit(lowest)
     if arrival(gather(sweep.models, freedom, {}), freedom, target):
@@ -116,6 +116,11 @@ def _conclude(sweep: Sweep, rows: list[Evidence], choice: Choice) -> Result:
     status, warnings = chosen.status, chosen.warnings + [choice.reason] * (not choice.is_clear)
     if target and status == Status.CONVERGED and chosen.relative_error > max(target, EXACT_FIT):
         status, warnings = Status.STALLED.value, [*warnings, str(Status.STALLED.advice)]
+    verdict = {
+        "rank_is_clear": choice.is_clear,
+        "rank_reason": choice.reason,
+        "rank_evidence": [row._asdict() for row in rows],
+    }
     return replace(
         chosen,
         status=status,
@@ -124,10 +129,5 @@ def _conclude(sweep: Sweep, rows: list[Evidence], choice: Choice) -> Result:
         arrays=dict(chosen.arrays),
         axes=dict(chosen.axes),
         ranks=models,
-        details=chosen.details
-        | {
-            "rank_is_clear": choice.is_clear,
-            "rank_reason": choice.reason,
-            "rank_evidence": [row._asdict() for row in rows],
-        },
+        details=chosen.details | verdict,
     )

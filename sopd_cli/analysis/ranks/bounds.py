@@ -33,9 +33,8 @@ class Freedom(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "Freedom":
-        shape, coverage = problem.tensor.shape, getattr(problem.given, "coverage", 1.0)
-        entries = problem.symmetry.dimension(shape)
-        return cls(problem.symmetry, shape, coverage * entries)
+        symmetry, shape = problem.symmetry, problem.tensor.shape
+        return cls(symmetry, shape, problem.given.coverage * symmetry.dimension(shape))
 
     def left_by(self, rank: int) -> float:
         """The degrees of freedom in the residual of a model."""
@@ -63,7 +62,7 @@ class Freedom(NamedTuple):
 def lowest_rank(problem: Problem, seed: int) -> int:
     """The last clear gap in the singular values of any unfolding. No unfolding exceeds the rank."""
     tensor, symmetry = problem.tensor, problem.symmetry
-    if getattr(tensor, "coverage", 1.0) < 1:
+    if tensor.coverage < 1:
         return 1  # gaps raise the rank of an unfolding
     if tensor.size > CORE_ENTRIES:
         width = min(round(CORE_ENTRIES ** (1 / symmetry.order)), 64)

@@ -11,7 +11,8 @@ from sopd_cli.errors import SopdError
 from sopd_cli.models import cp
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import Problem, prepare
-from sopd_cli.monitor import Interrupted, Monitor, Progress
+from sopd_cli.models.relay import Relay
+from sopd_cli.monitor import Interrupted, Monitor
 from sopd_cli.status import Status
 from sopd_cli.tensors.data import Data
 
@@ -26,9 +27,9 @@ def held_out_errors(
 ) -> dict[int, float]:
     """By rank, from new fits that owe nothing to those of all entries. Empty where it can't be."""
     tensor, spec = problem.given, problem.symmetry.spec
-    observed = getattr(tensor, "observed", np.array(getattr(tensor, "coverage", 1) == 1))
-    if tensor.size > LARGEST:
+    if tensor.size > LARGEST or (tensor.coverage < 1 and tensor.observed is None):
         return {}
+    observed = np.True_ if tensor.observed is None else tensor.observed
     hidden = observed & _draw_hidden(problem.symmetry, tensor.shape, settings.seed)
     entries = tensor.project([None] * len(spec))[0]
     if hidden.sum() < FEWEST_HIDDEN or not entries[hidden].any():
@@ -48,7 +49,7 @@ def held_out_errors(
     try:
         training = prepare(Data(entries, observed & ~hidden), settings)
         for rank in ranks:
-            model = cp.fit_rank(training, rank, replace(settings, rank=rank), _Aside(monitor, rank))
+            model = cp.fit_rank(training, rank, replace(settings, rank=rank), _aside(monitor, rank))
             if model.status == Status.INTERRUPTED:
                 raise Interrupted
             misses = np.nan_to_num(model.to_tensor()[hidden]) - entries[hidden]
@@ -65,14 +66,7 @@ def _draw_hidden(symmetry: Symmetry, shape: tuple[int, ...], seed: int) -> Array
     return (np.random.default_rng([seed, 2]).random(shape) < HIDDEN_SHARE)[tuple(indices)]
 
 
-class _Aside(Monitor):
+def _aside(monitor: Monitor, rank: int) -> Monitor:
     """These fits report and stop like any other, but are not worth a checkpoint."""
-
-    def __init__(self, monitor: Monitor, rank: int) -> None:
-        self.monitor, self.stage = monitor, f"rank {rank}: held-out entries"
-
-    def report(self, progress: Progress) -> None:
-        self.monitor.report(progress._replace(stage=self.stage))
-
-    def should_stop(self) -> bool:
-        return self.monitor.should_stop()
+    stage = f"rank {rank}: held-out entries"
+    return Relay(monitor, progress=lambda progress: progress._replace(stage=stage))

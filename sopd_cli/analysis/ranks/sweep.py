@@ -11,14 +11,13 @@ from sopd_cli.models import cp
 from sopd_cli.models.cp.growth import Lineage
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import Problem
+from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Interrupted, Monitor, Progress
 from sopd_cli.status import Status
 
 
-class Sweep(Monitor):
-    """Stands between each rank's fit and the caller's monitor."""
-
+class Sweep:
     def __init__(
         self, problem: Problem, settings: CpSettings, monitor: Monitor, resume: Result | None = None
     ) -> None:
@@ -29,7 +28,6 @@ class Sweep(Monitor):
         if resume is not None and resume.checkpoint:
             assert isinstance(resume.rank, int)
             self.earlier[resume.rank] = replace(resume, ranks={})
-        self.label = ""
 
     def fit(self, rank: int) -> Result:
         if rank not in self.models:
@@ -37,7 +35,7 @@ class Sweep(Monitor):
             is_done = earlier is not None and not self._may_go_on(earlier)
             self.models[rank] = earlier if earlier and is_done else self._fit(rank, earlier)
             self.earlier.pop(rank, None)
-            if not is_done and self.wants_checkpoint():
+            if not is_done and self.monitor.wants_checkpoint():
                 self.monitor.save_checkpoint(self.unfinished())
         return self.models[rank]
 
@@ -47,15 +45,18 @@ class Sweep(Monitor):
         return model.status == Status.INTERRUPTED
 
     def _fit(self, rank: int, earlier: Result | None) -> Result:
-        if self.models and self.should_stop():
+        def labelled(progress: Progress) -> Progress:
+            return progress._replace(stage=f"rank {rank}: {progress.stage}")
+
+        if self.models and self.monitor.should_stop():
             raise Interrupted
-        self.label = f"rank {rank}: "
         self.lineage.parent = self.models.get(rank - 1)
         settings = replace(self.settings, rank=rank)
         if settings.target_error is not None and settings.method == "auto":
             # A rank that can't meet the target has still converged, and one that can is finished.
             settings = replace(settings, target_error=None)
-        model = cp.fit_rank(self.problem, rank, settings, self, earlier, self.lineage)
+        relay = Relay(self.monitor, progress=labelled, checkpoint=self.unfinished)
+        model = cp.fit_rank(self.problem, rank, settings, relay, earlier, self.lineage)
         model.options, self.earlier[rank] = settings.options(), model
         if model.status == Status.INTERRUPTED:
             raise Interrupted
@@ -75,15 +76,3 @@ class Sweep(Monitor):
             raise Interrupted
         root = current or finished[max(finished)]
         return replace(root, status=Status.INTERRUPTED.value, ranks=finished)
-
-    def report(self, progress: Progress) -> None:
-        self.monitor.report(progress._replace(stage=self.label + progress.stage))
-
-    def should_stop(self) -> bool:
-        return self.monitor.should_stop()
-
-    def wants_checkpoint(self) -> bool:
-        return self.monitor.wants_checkpoint()
-
-    def save_checkpoint(self, partial: Result) -> None:
-        self.monitor.save_checkpoint(self.unfinished(partial))

@@ -44,7 +44,7 @@ def fit_in_spans(
     spans = _Spans(problem, settings)
     init = spans.lower(settings.init) if isinstance(settings.init, Result) else settings.init
     within = replace(settings, basis={}, init=init, target_error=spans.core_target())
-    relay = Relay(monitor, spans.lift, spans.whole_error)
+    relay = Relay(monitor, progress=spans.whole_progress, checkpoint=spans.lift)
     return spans.lift(fit_rank(spans.core, rank, within, relay, resume and spans.lower(resume)))
 
 
@@ -72,6 +72,11 @@ class _Spans:
 
     def whole_error(self, error: Any) -> Any:
         return np.sqrt(self.lost + self.kept * np.square(error))
+
+    def whole_progress(self, progress: Progress) -> Progress:
+        if progress.relative_error is None:
+            return progress
+        return progress._replace(relative_error=self.whole_error(progress.relative_error))
 
     def core_target(self) -> float | None:
         """None also where the target is out of reach, so that the fit converges instead."""

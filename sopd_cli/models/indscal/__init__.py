@@ -5,6 +5,7 @@ non-negative last factor. The space X is scaled so that each axis has a mean wei
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from sopd_cli.models.cp.outcome import rebuild
 from sopd_cli.models.indscal.products import read_judgements
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.models.problem import Problem, prepare
-from sopd_cli.models.relay import Relay
+from sopd_cli.models.relay import Relay, verbatim
 from sopd_cli.models.residuals import relative_residuals, slice_squares
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor
@@ -29,8 +30,8 @@ def fit(data: Data, settings: IndscalSettings, monitor: Monitor, resume: Result 
         if earlier is not None:
             chosen = replace(chosen, init=earlier, starts=None)
         problem = prepare(products, chosen)
-        described = Relay(monitor, lambda partial: _describe(partial, problem))
-        result = cp.fit_rank(problem, settings.rank, chosen, described, None if earlier else resume)
+        relay = Relay(monitor, progress=verbatim, checkpoint=partial(_describe, problem=problem))
+        result = cp.fit_rank(problem, settings.rank, chosen, relay, None if earlier else resume)
         return _describe(result, problem)
 
     return read_judgements(data, settings).fit(fit_products)

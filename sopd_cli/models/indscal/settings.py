@@ -1,6 +1,6 @@
 """The options of an INDSCAL fit."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from sopd_cli.errors import UsageError
 from sopd_cli.models.cp.settings import CpSettings
@@ -31,12 +31,10 @@ class IndscalSettings(Settings):
 
     def as_cp(self) -> CpSettings:
         """The fit of the scalar products."""
-        shared: dict = {field.name: getattr(self, field.name) for field in fields(Settings)}
         ignores = self.ignore_diagonal and self.scalar_products
-        fixed: dict = {
+        common: dict = self.common() | {
             "symmetry": "iik",
             "each": False,
             "ignore_diagonal": ignores,
-            "nonnegative": "k",
         }
-        return CpSettings(rank=self.rank, **shared | fixed)
+        return CpSettings(rank=self.rank, nonnegative="k", **common)

@@ -7,7 +7,7 @@ more sources than signals, B is orthogonal. With more, B is still identifiable, 
 The result is that CP model, together with the arrays that it implies for the recording.
 """
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from math import comb
 
 import numpy as np
@@ -17,13 +17,12 @@ from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import fit_rank, rebuild
 from sopd_cli.models.cp.settings import ORTHOGONAL_METHODS, CpSettings
 from sopd_cli.models.problem import Problem
-from sopd_cli.models.relay import Relay
+from sopd_cli.models.relay import Relay, verbatim
 from sopd_cli.models.result import Result
 from sopd_cli.models.separation.channels import Channels, Whitening, open_channels, unwatched
 from sopd_cli.models.separation.outcome import as_separation, require_room
 from sopd_cli.models.separation.rotation import fit_rotation
 from sopd_cli.models.separation.settings import SeparationSettings
-from sopd_cli.models.settings import Settings
 from sopd_cli.monitor import Monitor
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.data import Data
@@ -60,11 +59,12 @@ def fit(
     def decompose(tensor: Tensor) -> Result:
         symmetry = parse_symmetry("iiii" if settings.statistic == "cumulant" else "iik")
         problem = Problem(tensor, tensor, symmetry, {}, channels.warnings)
-        shared = {field.name: getattr(settings, field.name) for field in fields(Settings)}
-        shared["init"] = _whitened_start(settings.init, whitening, rank, problem)
-        cp_settings = CpSettings(rank=rank, orthogonal="i" if is_orthogonal else "", **shared)
+        common = settings.common()
+        common["init"] = _whitened_start(settings.init, whitening, rank, problem)
+        cp_settings = CpSettings(rank=rank, orthogonal="i" if is_orthogonal else "", **common)
         fitter = fit_rotation if by_kurtosis else fit_rank
-        return fitter(problem, rank, cp_settings, Relay(monitor, convert), resume)
+        relay = Relay(monitor, progress=verbatim, checkpoint=convert)
+        return fitter(problem, rank, cp_settings, relay, resume)
 
     # The tensor is let go before the sources take its place in memory.
     if is_sampled:
