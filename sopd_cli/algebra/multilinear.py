@@ -43,6 +43,25 @@ def multilinear(stack: Array, matrices: Sequence[Array | None]) -> Array:
     return stack
 
 
+def on_modes(matrices: Array | None, modes: Sequence[int], order: int) -> list[Array | None]:
+    """One matrix per mode, where only these modes are multiplied."""
+    return [matrices if mode in modes else None for mode in range(order)]
+
+
+def gaussian_probes(shape: Sequence[int], width: int) -> list[Array | None]:
+    """Fixed random rows for each mode longer than `width`, which keep norms in expectation.
+
+    Modes of equal size get the same, so a sketch also keeps any symmetry.
+    """
+    random = np.random.default_rng(0)
+    probes = {
+        size: random.standard_normal((1, width, size)) / np.sqrt(width)
+        for size in sorted(set(shape))
+        if size > width
+    }
+    return [*map(probes.get, shape)]
+
+
 def rank_one_terms(core: Array, bases: Sequence[Array | None]) -> list[Array]:
     """A Tucker model as the factors of a CP model, with one term per fibre of the core.
 
@@ -52,14 +71,13 @@ def rank_one_terms(core: Array, bases: Sequence[Array | None]) -> list[Array]:
     along = max(range(len(ranks)), key=lambda mode: (bases[mode] is None, ranks[mode]))
     places = np.indices([1 if mode == along else rank for mode, rank in enumerate(ranks)])
     fibres = np.moveaxis(core, along + 1, -1).reshape(len(core), -1, ranks[along])
-    return [
-        fibres
-        if rows is None
-        else fibres @ rows
-        if mode == along
-        else rows[:, places[mode].ravel()]
-        for mode, rows in enumerate(bases)
-    ]
+
+    def factor(mode: int, rows: Array | None) -> Array:
+        if rows is None:
+            return fibres
+        return fibres @ rows if mode == along else rows[:, places[mode].ravel()]
+
+    return [factor(mode, rows) for mode, rows in enumerate(bases)]
 
 
 def expanded(core: Array, bases: Sequence[Array | None]) -> Array:

@@ -28,3 +28,12 @@ def packing(letters: str, shape: tuple[int, ...]) -> Packing:
     flat = np.ravel_multi_index(tuple(indices), shape)
     places, sources, copies = np.unique(flat, return_inverse=True, return_counts=True)
     return Packing(np.unravel_index(places, shape), places, sources, np.sqrt(copies))
+
+
+@lru_cache(maxsize=16)
+def pair_indices(size: int) -> tuple[Array, Array, Array]:
+    """Each pair r ≤ s once, and the place of every (r, s) among those."""
+    first, second = np.triu_indices(size)
+    places = np.empty((size, size), int)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return first, second, places

@@ -116,9 +116,8 @@ def _best_of_every_support(matrices: Array, targets: Array) -> Array:
     inverses = batched.inv(matrix * kept + padding) * (kept > 0)
     trials = inverses @ targets
     # By the conditions of optimality: each free unknown is positive, and each other's gradient is.
-    slopes = (
-        (matrix @ inverses - np.eye(rank)) * (padding.sum(axis=2, keepdims=True) > 0.5) @ targets
-    )
+    is_fixed = padding.sum(axis=2, keepdims=True) > 0.5
+    slopes = ((matrix @ inverses - np.eye(rank)) * is_fixed) @ targets
     best = (trials + slopes).min(axis=2).argmax(axis=1)
     return np.maximum(trials[np.arange(fits)[:, None], best, :, np.arange(size)].mT, 0, order="C")
 

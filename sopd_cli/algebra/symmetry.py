@@ -25,6 +25,8 @@ class Symmetry:
         }
         self.shared = tuple(letter for letter in self.letters if self.counts[letter] > 1)
         self.unshared = tuple(letter for letter in self.letters if self.counts[letter] == 1)
+        # Pairs of modes whose swaps generate every permutation that the symmetry allows.
+        self.swaps = tuple((own[0], mode) for own in self.modes.values() for mode in own[1:])
 
     def __repr__(self) -> str:
         return f"Symmetry({self.spec!r})"
@@ -57,12 +59,10 @@ class Symmetry:
 
     def highest_rank(self, shape: Sequence[int]) -> int:
         """A number of components that suffices for any tensor of this shape and symmetry."""
+        if self.order == 2 and self.shared:
+            return shape[0]
         free = [shape[self.modes[letter][0]] for letter in self.unshared]
-        return (
-            shape[0]
-            if self.order == 2 and self.shared
-            else self.dimension(shape) // max(free, default=1)
-        )
+        return self.dimension(shape) // max(free, default=1)
 
 
 @cache
@@ -73,6 +73,12 @@ def parse_symmetry(spec: str) -> Symmetry:
             "such as iik, iiii or ijk"
         )
     return Symmetry(spec)
+
+
+def equal_pairs(shape: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    """The pairs of modes that have a diagonal."""
+    modes = range(len(shape))
+    return tuple((p, q) for p in modes for q in modes[p + 1 :] if shape[p] == shape[q] > 1)
 
 
 def format_shape(shape: Sequence[int]) -> str:

@@ -85,5 +85,5 @@ def core_consistency(result: Result, tensor: Tensor) -> float | None:
 def _completed(tensor: Tensor, observed: Array, result: Result) -> Tensor:
     """A dense tensor with gaps, with the model's values in them."""
     model = np.nan_to_num(result.to_tensor()) / tensor.units[0]
-    entries = np.where(observed, tensor.project([None] * model.ndim), model)
+    entries = np.where(observed, tensor.as_stack(), model)
     return DenseTensor(entries, units=tensor.units)

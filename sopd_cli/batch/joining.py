@@ -18,7 +18,7 @@ def read_joined(job: Job, task: Task) -> Data:
     """Slices with labels are matched by label, and span all the labels that any of them has."""
     mask, unmasked = task.read_options.observed, replace(task.read_options, observed=None)
     first = task.reader(job.sources[0], unmasked)
-    if not _is_sparse(first):
+    if not first.is_sparse:
         _require_room((*first.entries.shape, len(job.sources)), task)
     slices = [first, *(task.reader(source, unmasked) for source in job.sources[1:])]
     _require_alike(job, slices, mask is not None)
@@ -34,7 +34,7 @@ def read_joined(job: Job, task: Task) -> Data:
         labels=labels | {len(sizes): list(job.slices or ())},
         warnings=list(dict.fromkeys(warning for part in slices for warning in part.warnings)),
     )
-    if all(_is_sparse(part) for part in slices):
+    if all(part.is_sparse for part in slices):
         joined.entries = _join_sparse(slices, places, shape)
     else:
         _require_room(shape, task)
@@ -86,20 +86,14 @@ def _places(part: Data, labels: dict[int, list[str]]) -> list[Array] | None:
     return places
 
 
-def _is_sparse(part: Data) -> bool:
-    return hasattr(part.entries, "coords")
-
-
 def _join_dense(
     slices: list[Data], places: list[list[Array] | None], shape: tuple[int, ...], unlisted: float
 ) -> Array:
     """Each slice is let go once it is copied, so memory holds little more than the whole."""
     whole = np.empty(shape, order="F")
     for target, part, place in zip(np.moveaxis(whole, -1, 0), slices, places, strict=True):
-        entries, part.entries = part.entries, None
-        if hasattr(entries, "coords"):
-            listed, entries = entries, np.full(entries.shape, unlisted)
-            entries[listed.coords] = listed.data
+        entries = part.expanded() if part.is_sparse else part.entries
+        part.entries = None
         if place is None:
             target[...] = entries
         else:

@@ -53,9 +53,9 @@ def fit_each(
         data = replace(data, entries=data.expanded())
     width = min(max(BLOCK_ENTRIES // size, 1), BLOCK_TENSORS)
     stacker = _Stacker(model, data, settings, monitor, resume, width)
-    pending = (
-        np.arange(count) if resume is None else np.flatnonzero(np.isin(resume.status, UNFINISHED))
-    )
+    pending = np.arange(count)
+    if resume is not None:
+        pending = pending[np.isin(resume.status, UNFINISHED)]
     step = width if stacker.is_lockstep else min(width, ALONE_TENSORS)
     blocks = [pending[at : at + step] for at in range(0, len(pending), step)]
     done = count - len(pending)
@@ -138,31 +138,22 @@ class _Stacker:
 
     def _are_plain(self, members: Array) -> Array:
         """Which tensors are complete, finite and as symmetric as the spec says."""
-        block, observed = self.data.entries[members], self.data.observed
-        plain = np.isfinite(block).reshape(len(block), -1).all(axis=1)
-        if observed is not None:
-            plain &= (
-                np.broadcast_to(observed, self.data.entries.shape)[members]
-                .reshape(len(block), -1)
-                .all(axis=1)
-            )
-        if plain.any() and self.settings.symmetry and not self.settings.symmetrize:
-            figures = Asymmetry(open_dense(block[plain])).of(parse_symmetry(self.settings.symmetry))
+        block, spec = self.data.members(members), self.settings.symmetry
+        is_usable = np.isfinite(block.entries)
+        if block.observed is not None:
+            is_usable &= block.observed
+        plain = is_usable.reshape(len(members), -1).all(axis=1)
+        if plain.any() and spec and not self.settings.symmetrize:
+            figures = Asymmetry(open_dense(block.entries[plain])).of(parse_symmetry(spec))
             plain[plain] = figures <= SYMMETRIC
         return plain
 
     def _fit_alone(self, member: int) -> Result | str:
         if self.monitor.should_stop():
             raise Interrupted
-        began, observed = perf_counter(), self.data.observed
-        mask = (
-            None if observed is None else np.broadcast_to(observed, self.data.entries.shape)[member]
-        )
-        settings = replace(self._settings_for(member), each=False)
+        began, settings = perf_counter(), replace(self._settings_for(member), each=False)
         try:
-            result = self.model.fit(
-                Data(self.data.entries[member], mask), settings, self.monitor, None
-            )
+            result = self.model.fit(self.data.members(member), settings, self.monitor, None)
         except UsageError:
             raise
         except SopdError as error:
@@ -206,10 +197,8 @@ def _measured_spec(data: Data, settings: Settings, width: int) -> str:
 def _caveats(whole: Result) -> list[str]:
     """What the tensors that were fitted alone would each have warned of."""
     has_nan = [np.isnan(factor).any(axis=(1, 2)) for factor in whole.factors.values()]
-    findings = {
-        "a slice with nothing observed, whose row of the factor is NaN": np.any(has_nan, axis=0)
-        & np.isfinite(whole.relative_error)
-    }
+    has_blank_row = np.any(has_nan, axis=0) & np.isfinite(whole.relative_error)
+    findings = {"a slice with nothing observed, whose row of the factor is NaN": has_blank_row}
     if whole.options.get("nonnegative") and whole.weights is not None:
         findings["a component that --nonnegative left at weight 0"] = (whole.weights == 0).any(1)
     return [

@@ -53,10 +53,8 @@ def commonest_symmetry(data: Data, settings: Settings) -> Symmetry:
     count, found = len(data.entries), []
     alone = replace(settings, each=False)
     for member in range(0, count, max(count // SAMPLED_TENSORS, 1)):
-        mask = data.observed
-        mask = None if mask is None else np.broadcast_to(mask, data.entries.shape)[member]
         try:
-            found.append(prepare(Data(data.entries[member], mask), alone).symmetry)
+            found.append(prepare(data.members(member), alone).symmetry)
         except SopdError as error:
             failure = error
     if not found:

@@ -116,7 +116,7 @@ def remaining_factors(
 
 def matrix_start(core: Tensor, symmetry: Symmetry, rank: int) -> Factors:
     """The optimum for a matrix: its dominant eigenvectors or singular vectors."""
-    matrices = core.project([None, None])
+    matrices = core.as_stack()
     if symmetry.shared:
         values, vectors = batched.eigh(matrices)
         order = np.argsort(-np.abs(values), axis=1)[:, :rank, None]

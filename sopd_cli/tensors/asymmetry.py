@@ -14,6 +14,7 @@ from math import ceil
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array
+from sopd_cli.algebra.multilinear import gaussian_probes
 from sopd_cli.algebra.symmetry import MODE_NAMES, Symmetry, parse_symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.tensors.base import Tensor
@@ -56,19 +57,19 @@ class Asymmetry:
         return group_modes(self.tensor.shape, lambda *modes: self.within(limit, *modes))
 
     def holds(self, symmetry: Symmetry) -> bool:
-        return all(self.within(SYMMETRIC, *pair) for pair in _generating_swaps(symmetry))
+        return all(self.within(SYMMETRIC, *pair) for pair in symmetry.swaps)
 
     def of(self, symmetry: Symmetry) -> Array:
         """For each member, the largest asymmetry among the modes that the spec ties."""
-        figures = [self.between(*pair) for pair in _generating_swaps(symmetry)]
+        figures = [self.between(*pair) for pair in symmetry.swaps]
         return np.max([np.zeros(self.tensor.count), *figures], axis=0)
 
     def _corner_exceeds(self, limit: float, first: int, second: int) -> bool:
         """Whether a small block alone is that asymmetric, which spares most tensors a pass."""
-        tensor = getattr(self.tensor, "stored", self.tensor)
-        if not isinstance(tensor, DenseTensor) or tensor.count > 1 or tensor.size < CORNER_ABOVE:
+        tensor = self.tensor
+        if not tensor.is_array or tensor.count > 1 or tensor.size < CORNER_ABOVE:
             return False
-        entries = tensor.entries[0] if tensor is self.tensor else tensor.entries[0].T
+        (entries,) = tensor.as_stack()
         corner = entries[*map(slice, _corner_shape(entries.shape, first, second))]
         difference = (corner - corner.swapaxes(first, second)).ravel()
         return bool(difference @ difference > (2 * limit * tensor.norms[0]) ** 2)
@@ -78,18 +79,13 @@ class Asymmetry:
 
     @cached_property
     def _sketch(self) -> Tensor | None:
-        if (sketch := getattr(self.tensor, "sketch", None)) is not None:
-            return sketch  # it came with the opening of a streamed tensor
-        shape = self.tensor.shape
-        if self.tensor.size <= SKETCH_ABOVE or self.tensor.count > 1 or not self.tensor.sketchable:
+        tensor = self.tensor
+        if tensor.sketch is not None:
+            return tensor.sketch  # it came with the opening of a streamed tensor
+        if tensor.size <= SKETCH_ABOVE or tensor.count > 1 or not tensor.sketchable:
             return None
-        random = np.random.default_rng(0)
-        probes = {
-            size: random.standard_normal((1, SKETCH_SIZE, size)) / np.sqrt(SKETCH_SIZE)
-            for size in sorted(set(shape))
-            if size > SKETCH_SIZE
-        }
-        return DenseTensor(np.ascontiguousarray(self.tensor.project([*map(probes.get, shape)])))
+        sketch = tensor.project(gaussian_probes(tensor.shape, SKETCH_SIZE))
+        return DenseTensor(np.ascontiguousarray(sketch))
 
 
 def _corner_shape(shape: tuple[int, ...], first: int, second: int) -> list[int]:
@@ -155,7 +151,3 @@ def _unambiguous(asymmetry: Asymmetry, spec_within: Callable[[float], Symmetry])
             f"fit it as symmetric, or --symmetry {exact.spec} to fit it as it is"
         )
     return exact
-
-
-def _generating_swaps(symmetry: Symmetry) -> list[tuple[int, int]]:
-    return [(modes[0], mode) for modes in symmetry.modes.values() for mode in modes[1:]]

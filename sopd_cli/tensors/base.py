@@ -22,6 +22,7 @@ class Tensor(ABC):
     count: int = 1
     sketchable: bool = True  # whether a projection shows the tensor's symmetry, and cheaply
     sketch: "Tensor | None" = None  # such a projection, where an earlier pass left one
+    is_array: bool = False  # whether `as_stack` is a view of its entries
     is_sparse: bool = False  # whether a pass costs by the stored entries, not by the shape
     multiplies: bool = False  # whether it has the pass `multiply`
     streamed: bool = False  # whether a pass reads a file or crosses a network, and so is dear
@@ -85,6 +86,10 @@ class Tensor(ABC):
         The result is a (count, *new shape) array, which the caller must not change.
         """
 
+    def as_stack(self) -> Array:
+        """Every entry, with zeros in any gaps, as a (count, *shape) array not to be changed."""
+        return self.project([None] * len(self.shape))
+
     def multiply(self, modes: Sequence[int], block: Array) -> Array:
         """Multiply a (fits, rank, product of the modes' sizes) block by that unfolding."""
         raise SopdError("this method needs a dense tensor in memory; use --method auto or lbfgs")
@@ -108,6 +113,6 @@ class Tensor(ABC):
         """The nearest tensor with this symmetry, in the same units."""
 
 
-def rows_but(kept: int, symmetry: Symmetry, factors: Factors) -> list[Array | None]:
+def rows_but(kept: int | None, symmetry: Symmetry, factors: Factors) -> list[Array | None]:
     """Factors by mode, for `Tensor.contract`, with one mode kept."""
     return [None if mode == kept else factors[name] for mode, name in enumerate(symmetry.spec)]

@@ -18,6 +18,7 @@ from math import prod
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.multilinear import gaussian_probes, on_modes
 from sopd_cli.algebra.products import contract_components
 from sopd_cli.algebra.symmetry import Symmetry, format_shape
 from sopd_cli.monitor import Interrupted, Progress
@@ -68,12 +69,7 @@ class BlockedTensor(Tensor):
     def survey(self, instead: Tally | None = None) -> float:
         """Make the opening pass, and return the squared norm. `instead` replaces the sketches."""
         array, probes = self.source.array, self._probes()
-        sketches = {
-            mode: tally
-            for mode, size in enumerate(self.shape if self.streamed and not instead else ())
-            for tally in [tallies.Projection([*probes[:mode], None, *probes[mode + 1 :]])]
-            if size == min(self.shape) or self.affords(tally)
-        }
+        sketches = self._sketches(probes) if self.streamed and not instead else {}
         is_file = not array.in_memory and array.readings == 1
         extras = [tallies.Fingerprint()] * is_file + ([instead] if instead else [])
         squares, *results = self.run(tallies.Squares(), *sketches.values(), *extras)
@@ -81,12 +77,21 @@ class BlockedTensor(Tensor):
         array.known_fingerprint = results[len(sketches)] if is_file else None
         if sketches:
             mode, fibres = next(iter(self.fibres.items()))
-            last = [probes[mode] if other == mode else None for other in range(len(probes))]
+            last = on_modes(probes[mode], [mode], len(probes))
             self.sketch = DenseTensor(DenseTensor(fibres).project(last))
         return float(squares[0])
 
     def rescale(self, unit: float) -> None:
         self.source, self.units = replace(self.source, unit=unit), np.array([unit])
+
+    def _sketches(self, probes: list[Array | None]) -> dict[int, Tally]:
+        """By mode, its Gaussian fibres: always for a shortest mode, and for others if they fit."""
+        sketches: dict[int, Tally] = {}
+        for mode, size in enumerate(self.shape):
+            tally = tallies.Projection([*probes[:mode], None, *probes[mode + 1 :]])
+            if size == min(self.shape) or self.affords(tally):
+                sketches[mode] = tally
+        return sketches
 
     def _probes(self) -> list[Array | None]:
         """Gaussian rows for each mode, enough to leave `SURVEY_FIBRES` along any other."""
@@ -95,13 +100,7 @@ class BlockedTensor(Tensor):
             return prod(sorted(min(size, width) for size in self.shape)[:-1])
 
         width = next((w for w in SURVEY_WIDTHS if fibres(w) >= SURVEY_FIBRES), SURVEY_WIDTHS[-1])
-        random = np.random.default_rng(0)
-        probes = {
-            size: random.standard_normal((1, width, size)) / np.sqrt(width)
-            for size in sorted(set(self.shape))
-            if size > width
-        }
-        return [*map(probes.get, self.shape)]
+        return gaussian_probes(self.shape, width)
 
     def affords(self, tally: Tally) -> bool:
         """Whether a result that would merely save passes is small enough to hold and to send."""

@@ -13,13 +13,14 @@ A mode that is longer than all the others together goes first and alone, since a
 keeps it could be as large as the tensor.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.batched import dominant_rows, leading_rows
+from sopd_cli.algebra.multilinear import on_modes
 from sopd_cli.algebra.namespaces import namespace
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
@@ -70,11 +71,11 @@ def compress(
     full = symmetry.sizes(tensor.shape)
     letters = sorted(sizes, key=lambda letter: (-symmetry.counts[letter], full[letter]))
     shrinks_much = any(full[letter] > 4 * sizes[letter] for letter in letters)
-    is_held = tensor.is_on_card or isinstance(getattr(tensor, "stored", tensor), DenseTensor)
+    is_held = tensor.is_on_card or tensor.is_array
     sizes = {letter: sizes[letter] for letter in letters}
     longest = max(letters, key=full.__getitem__)
     is_tall = full[longest] ** 2 > tensor.size and full[longest] > 4 * sizes[longest]
-    if is_tall and is_held and not tensor.is_on_card and tensor.size > SKETCH_ABOVE:
+    if is_tall and tensor.is_array and tensor.size > SKETCH_ABOVE:
         return _longest_first(tensor, symmetry, sizes, longest, random)
     if is_held and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT):
         core, bases = tensor.beside_entries(lambda own: _truncate_in_turn(own, symmetry, sizes))
@@ -94,9 +95,9 @@ def _longest_first(
     letter: str,
     random: Callable[[], "np.random.Generator"],
 ) -> Compression:
-    stack, (mode,) = tensor.project([None] * symmetry.order), symmetry.modes[letter]
+    stack, (mode,) = tensor.as_stack(), symmetry.modes[letter]
     basis = np.array([_long_basis(np.moveaxis(own, mode, 0), sizes[letter]) for own in stack])
-    stack = tensor.project([basis if name == letter else None for name in symmetry.spec])
+    stack = tensor.project(on_modes(basis, [mode], symmetry.order))
     core: Tensor = DenseTensor(np.ascontiguousarray(stack))
     rest = {name: size for name, size in sizes.items() if name != letter}
     core, bases = compress(core, symmetry, rest, random) if rest else (core, {})
@@ -118,12 +119,10 @@ def _truncate_in_turn(
     tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int]
 ) -> tuple[Array, Factors]:
     bases = {}
-    stack = tensor.project([None] * symmetry.order)
+    stack = tensor.as_stack()
     for letter, size in sizes.items():
         bases[letter] = dominant_rows(unfold(stack, symmetry.modes[letter][:1]), size)
-        stack = _project(
-            stack, [bases[letter] if name == letter else None for name in symmetry.spec]
-        )
+        stack = _project(stack, bases[letter], symmetry.modes[letter])
     return stack, bases
 
 
@@ -131,12 +130,10 @@ def _sweep(
     tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int], random: "np.random.Generator"
 ) -> tuple[Array, Factors]:
     full, xp = symmetry.sizes(tensor.shape), namespace(tensor.norms)
-    bases = {
-        letter: xp.asarray(
-            random.standard_normal((tensor.count, min(size, full[letter]), full[letter]))
-        )
-        for letter, size in sizes.items()
-    }
+    bases = {}
+    for letter, size in sizes.items():
+        shape = (tensor.count, min(size, full[letter]), full[letter])
+        bases[letter] = xp.asarray(random.standard_normal(shape))
     first, *others = sizes
     # A shared letter improves on its own basis, so it can be revisited at once; and the pass for an
     # unshared letter leaves the core.
@@ -150,9 +147,10 @@ def _sweep(
     if letter in symmetry.shared:
         core = tensor.project([bases.get(name) for name in symmetry.spec])
     else:
-        core = _project(stack, [bases[name] if name == letter else None for name in symmetry.spec])
+        core = _project(stack, bases[letter], [kept])
     return core, bases
 
 
-def _project(stack: Array, bases: list[Array | None]) -> Array:
-    return DenseTensor(namespace(stack).ascontiguousarray(stack)).project(bases)
+def _project(stack: Array, basis: Array, modes: Sequence[int]) -> Array:
+    tensor = DenseTensor(namespace(stack).ascontiguousarray(stack))
+    return tensor.project(on_modes(basis, modes, stack.ndim - 1))

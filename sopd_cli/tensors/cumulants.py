@@ -14,6 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.packing import pair_indices
 from sopd_cli.machine import require_memory
 from sopd_cli.tensors.recording import Recording
 
@@ -26,9 +27,7 @@ def cumulant(recording: Recording, matrix: Array, order: int, limit: int | None 
     _require_room(size**order, f"the order-{order} cumulant of {size} channels", limit)
     if order == 2:
         return covariance(recording, matrix)
-    firsts, seconds = np.triu_indices(size)
-    places = np.empty((size, size), int)
-    places[firsts, seconds] = places[seconds, firsts] = np.arange(len(firsts))
+    firsts, seconds, places = pair_indices(size)
     if order == 3:
         terms = (pairs @ signals.T for signals, pairs in _pair_products(recording, matrix))
         return sum(terms, np.zeros((len(firsts), size)))[places] / recording.count
@@ -89,7 +88,7 @@ def kurtoses(recording: Recording, matrix: Array) -> Array:
 
 
 def _pair_products(recording: Recording, matrix: Array) -> Iterator[tuple[Array, Array]]:
-    """Blocks of the signals and of their products, one row each, in the order of `triu_indices`."""
+    """Blocks of the signals and of their products, one row each, in the order of `pair_indices`."""
     size = len(matrix)
     count = size * (size + 1) // 2
     for _, block in recording.blocks(count // 4):

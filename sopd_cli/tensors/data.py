@@ -29,6 +29,17 @@ class Data:
     chunks: tuple[int, ...] | None = None  # of the file, on which a fingerprint depends
     site: Site = field(default_factory=Site)
 
+    @property
+    def is_sparse(self) -> bool:
+        return hasattr(self.entries, "coords")  # asking SciPy would import it
+
+    def members(self, places: Array | int) -> "Data":
+        """Some tensors of a stack, or one, with their part of the mask."""
+        if self.observed is None:
+            return Data(self.entries[places])
+        observed = np.broadcast_to(self.observed, self.entries.shape)
+        return Data(self.entries[places], observed[places])
+
     def expanded(self) -> Array:
         """Sparse entries as a full array, with NaN for the unlisted ones where those are gaps."""
         values = np.full(self.entries.shape, np.nan if self.unlisted_missing else 0.0)

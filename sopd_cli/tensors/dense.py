@@ -35,7 +35,7 @@ Route = tuple[int, ...]  # the modes to contract first
 class DenseTensor(Tensor):
     """It uses only what CuPy's arrays offer too, so the same passes run on a card (`device`)."""
 
-    multiplies = prefers_tall = True
+    is_array = multiplies = prefers_tall = True
     tile_entries = BLOCK_ENTRIES
 
     def __init__(
@@ -134,9 +134,9 @@ class DenseTensor(Tensor):
                 start, squares = down.start, vecdot(residual, residual)
             else:
                 start, squares = across.start, xp.einsum("fij,fij->fj", residual, residual)
-            sums_by_tile[start] = (
-                squares + sums_by_tile[start] if start in sums_by_tile else squares
-            )
+            if start in sums_by_tile:
+                squares = squares + sums_by_tile[start]
+            sums_by_tile[start] = squares
         sums = xp.concatenate(list(sums_by_tile.values()), axis=1)
         if by_mode is None:
             return sums.sum(axis=1)

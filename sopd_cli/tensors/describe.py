@@ -31,8 +31,7 @@ def describe(data: Data) -> dict[str, Any]:
         return facts | {"multilinear_rank": None}
     precision = 30 * np.finfo(dtype).eps if (dtype := data.entries.dtype).kind == "f" else 0
     ranks, is_bound = multilinear_rank(tensor, exact, max(float(precision), 1e-12))
-    return (
-        facts
-        | {"multilinear_rank": ranks}
-        | ({"multilinear_rank_is_lower_bound": True} if is_bound else {})
-    )
+    facts["multilinear_rank"] = ranks
+    if is_bound:
+        facts["multilinear_rank_is_lower_bound"] = True
+    return facts

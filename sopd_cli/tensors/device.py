@@ -184,7 +184,8 @@ class DeviceTensor(Tensor):
 
     def symmetrized(self, symmetry: Symmetry) -> "DeviceTensor":
         averaged: Any = self.native.symmetrized(symmetry)
-        tensor = DeviceTensor(self.card, getattr(averaged, "stored", averaged), self.is_reversed)
+        dense = averaged.stored if self.is_reversed else averaged
+        tensor = DeviceTensor(self.card, dense, self.is_reversed)
         tensor.units = self.units
         return tensor
 

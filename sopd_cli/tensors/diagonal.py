@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sopd_cli.algebra.symmetry import Symmetry, format_shape, parse_symmetry
+from sopd_cli.algebra.symmetry import Symmetry, equal_pairs, format_shape, parse_symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.tensors.asymmetry import NEARLY_SYMMETRIC, Asymmetry, group_modes
 from sopd_cli.tensors.data import Data
@@ -21,7 +21,7 @@ def find_diagonals(data: Data, spec: str | None) -> tuple[tuple[int, ...], ...]:
     if spec is not None:
         symmetry = parse_symmetry(spec)
         symmetry.sizes(shape)
-    elif len(_equal_pairs(shape)) > 1:
+    elif len(equal_pairs(shape)) > 1:
         symmetry = _symmetry_off_diagonals(data)
     else:
         symmetry = group_modes(shape, lambda *modes: False)
@@ -37,7 +37,7 @@ def diagonal_warnings(
     data: Data, symmetry: Symmetry, ignored: tuple[tuple[int, ...], ...]
 ) -> list[str]:
     """Which diagonal was ignored, where that was a choice, or else that one might be."""
-    if ignored and not symmetry.shared and len(_equal_pairs(data.entries.shape)) > 1:
+    if ignored and not symmetry.shared and len(equal_pairs(data.entries.shape)) > 1:
         modes = " and ".join(str(mode + 1) for mode in ignored[0])
         return [f"No modes share a factor, so the ignored diagonal is that of modes {modes}."]
     if not ignored and (value := _constant_diagonal(data, symmetry)) is not None:
@@ -58,7 +58,7 @@ def _constant_diagonal(data: Data, symmetry: Symmetry) -> float | None:
                 continue
             if data.observed is not None:
                 values = values[data.observed.diagonal(0, first, second)]
-        elif hasattr(entries, "coords") and data.observed is None:
+        elif data.is_sparse and data.observed is None:
             values = entries.data[entries.coords[first] == entries.coords[second]]
             places = np.prod(shape, dtype=float) / shape[first]
             if len(values) < places and not data.unlisted_missing:
@@ -75,12 +75,7 @@ def _constant_diagonal(data: Data, symmetry: Symmetry) -> float | None:
 
 def _diagonals_of(symmetry: Symmetry, shape: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
     shared = (symmetry.modes[letter] for letter in symmetry.shared)
-    return tuple(modes for modes in shared if shape[modes[0]] > 1) or _equal_pairs(shape)[:1]
-
-
-def _equal_pairs(shape: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
-    modes = range(len(shape))
-    return tuple((p, q) for p in modes for q in modes[p + 1 :] if shape[p] == shape[q] > 1)
+    return tuple(modes for modes in shared if shape[modes[0]] > 1) or equal_pairs(shape)[:1]
 
 
 def _symmetry_off_diagonals(data: Data) -> Symmetry:

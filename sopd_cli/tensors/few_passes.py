@@ -13,6 +13,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.batched import leading_rows
+from sopd_cli.algebra.multilinear import on_modes
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import rows_but
@@ -44,26 +45,24 @@ def compress_streamed(
     def opened(letter: str) -> Projection:
         return Projection(rows_but(kept[letter], symmetry, dict.fromkeys(full) | bases))  # type: ignore[arg-type]
 
+    def sampled(letter: str) -> Tally:
+        if letter in affordable:
+            return opened(letter)
+        return _mixed(opened(letter), tensor, kept[letter], random)
+
     affordable = [letter for letter in sizes if tensor.affords(opened(letter))]
     last = max(set(affordable) & set(symmetry.unshared), key=kept.__getitem__, default=None)
     is_rough |= any(kept[letter] not in tensor.fibres for letter in sizes)
     turns = [letter for letter in sizes if letter != last or kept[letter] not in tensor.fibres]
     for _ in range((1 + is_rough) * bool(turns)):
-        wanted: list[Tally] = [
-            opened(letter)
-            if letter in affordable
-            else _mixed(opened(letter), tensor, kept[letter], random)
-            for letter in turns
-        ]
-        for letter, fibres in zip(turns, tensor.run(*wanted), strict=True):
+        for letter, fibres in zip(turns, tensor.run(*map(sampled, turns)), strict=True):
             matrix = unfold(fibres, [kept[letter]]) if letter in affordable else fibres.mT
             bases[letter], _ = leading_rows(matrix, sizes[letter])
     if last is None:
         return tensor.project([bases.get(letter) for letter in symmetry.spec]), bases
     (fibres,) = tensor.run(opened(last))
     bases[last], _ = leading_rows(unfold(fibres, [kept[last]]), sizes[last])
-    alone = [bases[last] if letter == last else None for letter in symmetry.spec]
-    return DenseTensor(fibres).project(alone), bases
+    return DenseTensor(fibres).project(on_modes(bases[last], [kept[last]], symmetry.order)), bases
 
 
 def _mixed(

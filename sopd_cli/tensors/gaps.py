@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.algebra.symmetry import equal_pairs, format_shape
 from sopd_cli.errors import SopdError
 from sopd_cli.machine import require_memory
 from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.boxes import Shape
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.factored import Diagonals
 from sopd_cli.tensors.incomplete import (
@@ -23,8 +24,6 @@ from sopd_cli.tensors.masks import ListedMask, PuncturedMask
 from sopd_cli.tensors.opening import check_entries, open_dense
 from sopd_cli.tensors.pattern import arrange
 from sopd_cli.tensors.sparse import SparseTensor
-
-Shape = tuple[int, ...]
 
 
 def open_with_gaps(data: Data, diagonals: Diagonals = ()) -> Tensor:
@@ -93,9 +92,8 @@ def _open_list(data: Data, shape: Shape, diagonals: Diagonals) -> Tensor:
     if data.unlisted_missing:
         return _listed(places, values, shape)
     if data.observed is not None:
-        hidden = np.nonzero(
-            ~(data.observed | on_diagonals(np.indices(shape, sparse=True), diagonals))
-        )
+        is_diagonal = on_diagonals(np.indices(shape, sparse=True), diagonals)
+        hidden = np.nonzero(~(data.observed | is_diagonal))
         gaps = [np.concatenate(parts) for parts in zip(gaps, hidden, strict=True)]
     tensor, count = _sparse(places, values, shape), len(gaps[0])
     if not count and not diagonals:
@@ -126,8 +124,7 @@ def _require_observed(count: int) -> None:
 
 
 def _refuse_infinite(places: Sequence[Array], shape: Shape) -> None:
-    pairs = [(p, q) for q in range(len(shape)) for p in range(q) if shape[p] == shape[q] > 1]
-    if any((places[p] == places[q]).all() for p, q in pairs):
+    if any((places[p] == places[q]).all() for p, q in equal_pairs(shape)):
         remedy = "every infinite entry is on the diagonal, so give --ignore-diagonal"
     else:
         remedy = "replace it with a number, or with NaN to mark a gap"

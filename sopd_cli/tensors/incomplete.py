@@ -79,11 +79,10 @@ class IncompleteTensor(Tensor):
 
     def unpaired_modes(self, symmetry: Symmetry) -> tuple[int, int] | None:
         """Two tied modes in which no nonzero entry is observed together with its mirror."""
-        for first, *others in symmetry.modes.values():
-            for second in others:
-                _, paired, total = self.pairing(first, second)
-                if total and not paired:
-                    return first, second
+        for swap in symmetry.swaps:
+            _, paired, total = self.pairing(*swap)
+            if total and not paired:
+                return swap
         return None
 
     def pairing(self, first: int, second: int) -> Pairing:
@@ -156,9 +155,8 @@ class PuncturedTensor(IncompleteTensor):
 
     def __init__(self, given: SparseTensor, mask: PuncturedMask) -> None:
         self.given, self._given_mask = given, mask
-        free = [
-            size for mode, size in enumerate(given.shape) if mode not in sum(mask.diagonals, ())
-        ]
+        diagonal_modes = sum(mask.diagonals, ())
+        free = [size for mode, size in enumerate(given.shape) if mode not in diagonal_modes]
         tied = [given.shape[modes[0]] - n for modes in mask.diagonals for n in range(len(modes))]
         gaps = 0 if mask.gaps is None else len(mask.gaps.weights.pattern)
         super().__init__(given, mask, prod(free + tied) - gaps)
@@ -169,8 +167,8 @@ class PuncturedTensor(IncompleteTensor):
     def symmetrized(self, symmetry: Symmetry) -> Self:
         tensor = copy(self)
         tensor.mask = self.mask.symmetrized(symmetry)
-        swaps = [(modes[0], mode) for modes in symmetry.modes.values() for mode in modes[1:]]
-        if self._given_mask.gaps or any(self.pairing(*swap).differences for swap in swaps):
+        differences = (self.pairing(*swap).differences for swap in symmetry.swaps)
+        if self._given_mask.gaps or any(differences):
             tensor.values = self.values.symmetrized(symmetry)
         return tensor
 

@@ -8,15 +8,16 @@ missing.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, Array, Factors
+from sopd_cli.algebra.packing import pair_indices
 from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.tensors.base import Memo
+from sopd_cli.tensors.base import Memo, rows_but
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.factored import Contractible, Diagonals, FactoredTensor, normal_matrices
 from sopd_cli.tensors.sparse import SparseTensor
@@ -53,7 +54,7 @@ class Mask(ABC):
         for name in symmetry.letters:
             if name != letter or name in symmetry.shared:
                 rows = factors[name]
-                first, second, places = _pair_indices(rows.shape[1])
+                first, second, places = pair_indices(rows.shape[1])
                 if (key := ("pairs", id(rows))) not in memo:
                     memo[key] = rows, rows[:, first] * rows[:, second]
                 pairs[name] = memo[key][1]
@@ -140,8 +141,7 @@ class PuncturedMask(Mask):
         self, letter: str | None, symmetry: Symmetry, factors: Factors, memo: Memo
     ) -> Array:
         kept = None if letter is None else symmetry.modes[letter][0]
-        rows = [None if mode == kept else factors[name] for mode, name in enumerate(symmetry.spec)]
-        whole = normal_matrices(rows, self.diagonals, memo)
+        whole = normal_matrices(rows_but(kept, symmetry, factors), self.diagonals, memo)
         if self.gaps is None:
             return whole
         return whole - self.gaps.normal_matrices(letter, symmetry, factors, memo)
@@ -188,15 +188,6 @@ class PuncturedMask(Mask):
         ones = SparseTensor(tensor.pattern, np.ones((1, len(tensor.pattern))))
         unstored = self.weights.contract(rows) - ones.contract(rows)
         return np.vecdot(unstored, boxes[0])[..., None] < 0.5
-
-
-@cache
-def _pair_indices(rank: int) -> tuple[Array, Array, Array]:
-    """Each pair of components once, and the place of every (r, s) among those."""
-    first, second = np.triu_indices(rank)
-    places = np.empty((rank, rank), int)
-    places[first, second] = places[second, first] = np.arange(len(first))
-    return first, second, places
 
 
 def _difference(rows: Sequence[Array], others: Sequence[Array]) -> list[Array]:

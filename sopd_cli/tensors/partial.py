@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.algebra.multilinear import multilinear
+from sopd_cli.algebra.multilinear import multilinear, on_modes
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
 
@@ -20,11 +20,6 @@ def project_fits(tensor: Tensor, bases: Sequence[Array | None]) -> Array:
         return multilinear(tensor.entries, bases)
     singles = ([None if b is None else b[fit : fit + 1] for b in bases] for fit in range(fits))
     return np.concatenate([*map(tensor.project, singles)])
-
-
-def is_in_memory(tensor: Tensor) -> bool:
-    """Whether projecting on no mode gives its entries without a copy."""
-    return isinstance(getattr(tensor, "stored", tensor), DenseTensor)
 
 
 def projected_size(shape: Sequence[int], bases: Sequence[Array | None]) -> int:
@@ -45,14 +40,13 @@ class Partial:
     @classmethod
     def of_slices(cls, tensor: Tensor, mode: int, count: int) -> "Partial | None":
         """Evenly spaced slices of a tensor in memory, which take no pass."""
-        if not is_in_memory(tensor):
+        if not tensor.is_array:
             return None
         places = np.linspace(0, tensor.shape[mode] - 1, count).astype(int)
         rows = (places[:, None] == np.arange(tensor.shape[mode]))[None]
-        bases = [rows if own == mode else None for own in range(len(tensor.shape))]
-        whole = tensor.project([None] * len(bases))
         index: tuple = (*[slice(None)] * (mode + 1), places)
-        return cls(tensor, bases, np.ascontiguousarray(whole[index]))
+        slices = np.ascontiguousarray(tensor.as_stack()[index])
+        return cls(tensor, on_modes(rows, [mode], len(tensor.shape)), slices)
 
     def project(self, bases: Sequence[Array | None]) -> Array:
         """Project on more modes. Bases for the modes that are done already have no effect."""

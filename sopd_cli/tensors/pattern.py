@@ -19,9 +19,7 @@ from sopd_cli.algebra.coordinates import matches, run_starts, sort_keys, sorting
 BLOCK_FIBRES = 4096
 SAMPLE_ENTRIES = 1 << 16  # of a temporary that should stay in the cache
 LONG_FIBRES = 16  # entries on average, at which the search for a better inner mode isn't worth it
-SMALL_MATRIX = (
-    1 << 16
-)  # entries; up to here BLAS is faster than a sparse product, and needs no SciPy
+SMALL_MATRIX = 1 << 16  # entries; up to here BLAS beats a sparse product, and needs no SciPy
 
 
 class Block:

@@ -10,8 +10,8 @@ from sopd_cli.tensors.base import Memo, Tensor
 class ReversedTensor(Tensor):
     def __init__(self, stored: Tensor) -> None:
         self.stored = stored
-        self.shape, self.multiplies = stored.shape[::-1], stored.multiplies
-        self.count, self.units = stored.count, stored.units
+        self.shape, self.count, self.units = stored.shape[::-1], stored.count, stored.units
+        self.is_array, self.multiplies = stored.is_array, stored.multiplies
 
     @property
     def norms(self) -> Array:  # type: ignore[override]
@@ -61,8 +61,5 @@ def _reverse(symmetry: Symmetry) -> Symmetry:
 def _reverse_flattened(terms: Array, sizes: Sequence[int]) -> Array:
     """Reverse the modes of (fits, rank, flattened `sizes`)."""
     lead = terms.shape[:2]
-    return (
-        terms.reshape(*lead, *sizes)
-        .transpose(0, 1, *range(len(sizes) + 1, 1, -1))
-        .reshape(*lead, -1)
-    )
+    backwards = range(len(sizes) + 1, 1, -1)
+    return terms.reshape(*lead, *sizes).transpose(0, 1, *backwards).reshape(*lead, -1)

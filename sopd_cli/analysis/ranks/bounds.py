@@ -68,7 +68,7 @@ def lowest_rank(problem: Problem, seed: int) -> int:
         width = min(round(CORE_ENTRIES ** (1 / symmetry.order)), 64)
         sizes = dict.fromkeys(symmetry.letters, width)
         tensor = compress(tensor, symmetry, sizes, lambda: np.random.default_rng([seed, 1])).core
-    stack = tensor.project([None] * symmetry.order)
+    stack = tensor.as_stack()
     found = [1]
     for short, long, modes in _unfoldings(symmetry, tensor.shape):
         matrix = unfold(stack, modes)[0]

@@ -31,7 +31,7 @@ def held_out_errors(
         return {}
     observed = np.True_ if tensor.observed is None else tensor.observed
     hidden = observed & _draw_hidden(problem.symmetry, tensor.shape, settings.seed)
-    entries = tensor.project([None] * len(spec))[0]
+    entries = tensor.as_stack()[0]
     if hidden.sum() < FEWEST_HIDDEN or not entries[hidden].any():
         return {}
     settings = replace(

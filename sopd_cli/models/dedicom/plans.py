@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.multilinear import on_modes
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.errors import SopdError
@@ -91,7 +92,7 @@ class Planner:
         whole, tensor = self.whole, self.whole.tensor
         if not self.compresses or (tensor.has_gaps and tensor.work * self.rank <= SMALL_WORK):
             return _finalists(self._race(whole, self.space, count), FINALISTS)
-        projected = tensor.project(starts.on_modes(self.space, whole.pair, len(tensor.shape)))
+        projected = tensor.project(on_modes(self.space, whole.pair, len(tensor.shape)))
         core = DenseTensor(np.ascontiguousarray(projected))
         arena = DedicomObjective(core, whole.symmetry, self.rank, whole.norm)
         pool = self._race(arena, np.eye(self.space_size)[None], count)

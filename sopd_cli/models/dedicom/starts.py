@@ -10,7 +10,7 @@ import numpy as np
 
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import TINY, Array, Factors, unit_rows
-from sopd_cli.algebra.multilinear import improved_rows, orthonormal_rows
+from sopd_cli.algebra.multilinear import improved_rows, on_modes, orthonormal_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, SCALES, DedicomObjective
 from sopd_cli.tensors.base import Tensor
@@ -32,10 +32,6 @@ def actor_space(
         ]
         rows = improved_rows(np.concatenate(sides, axis=2), rows)
     return rows
-
-
-def on_modes(rows: Array, modes: tuple[int, ...], order: int) -> list[Array | None]:
-    return [rows if mode in modes else None for mode in range(order)]
 
 
 def rotations(space: Array, fits: int, random: "np.random.Generator") -> Array:

@@ -6,6 +6,7 @@ from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError
 from sopd_cli.models.result import Result
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.stored import StoredArray
 
 
 def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
@@ -13,7 +14,7 @@ def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
     shape, mode = data.entries.shape, fitted.symmetry.index(free)
     if len(shape) != len(fitted.shape) - 1:
         return data
-    if not hasattr(data.entries, "reshape"):
+    if isinstance(data.entries, StoredArray):
         raise SopdError(
             "one slice this large must be saved as a stack of one; or raise --max-memory"
         )

@@ -23,7 +23,7 @@ from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.solvers.hooi import sweep, truncate
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.compression import COPY_LIMIT, SKETCH_ABOVE, compress
-from sopd_cli.tensors.partial import Partial, is_in_memory
+from sopd_cli.tensors.partial import Partial
 
 SPARE_VECTORS = 4
 SAMPLE_COLUMNS = 24  # per unit of rank
@@ -36,7 +36,7 @@ def is_direct(objective: TuckerObjective) -> bool:
     """Whether exact Gram matrices cost less than a sketch."""
     tensor, sizes = objective.tensor, objective.sizes
     shrinks_much = any(sizes[letter] > 4 * rank for letter, rank in objective.ranks.items())
-    return is_in_memory(tensor) and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT)
+    return tensor.is_array and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT)
 
 
 def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
@@ -105,9 +105,7 @@ def hosvd(objective: TuckerObjective, runner: Runner) -> Factors:
     runner.announce("hosvd")
     symmetry = objective.symmetry
     if is_direct(objective):
-        return truncate(
-            objective.tensor.project([None] * symmetry.order), symmetry, objective.ranks
-        )
+        return truncate(objective.tensor.as_stack(), symmetry, objective.ranks)
     roomy = _with_spares(objective)
     sketch = _sketch(roomy, runner)
     return lifted(truncate(sketch[CORE], symmetry, objective.ranks), sketch)
@@ -139,7 +137,7 @@ def _sketch(objective: TuckerObjective, runner: Runner) -> Factors:
     tensor, symmetry = objective.tensor, objective.symmetry
     if tensor.streamed:
         small, bases = compress(tensor, symmetry, objective.ranks, lambda: runner.random("sketch"))
-        return bases | {CORE: small.project([None] * symmetry.order)}
+        return bases | {CORE: small.as_stack()}
     factors, core, *_ = sweep(objective, sweep(objective, _gaussian(objective, runner)).factors)
     if core is None:
         core = objective.project([factors[letter] for letter in symmetry.spec])
