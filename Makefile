@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SUITES ?= core planted real overcomplete reliability passes process tucker family formats separation recordings rank sweep diagnostics gaps nonnegative
+SUITES ?= core planted real overcomplete reliability passes process tucker family formats separation recordings rank sweep diagnostics gaps nonnegative cluster
 
 .PHONY: demo test test-slurm lint bench paper samples
 

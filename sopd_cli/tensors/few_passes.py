@@ -16,7 +16,6 @@ from sopd_cli.algebra.batched import leading_rows
 from sopd_cli.algebra.multilinear import on_modes
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
-from sopd_cli.tensors.base import rows_but
 from sopd_cli.tensors.blocked import BlockedTensor
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.tallies import Contraction, Projection, Tally
@@ -33,17 +32,15 @@ def compress_streamed(
     factors = sum(size * full[letter] for letter, size in sizes.items())
     core = prod(sizes.get(letter, full[letter]) for letter in symmetry.spec)
     tensor.site.require(8 * (BASIS_COPIES * factors + CORE_COPIES * core), "a fit at this rank")
-    kept = {letter: symmetry.modes[letter][-bool(tensor.slowest_mode)] for letter in sizes}
-    bases, is_rough = {}, False
-    for letter, size in sizes.items():
-        bases[letter] = random.standard_normal((1, size, full[letter])) / np.sqrt(full[letter])
-        if kept[letter] in tensor.fibres:
-            found, _ = leading_rows(unfold(tensor.fibres[kept[letter]], [kept[letter]]), size)
-            bases[letter][:, : found.shape[1]] = found
-            is_rough |= found.shape[1] < size
+    end = 0 if tensor.slowest_mode == 0 else -1  # blocks are thin there, so their parts are small
+    kept = {letter: symmetry.modes[letter][end] for letter in sizes}
+    bases, is_rough = _first_bases(tensor, sizes, kept, random)
 
     def opened(letter: str) -> Projection:
-        return Projection(rows_but(kept[letter], symmetry, dict.fromkeys(full) | bases))  # type: ignore[arg-type]
+        modes = enumerate(symmetry.spec)
+        return Projection(
+            [None if mode == kept[letter] else bases.get(name) for mode, name in modes]
+        )
 
     def sampled(letter: str) -> Tally:
         if letter in affordable:
@@ -52,7 +49,6 @@ def compress_streamed(
 
     affordable = [letter for letter in sizes if tensor.affords(opened(letter))]
     last = max(set(affordable) & set(symmetry.unshared), key=kept.__getitem__, default=None)
-    is_rough |= any(kept[letter] not in tensor.fibres for letter in sizes)
     turns = [letter for letter in sizes if letter != last or kept[letter] not in tensor.fibres]
     for _ in range((1 + is_rough) * bool(turns)):
         for letter, fibres in zip(turns, tensor.run(*map(sampled, turns)), strict=True):
@@ -63,6 +59,25 @@ def compress_streamed(
     (fibres,) = tensor.run(opened(last))
     bases[last], _ = leading_rows(unfold(fibres, [kept[last]]), sizes[last])
     return DenseTensor(fibres).project(on_modes(bases[last], [kept[last]], symmetry.order)), bases
+
+
+def _first_bases(
+    tensor: BlockedTensor,
+    sizes: dict[str, int],
+    kept: dict[str, int],
+    random: "np.random.Generator",
+) -> tuple[Factors, bool]:
+    """From the survey's fibres, and whether these ran out, so that some rows are merely random."""
+    bases, is_rough = {}, False
+    for letter, size in sizes.items():
+        mode, length = kept[letter], tensor.shape[kept[letter]]
+        bases[letter], known = random.standard_normal((1, size, length)) / np.sqrt(length), 0
+        if mode in tensor.fibres:
+            found, _ = leading_rows(unfold(tensor.fibres[mode], [mode]), size)
+            known = found.shape[1]
+            bases[letter][:, :known] = found
+        is_rough |= known < size
+    return bases, is_rough
 
 
 def _mixed(
