@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.arrays import TINY, Array
 from sopd_cli.algebra.namespaces import namespace
 
 
@@ -44,6 +44,12 @@ eig = _failing_alone(np.linalg.eig)
 eigh = _failing_alone(np.linalg.eigh)
 qr = _failing_alone(np.linalg.qr)
 svd = _failing_alone(lambda matrices: np.linalg.svd(matrices, full_matrices=False))
+
+
+def ridged(normals: Array, share: float, floor: float = TINY) -> Array:
+    """Semidefinite matrices made definite, by adding this share of the trace to the diagonal."""
+    shifts = share * np.trace(normals, 0, 1, 2)[:, None, None] + floor
+    return normals + shifts * np.eye(normals.shape[1])
 
 
 def leading_rows(matrices: Array, count: int) -> tuple[Array, Array]:

@@ -15,12 +15,12 @@ which doesn't change when a row of the point's factors is scaled. Models are tho
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
-from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors, row_norms, unit_rows
+from sopd_cli.algebra.blocks import side_by_side
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor
 
@@ -48,11 +48,7 @@ class Objective(ABC):
             symmetry.unshared[::-1], key=self.sizes.__getitem__, default=WEIGHTS
         )
         self.letters = tuple(letter for letter in symmetry.letters if letter != self.linear)
-        stops = accumulate(self.sizes[letter] for letter in self.letters)
-        self.spans = {
-            letter: slice(stop - self.sizes[letter], stop)
-            for letter, stop in zip(self.letters, stops, strict=True)
-        }
+        self.spans = side_by_side({letter: self.sizes[letter] for letter in self.letters})
         self.lost = np.zeros(tensor.count)  # of the squared error, outside a compressed tensor
         self.norms = np.maximum(tensor.norms, TINY)[:, None, None]
 

@@ -56,9 +56,8 @@ class CompleteObjective(Objective):
         linear = _solve_gram(gamma, contracted)
         linear_gram = linear @ linear.mT
         squared_weights = vecdot(gamma.diagonal(0, 1, 2), linear_gram.diagonal(0, 1, 2))
-        squared_loss = (
-            (self.norms[:, 0, 0] > TINY) - 2 * inner(contracted, linear) + inner(gamma, linear_gram)
-        )
+        squared_norm = self.norms[:, 0, 0] > TINY  # 1, but for a tensor of zeros
+        squared_loss = squared_norm - 2 * inner(contracted, linear) + inner(gamma, linear_gram)
         squared_error = squared_loss
         if self.ridge:
             squared_error = squared_loss - self.ridge / (1 + self.ridge) * squared_weights
@@ -89,23 +88,15 @@ class CompleteObjective(Objective):
         return diagonal
 
     def preconditioner(self, evaluation: Evaluation, damping: Array | None = None) -> Operator:
-        inverses = {
-            letter: invert_gram(
-                normal, 1e-12 if damping is None else damping[:, None, None] + 1e-12
-            )
-            for letter, normal in evaluation.normals.items()
-        }
+        shift = 1e-12 if damping is None else damping[:, None, None] + 1e-12
+        inverses = {letter: invert_gram(own, shift) for letter, own in evaluation.normals.items()}
         return lambda vector: self.pack(
             {letter: inverses[letter] @ vector[..., span] for letter, span in self.spans.items()}
         )
 
     def gauss_newton(self, evaluation: Evaluation) -> Operator:
-        factors, linear, counts = (
-            self.unpack(evaluation.point),
-            evaluation.linear,
-            self.symmetry.counts,
-        )
-        grams, linear_gram = _grams(factors), linear @ linear.mT
+        factors, linear = self.unpack(evaluation.point), evaluation.linear
+        grams, linear_gram, counts = _grams(factors), linear @ linear.mT, self.symmetry.counts
         inverse = invert_gram(self._gamma(grams), 1e-12)
         reduced = {name: counts[name] * self._gamma(grams, name) for name in factors}
         couplings = {
@@ -160,9 +151,9 @@ class CompleteObjective(Objective):
             rows = self.tensor.contract_but(letter, self.symmetry, factors, memo) / self.norms
             memo[key] = dict(factors), rows
         rows = memo[key][1]
-        return (
-            vecdot(rows, factors[letter])[..., None] if name == WEIGHTS else rows * factors[WEIGHTS]
-        )
+        if name == WEIGHTS:
+            return vecdot(rows, factors[letter])[..., None]
+        return rows * factors[WEIGHTS]
 
     def _squared_error(self, factors: Factors) -> Array:
         first, *rest = rows_by_mode(self.symmetry, factors)

@@ -105,9 +105,8 @@ class DedicomObjective(TuckerForm):
         inverses = {name: rowwise.invert(normals[name].copy()) for name in self.coverages}
         lengths = np.sqrt(normals["overlap"].diagonal(0, 1, 2) + TINY)
         cosines = normals["overlap"] / lengths[:, None] / lengths[..., None]
-        apart = rowwise.invert(
-            rowwise.regularised(cosines[..., None] + DAMPING * np.eye(self.rank)[..., None])
-        )[..., 0]
+        damped = (cosines + DAMPING * np.eye(self.rank))[..., None]
+        apart = rowwise.invert(rowwise.regularised(damped))[..., 0]
         spread = np.sqrt(normals[RELATIONS])
 
         def apply(vector: Array) -> Array:

@@ -75,9 +75,8 @@ class IncompleteObjective(Objective):
         linear = factors[self.linear] = self._solve(self.linear, normal, target)
         sizes = component_sizes(self.symmetry, factors)
         squared_weights = np.vecdot(sizes, sizes)
-        squared_loss = (self.tensor.norms > 0) + inner(
-            linear, rowwise.multiply(normal, linear) - 2 * target
-        )
+        squared_norm = self.tensor.norms > 0  # 1, but for a tensor of zeros
+        squared_loss = squared_norm + inner(linear, rowwise.multiply(normal, linear) - 2 * target)
         squared_error = squared_loss - self.ridge * squared_weights
         if (squared_error < GRAM_FLOOR * (1 + squared_weights)).any():
             first, *rest = rows_by_mode(self.symmetry, factors)
@@ -89,10 +88,8 @@ class IncompleteObjective(Objective):
 
     def _with_slope(self, evaluation: Evaluation, factors: Factors, memo: Memo) -> Evaluation:
         gradients, normals, echo = {}, {}, None
+        is_nearly_full = self.mask is not self.full_mask and isinstance(self.mask, PuncturedMask)
         for letter in self.letters:
-            is_nearly_full = self.mask is not self.full_mask and isinstance(
-                self.mask, PuncturedMask
-            )
             if is_nearly_full and self._is_long(letter, evaluation):
                 echo = echo or self._echo([rows_by_mode(self.symmetry, factors)], factors)
                 normal, image = self._normals(letter, factors, memo, self.full_mask), echo(letter)
@@ -182,9 +179,8 @@ class IncompleteObjective(Objective):
         order = np.argsort(-explained[0])
         likeness = np.prod([own[0, order] @ own[0, order].T for own in rows.values()], axis=0)
         order = order[np.tril(np.abs(likeness), -1).max(axis=1) < SAME_TERM]
-        return {letter: own[:, order] for letter, own in rows.items()}, explained[
-            0, order
-        ] / self.coverage
+        distinct = {letter: own[:, order] for letter, own in rows.items()}
+        return distinct, explained[0, order] / self.coverage
 
     def _admissible(self, letter: str, rows: Array) -> Array:
         """The nearest unit rows that the letter's factor may have."""
@@ -204,10 +200,8 @@ class IncompleteObjective(Objective):
         if mask is self.mask and self.coverage < 1:
             normal = normal * (self.seen.get(name, True) / self.coverage)
         if self.ridge:
-            overlaps = self._overlaps(
-                name, [factors.get(other) for other in self.symmetry.spec], factors
-            )
-            rowwise.diagonals(normal)[...] += self.ridge * overlaps
+            rows = [factors.get(other) for other in self.symmetry.spec]
+            rowwise.diagonals(normal)[...] += self.ridge * self._overlaps(name, rows, factors)
         if letter and WEIGHTS in factors:
             normal = normal * (factors[WEIGHTS] * factors[WEIGHTS].mT)[..., None]
         return normal
@@ -231,14 +225,11 @@ class IncompleteObjective(Objective):
     def _derivative(self, factors: Factors, directions: Factors) -> list[list[Array]]:
         """The model's derivative as a sum of models: one for each mode whose factor moves."""
         rows = rows_by_mode(self.symmetry, factors)
+        moves = rows_by_mode(self.symmetry, factors | directions)
         if WEIGHTS in directions:
-            return [rows_by_mode(self.symmetry, factors | directions)]
+            return [moves]
         return [
-            [
-                *rows[:mode],
-                rows_by_mode(self.symmetry, factors | directions)[mode],
-                *rows[mode + 1 :],
-            ]
+            [*rows[:mode], moves[mode], *rows[mode + 1 :]]
             for mode, letter in enumerate(self.symmetry.spec)
             if letter in directions
         ]

@@ -20,6 +20,7 @@ import numpy as np
 
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner
+from sopd_cli.algebra.multilinear import on_modes
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.complete import GRAM_FLOOR
@@ -33,6 +34,10 @@ class Subspaces(NamedTuple):
     factors: Factors  # (fits, rank, size), with orthonormal rows
     core: Array  # in the tensor's units
     error: Array
+
+    @property
+    def loss(self) -> Array:
+        return self.error
 
 
 class TuckerObjective:
@@ -85,8 +90,7 @@ class TuckerObjective:
             return project_fits(self.tensor, bases)
         if self.partial is None or self.partial.bases[self.lead] is not bases[self.lead]:
             self.partial = None  # frees its memory first
-            alone = [basis if mode == self.lead else None for mode, basis in enumerate(bases)]
-            self.partial = Partial(self.tensor, alone)
+            self.partial = Partial(self.tensor, on_modes(bases[self.lead], [self.lead], len(bases)))
         return self.partial.project(bases)
 
     def evaluate(self, factors: Factors, core: Array | None = None) -> Subspaces:
@@ -107,12 +111,8 @@ class TuckerObjective:
         letter = self.symmetry.spec[mode]
         if mode == self.tensor.slowest_mode:
             return np.inf
-        return (
-            self.ranks[letter]
-            / self.sizes[letter]
-            / self.symmetry.counts[letter]
-            * (1 + bool(mode))
-        )
+        shrinkage = self.ranks[letter] / self.sizes[letter]
+        return shrinkage / self.symmetry.counts[letter] * (2 if mode else 1)
 
 
 def weakest_energy(core: Array, symmetry: Symmetry, letters: Iterable[str]) -> Array:

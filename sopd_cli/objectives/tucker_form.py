@@ -20,7 +20,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, ERROR_DIGITS, TINY, Array, Factors, inner
 from sopd_cli.algebra.blocks import Blocks
-from sopd_cli.algebra.multilinear import mode_product, multilinear, rank_one_terms
+from sopd_cli.algebra.multilinear import mode_product, multilinear, on_modes, rank_one_terms
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.trees import map_leaves
 from sopd_cli.objectives.base import Evaluation, Operator
@@ -95,9 +95,8 @@ class TuckerForm(ABC):
             loss = np.sqrt(squares + weight * inner(core, own.core))
             pulls = map_leaves(lambda pull, shrinking: pull + weight * shrinking, pulls, own)
         slopes = self.slopes(unknowns, pulls)
-        gradient = self.blocks.pack(
-            slopes | {name: 0 * slopes[name] for name in slopes.keys() - self._moving}
-        )
+        slopes |= {name: 0 * slopes[name] for name in slopes.keys() - self._moving}
+        gradient = self.blocks.pack(slopes)
         return Evaluation(point, point[:, :0], error, loss, gradient, self.normals(unknowns))
 
     def measure(self, core: Array, bases: Bases) -> tuple[Array, Pulls]:
@@ -147,9 +146,7 @@ def pulls_of(tensor: Tensor, core: Array, bases: Bases, norm: float = 1.0) -> Pu
         opened = project([None if place == mode else rows for place, rows in enumerate(bases)])
         pulls[mode] = unfold(core, [mode]) @ unfold(opened, [mode]).mT / norm
         if mode == modes[0] and len(modes) > 2:  # the other modes can share a pass
-            project = Partial(
-                tensor, [None if m != mode else own for m, own in enumerate(bases)]
-            ).project
+            project = Partial(tensor, on_modes(bases[mode], [mode], len(bases))).project
     return Pulls(mode_product(opened, bases[mode], mode) / norm, pulls)  # type: ignore[arg-type]
 
 
@@ -163,9 +160,9 @@ def own_pulls(core: Array, bases: Bases) -> Pulls:
 def normal_matrices(core: Array, bases: Bases) -> dict[int, Array]:
     """For each mode with a basis, the matrix of its own least-squares problem."""
     grams = [None if rows is None else rows @ rows.mT for rows in bases]
-    return {
-        mode: unfold(core, [mode]) @ unfold(multilinear(core, others), [mode]).mT
-        for mode, gram in enumerate(grams)
-        if gram is not None
-        for others in [[*grams[:mode], None, *grams[mode + 1 :]]]
-    }
+    normals = {}
+    for mode, gram in enumerate(grams):
+        if gram is not None:
+            weighted = multilinear(core, [*grams[:mode], None, *grams[mode + 1 :]])
+            normals[mode] = unfold(core, [mode]) @ unfold(weighted, [mode]).mT
+    return normals

@@ -57,5 +57,4 @@ class IncompleteTucker(TuckerForm):
 
 
 def _inverse(normal: Array) -> Array:
-    shift = DAMPING * np.trace(normal, 0, 1, 2)[:, None, None] + 1e-100
-    return batched.inv(normal + shift * np.eye(normal.shape[1]))
+    return batched.inv(batched.ridged(normal, DAMPING, floor=1e-100))

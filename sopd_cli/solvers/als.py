@@ -9,23 +9,21 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array, Factors, row_norms, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import Objective
-from sopd_cli.solvers.cp_method import CpMethod, CpState, first_state, relative_change
+from sopd_cli.solvers.cp_method import CpMethod, CpState, relative_change
+from sopd_cli.solvers.method import State
 from sopd_cli.tensors.base import Memo
 
 
 class Als(CpMethod):
     name = "als"
 
-    def start(self, objective: Objective, factors: Factors) -> CpState:
-        return first_state(objective.evaluate(objective.unit_point(factors), slope=False))
-
     def step(self, objective: Objective, state: CpState) -> CpState:
-        factors = objective.factors(state.evaluation)
+        factors = objective.factors(state.at)
         memo: Memo = {}
         for letter in letters_in_turn(objective):
             factors[letter] = unit_rows(objective.best_factor(letter, factors, memo))
         evaluation = objective.evaluate(factors, memo, slope=False)
-        return CpState(evaluation, relative_change(state.evaluation, evaluation))
+        return State(evaluation, relative_change(state.at, evaluation))
 
 
 def letters_in_turn(objective: Objective) -> tuple[str, ...]:

@@ -33,9 +33,8 @@ class BoundedLbfgs(Lbfgs):
         state = super().step(objective, state)
         if (state.gain > self.tol).all():
             return state
-        at = state.evaluation
-        steps = np.where(
-            objective.is_free(at), at.gradient / (objective.diagonal(at) + TINY), at.point
-        )
+        at = state.at
+        newton_steps = at.gradient / (objective.diagonal(at) + TINY)
+        steps = np.where(objective.is_free(at), newton_steps, at.point)
         by_entries = inner(steps, at.gradient) / (2 * at.point.shape[1] * at.loss**2 + TINY)
         return state._replace(gain=np.fmax(state.gain, by_entries))

@@ -1,12 +1,10 @@
 """What the methods for a CP model have in common."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors
 from sopd_cli.objectives.base import Evaluation, Objective, component_sizes
-from sopd_cli.solvers.method import Method
+from sopd_cli.solvers.method import Method, State, first_state
 
 # A fit whose largest component is this many times the tensor, and which crawls, is given up.
 RUNAWAY_SIZE = 15.0
@@ -14,27 +12,20 @@ RUNAWAY_GAIN = 2e-7  # in loss², per iteration
 CRAWL = 0.02  # relative gain per iteration
 
 
-class CpState(NamedTuple):
-    evaluation: Evaluation
-    gain: Array
-    memory: Any = ()  # the method's own
-
-    @property
-    def error(self) -> Array:
-        return self.evaluation.error
-
-    @property
-    def loss(self) -> Array:
-        return self.evaluation.loss
+CpState = State[Evaluation]
 
 
-class CpMethod(Method[CpState]):
+class CpMethod(Method[Evaluation]):
     def __init__(self, tol: float = 0.0, *, gives_up: bool = False) -> None:
         """With `gives_up`, a fit stops once it is plainly degenerate."""
         self.tol, self.gives_up = tol, gives_up
 
+    def start(self, objective: Objective, factors: Factors) -> CpState:
+        """For a method that needs no gradient."""
+        return first_state(objective.evaluate(objective.unit_point(factors), slope=False))
+
     def solution(self, objective: Objective, state: CpState) -> Factors:
-        return objective.factors(state.evaluation)
+        return objective.factors(state.at)
 
     def diverging(self, objective: Objective, state: CpState) -> Array | None:
         if not self.gives_up:
@@ -42,10 +33,6 @@ class CpMethod(Method[CpState]):
         sizes = component_sizes(objective.symmetry, self.solution(objective, state))
         crawls = (state.gain < CRAWL) & (state.gain * state.loss**2 < RUNAWAY_GAIN)
         return crawls & (sizes.max(axis=1) > RUNAWAY_SIZE)
-
-
-def first_state(evaluation: Evaluation, memory: Any = ()) -> CpState:
-    return CpState(evaluation, np.full(len(evaluation.loss), np.inf), memory)
 
 
 def relative_change(before: Evaluation, after: Evaluation) -> Array:
@@ -56,9 +43,6 @@ class Measure(CpMethod):
     """No iteration: the eliminated factor and the error of a model as it stands."""
 
     name = "start"
-
-    def start(self, objective: Objective, factors: Factors) -> CpState:
-        return first_state(objective.evaluate(objective.unit_point(factors), slope=False))
 
     def step(self, objective: Objective, state: CpState) -> CpState:
         return state

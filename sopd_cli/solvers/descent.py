@@ -16,7 +16,8 @@ import numpy as np
 from sopd_cli.algebra.arrays import TINY, Array, Factors, choose, inner
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective
-from sopd_cli.solvers.cp_method import CpMethod, CpState, first_state
+from sopd_cli.solvers.cp_method import CpMethod, CpState
+from sopd_cli.solvers.method import State, first_state
 
 ARMIJO = 1e-4
 
@@ -47,14 +48,12 @@ class Descent(CpMethod):
         direction = -objective.preconditioner(evaluation)(evaluation.gradient)
         # Each letter's own step would be right if the others stood still.
         length = np.full(len(direction), 1 / len(objective.letters) ** 0.5)
-        slope, history = (
-            inner(evaluation.gradient, direction),
-            self.first_history(evaluation, direction),
-        )
+        slope = inner(evaluation.gradient, direction)
+        history = self.first_history(evaluation, direction)
         return first_state(evaluation, Search(direction, length, slope, length < 0, history))
 
     def step(self, objective: Objective, state: CpState) -> CpState:
-        old, search = state.evaluation, state.memory
+        old, search = state.at, state.memory
         trial = objective.evaluate(old.point + search.length[:, None, None] * search.direction)
         decrease = (old.loss**2 - trial.loss**2) / 2
         promised = -search.length * search.slope
@@ -71,4 +70,4 @@ class Descent(CpMethod):
             decrease = np.where(moved, decrease, 0)
         slope = inner(new.gradient, direction)
         gain = np.fmax(decrease, np.abs(length * slope) / 2) / (new.loss**2 + TINY)
-        return CpState(new, gain, Search(direction, length, slope, ~moved, history))
+        return State(new, gain, Search(direction, length, slope, ~moved, history))

@@ -25,6 +25,7 @@ PROBES = 6
 POWER_STEPS = 6
 # A sound component explains this many times the whole residual or, if that is noise, its best term.
 TOTAL_MARGIN, NOISE_MARGIN = 3.0, 12.0
+NOISE_SPREAD = 2  # a term up to this many times the expected best of noise may still be noise
 CANCELLING_SIZE = 5.0  # a component this many times the tensor is never sound
 NEGLIGIBLE = 3e-4  # of the squared error: fitting this much noise better isn't worth a search
 SPLIT_PULL = 3.0
@@ -83,7 +84,7 @@ class Evidence(NamedTuple):
 
 def noise_share(objective: Objective) -> float:
     """The share of white noise that its best term explains: about three entries per unknown."""
-    entries = objective.symmetry.dimension(objective.tensor.shape)
+    entries = objective.symmetry.dimension(objective.tensor.shape) * objective.tensor.coverage
     return 3 * sum(objective.sizes.values()) / entries
 
 
@@ -110,19 +111,13 @@ def examine(
         return Evidence(certain, certain, ~certain, model, energies, model)
     newcomers = remainders(objective, model, random(), PROBES, POWER_STEPS)
     offered = newcomers.weights[:, :1] ** 2
-    is_noise = offered <= 2 * noise
+    is_noise = offered <= NOISE_SPREAD * noise
     is_sound |= is_bounded & is_noise & (energies > floor)
     at_stake = noise * (~is_sound).sum(axis=1, keepdims=True)
     is_convincing = is_sound.all(axis=1) | (is_noise & (at_stake < NEGLIGIBLE * squares))[:, 0]
     is_outweighed = is_crowded | (offered[:, 0] > energies.min(axis=1))
-    return Evidence(
-        is_convincing,
-        is_noise[:, 0],
-        is_outweighed,
-        model,
-        np.where(is_sound, np.inf, energies),
-        newcomers,
-    )
+    energies = np.where(is_sound, np.inf, energies)
+    return Evidence(is_convincing, is_noise[:, 0], is_outweighed, model, energies, newcomers)
 
 
 def exchanged(

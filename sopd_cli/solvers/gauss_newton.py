@@ -18,7 +18,8 @@ import numpy as np
 from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective, Operator
-from sopd_cli.solvers.cp_method import CpMethod, CpState, first_state
+from sopd_cli.solvers.cp_method import CpMethod, CpState
+from sopd_cli.solvers.method import State, first_state
 from sopd_cli.solvers.secants import Secants
 
 PAIRS = 3
@@ -41,15 +42,14 @@ class GaussNewton(CpMethod):
         return first_state(evaluation, (damping, Secants.empty(gradient, PAIRS)))
 
     def step(self, objective: Objective, state: CpState) -> CpState:
-        old, (damping, secants) = state.evaluation, state.memory
+        old, (damping, secants) = state.at, state.memory
         is_corrected = secants.inverse.any(axis=(1, 2))
-        direction, predicted = _damped_step(
-            objective, old, damping, secants if is_corrected.any() else None
-        )
+        corrections = secants if is_corrected.any() else None
+        direction, predicted = _damped_step(objective, old, damping, corrections)
         squared_loss = old.loss**2 + TINY
         gain = predicted / squared_loss
         if (gain < self.tol).all():  # no pass is spent on a step that can't matter
-            return CpState(old, gain, state.memory)
+            return State(old, gain, state.memory)
         trial = objective.evaluate(old.point + direction)
         decrease = squared_loss - trial.loss**2
         moved = decrease > 0
@@ -63,7 +63,7 @@ class GaussNewton(CpMethod):
             step, change = new.point - old.point, new.gradient - old.gradient
             secants = secants.remember(step, change, inner(step, change))
         secants.inverse[~is_slow] = 0
-        return CpState(new, gain, (damping, secants))
+        return State(new, gain, (damping, secants))
 
 
 def _next_damping(damping: Array, ratio: Array) -> Array:
@@ -80,21 +80,15 @@ def _damped_step(
     tolerance = np.minimum(np.sqrt(at.loss) + 1e-3, 0.15)
     products = MANY_PRODUCTS if at.loss.min() < SMALL_LOSS else FEW_PRODUCTS
 
-    def solve(target: Array) -> Array:
-        return conjugate_gradients(
-            lambda vector: gauss_newton(vector) + shift * vector,
-            precondition,
-            target,
-            tolerance,
-            products,
-        )
+    def damped(vector: Array) -> Array:
+        return gauss_newton(vector) + shift * vector
 
-    if secants is not None:
-        step = -secants.correct(
-            lambda target: solve(_across_rows(objective, at.point, target)), at.gradient
-        )
-    else:
-        step = -solve(at.gradient)
+    def solve(target: Array) -> Array:
+        if secants is not None:
+            target = _across_rows(objective, at.point, target)
+        return conjugate_gradients(damped, precondition, target, tolerance, products)
+
+    step = -(solve(at.gradient) if secants is None else secants.correct(solve, at.gradient))
     return step, np.abs(inner(step, shift * step - at.gradient)) / 2
 
 
@@ -102,10 +96,8 @@ def _across_rows(objective: Objective, point: Array, vector: Array) -> Array:
     """The vector without its parts that only scale a row, along which JᵀJ is singular."""
     parts = objective.unpack(vector)
     for letter, rows in objective.unpack(point).items():
-        parts[letter] = (
-            parts[letter]
-            - rows * (np.vecdot(rows, parts[letter]) / (np.vecdot(rows, rows) + TINY))[..., None]
-        )
+        along = np.vecdot(rows, parts[letter]) / (np.vecdot(rows, rows) + TINY)
+        parts[letter] = parts[letter] - along[..., None] * rows
     return objective.pack(parts)
 
 

@@ -20,12 +20,13 @@ import numpy as np
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
 from sopd_cli.algebra.blocks import Blocks
-from sopd_cli.algebra.multilinear import orthonormal_rows
+from sopd_cli.algebra.multilinear import on_modes, orthonormal_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.tucker import Subspaces, TuckerObjective, rounding
 from sopd_cli.solvers.gauss_newton import conjugate_gradients
 from sopd_cli.solvers.hooi import TuckerMethod, TuckerState
+from sopd_cli.solvers.method import State
 from sopd_cli.tensors.partial import Partial
 
 RIDGE = 1e-12  # of N's trace, for rows that the core doesn't use
@@ -53,7 +54,7 @@ class GrassmannNewton(TuckerMethod):
         radius = np.where(ratio > 0.75, np.maximum(radius, 2 * length), radius)
         radius = np.where(ratio >= 0.25, radius, length / 3)
         gain = np.abs(predicted) / (2 * old.error**2 + TINY)
-        return TuckerState(prefer(ratio > 0, trial, old), gain, radius)
+        return State(prefer(ratio > 0, trial, old), gain, radius)
 
 
 class QuadraticModel:
@@ -70,12 +71,7 @@ class QuadraticModel:
             for mode in range(len(spec))
             if mode != kept
         }
-        self.partials = {
-            pair: Partial(
-                objective.tensor, [None if m in pair else b for m, b in enumerate(self.bases)]
-            )
-            for pair in pairs
-        }
+        self.partials = {pair: Partial(objective.tensor, self._bases_but(pair)) for pair in pairs}
         self.opened, self.cores, self.normals, slopes = {}, {}, {}, {}
         for letter, rows in at.factors.items():
             other = 0 if objective.kept[letter] else 1
@@ -84,11 +80,7 @@ class QuadraticModel:
             self.normals[letter] = core @ (rows @ opened).mT
             slopes[letter] = -core @ opened.mT
         self.gradient = self._tangent(self.blocks.unpack(self._tangent(slopes)))  # it cancels
-        self.metrics = {
-            letter: normal
-            + (RIDGE * np.trace(normal, 0, 1, 2) + TINY)[:, None, None] * np.eye(len(normal[0]))
-            for letter, normal in self.normals.items()
-        }
+        self.metrics = {letter: batched.ridged(own, RIDGE) for letter, own in self.normals.items()}
 
     def hessian(self, vector: Array) -> Array:
         moves, spec, images = self.blocks.unpack(vector), self.objective.symmetry.spec, {}
@@ -126,20 +118,19 @@ class QuadraticModel:
             room=room,
         )
 
+    def _bases_but(self, kept: frozenset[int]) -> list[Array | None]:
+        return [None if mode in kept else rows for mode, rows in enumerate(self.bases)]
+
     def _opened(self, letter: str, mode: int, rows: Array) -> Array:
         """The letter's unfolded Y, of the tensor at unit norm, with these rows for another mode."""
         kept = self.objective.kept[letter]
-        bases = [rows if place == mode else None for place in range(len(self.bases))]
+        bases = on_modes(rows, [mode], len(self.bases))
         stack = self.partials[frozenset((kept, mode))].project(bases)
         return unfold(stack, [kept]) / self.objective.norms[:, None, None]
 
     def _tangent(self, moves: Factors) -> Array:
-        return self.blocks.pack(
-            {
-                name: moves[name] - (moves[name] @ rows.mT) @ rows
-                for name, rows in self.factors.items()
-            }
-        )
+        along = {name: (moves[name] @ rows.mT) @ rows for name, rows in self.factors.items()}
+        return self.blocks.pack({name: moves[name] - along[name] for name in along})
 
     def _times(self, matrices: Factors, vector: Array) -> Array:
         moves = self.blocks.unpack(vector)

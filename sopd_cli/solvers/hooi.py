@@ -21,37 +21,27 @@ from sopd_cli.algebra.multilinear import (
     improved_rows,
     mode_product,
     multilinear,
+    on_modes,
     singular_rows,
 )
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.tucker import CORE, Subspaces, TuckerObjective, rounding
-from sopd_cli.solvers.method import Method
+from sopd_cli.solvers.method import Method, State, first_state
 
 FASTEST_RATE = 0.01  # however fast the steps have shrunk, the next is expected to be this share
 
 
-class TuckerState(NamedTuple):
-    at: Subspaces
-    gain: Array
-    memory: Any = ()  # the method's own
-
-    @property
-    def error(self) -> Array:
-        return self.at.error
-
-    @property
-    def loss(self) -> Array:
-        return self.at.error
+TuckerState = State[Subspaces]
 
 
-class TuckerMethod(Method[TuckerState]):
+class TuckerMethod(Method[Subspaces]):
     """Starts have orthonormal rows, as solutions do. Any core among them is the tensor's own."""
 
     def start(self, objective: TuckerObjective, factors: Factors) -> TuckerState:
         at = objective.evaluate(factors, factors.get(CORE))
-        return TuckerState(at, np.full(len(at.error), np.inf), self.first_memory(at))
+        return first_state(at, self.first_memory(at))
 
     def first_memory(self, at: Subspaces) -> Any:
         return np.zeros(len(at.error))
@@ -101,7 +91,7 @@ class Hooi(TuckerMethod):
             new = prefer(decrease >= -noise, new, old)
         # Among equal singular values the subspace may keep moving, to no effect.
         gain = np.minimum(expected, np.abs(promised) + noise) / (2 * new.error**2 + TINY)
-        return TuckerState(new, gain, damping)
+        return State(new, gain, damping)
 
 
 def adapted_damping(damping: Array, decrease: Array, promised: Array, noise: Array) -> Array:
@@ -119,11 +109,8 @@ def sweep(
     """Give each letter in turn the rows that `choose_rows` finds from its Y and its old rows."""
     factors, moved, promised = dict(factors), [], np.zeros(1)
     for letter in objective.turns:
-        mode, old, count = (
-            objective.kept[letter],
-            factors[letter],
-            objective.symmetry.counts[letter],
-        )
+        mode, count = objective.kept[letter], objective.symmetry.counts[letter]
+        old = factors[letter]
         opened = objective.open_at(letter, factors)
         matrices = unfold(opened, [mode])
         before = old @ matrices
@@ -144,9 +131,7 @@ def truncate(stack: Array, symmetry: Symmetry, ranks: dict[str, int]) -> Factors
     sizes, model = symmetry.sizes(stack.shape[1:]), {}
     for letter in sorted(sizes, key=sizes.__getitem__, reverse=True)[::-1]:  # short and late first
         model[letter] = singular_rows(unfold(stack, symmetry.modes[letter][-1:]), ranks[letter])
-        stack = multilinear(
-            stack, [model[name] if name == letter else None for name in symmetry.spec]
-        )
+        stack = multilinear(stack, on_modes(model[letter], symmetry.modes[letter], symmetry.order))
     return model | {CORE: stack}
 
 

@@ -12,31 +12,29 @@ from sopd_cli.algebra.arrays import TINY, Array, Factors
 from sopd_cli.objectives.tucker import CORE, Subspaces, TuckerObjective
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
 from sopd_cli.solvers.hooi import TuckerMethod, TuckerState
-from sopd_cli.solvers.method import Method
+from sopd_cli.solvers.method import Method, State, first_state
 from sopd_cli.tensors.misfit import filled, misfit
 
 
-class Imputing(Method[TuckerState]):
+class Imputing(Method[Subspaces]):
     def __init__(self, method: TuckerMethod) -> None:
         self.method, self.name = method, method.name
 
     def start(self, objective: IncompleteTucker, factors: Factors) -> TuckerState:
-        at = _observed(
-            objective, {name: factors[name] for name in objective.coverages}, factors[CORE]
-        )
-        return TuckerState(at, np.full(1, np.inf), self.method.first_memory(at))
+        bases = {letter: factors[letter] for letter in objective.symmetry.letters}
+        at = _observed(objective, bases, factors[CORE])
+        return first_state(at, self.method.first_memory(at))
 
     def step(self, objective: IncompleteTucker, state: TuckerState) -> TuckerState:
         old, symmetry = state.at, objective.symmetry
-        tensor = filled(
-            objective.tensor, *objective.form(old.factors | {CORE: old.core * objective.norm})
-        )
+        model = old.factors | {CORE: old.core * objective.norm}
+        tensor = filled(objective.tensor, *objective.form(model))
         ranks = {letter: rows.shape[1] for letter, rows in old.factors.items()}
         complete = TuckerObjective(tensor.symmetrized(symmetry), symmetry, ranks)
         stepped = self.method.step(complete, state._replace(at=complete.evaluate(old.factors)))
         new = _observed(objective, stepped.at.factors, stepped.at.core / objective.norm)
         gain = np.maximum(np.abs(old.error - new.error) / (new.error + TINY), stepped.gain)
-        return TuckerState(new, gain, stepped.memory)
+        return State(new, gain, stepped.memory)
 
     def solution(self, objective: IncompleteTucker, state: TuckerState) -> Factors:
         return state.at.factors | {CORE: state.at.core}

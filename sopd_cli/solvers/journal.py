@@ -45,12 +45,9 @@ def starts_table(stages: list[Stage], count: int) -> dict[str, Array]:
     errors, seconds = np.full(count, np.nan), np.zeros(count)
     iterations, codes = np.zeros(count, int), np.full(count, RUNNING)
     for _, starts, fits, _, clock in stages:
-        errors[fits.ids], iterations[fits.ids], codes[fits.ids] = (
-            fits.error,
-            fits.iterations,
-            fits.status,
-        )
-        seconds[fits.ids] += clock[fits.iterations - starts.iterations + 1] - clock[0]
+        ids = fits.ids
+        errors[ids], iterations[ids], codes[ids] = fits.error, fits.iterations, fits.status
+        seconds[ids] += clock[fits.iterations - starts.iterations + 1] - clock[0]
     return {
         "relative_error": errors,
         "iterations": iterations,

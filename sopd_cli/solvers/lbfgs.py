@@ -28,9 +28,8 @@ class Lbfgs(Descent):
         is_convex = curvature > 0
         secants = search.history.remember(step, change, curvature)
         precondition = objective.preconditioner(new)
-        scale = np.where(is_convex, curvature / inner(change, precondition(change)), 1.0)[
-            :, None, None
-        ]
+        gamma = curvature / inner(change, precondition(change))
+        scale = np.where(is_convex, gamma, 1.0)[:, None, None]
         direction = -secants.correct(lambda vector: scale * precondition(vector), new.gradient)
         # Where the loss curves downwards, longer steps leave the saddle sooner.
         return direction, np.where(is_convex, 1.0, 2 * search.length), secants

@@ -116,9 +116,8 @@ class Loop:
             self.running = self.running[:0]
         elif done.any():
             places = self.running[done]
-            self.retired.append(
-                (places, self._as_fits(take(self.state, done), places, codes[done]))
-            )
+            finished = self._as_fits(take(self.state, done), places, codes[done])
+            self.retired.append((places, finished))
             self.state, self.running = take(self.state, ~done), self.running[~done]
             self.objective = self.objective.select(np.flatnonzero(~done))
 

@@ -1,7 +1,9 @@
 """What the loop asks of an iterative method: a first state and one step."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 
@@ -13,7 +15,7 @@ class Stack(Protocol):
 
 
 class Standing(Protocol):
-    """A state is a nest of named tuples and dicts of arrays, each with a leading axis of fits."""
+    """An objective's evaluation of the current models."""
 
     @property
     def error(self) -> Array:
@@ -23,29 +25,45 @@ class Standing(Protocol):
     def loss(self) -> Array:
         """What the method minimises, on the error's scale. Without a penalty it is the error."""
 
+
+At = TypeVar("At", bound=Standing)
+
+
+class State(NamedTuple, Generic[At]):
+    """A nest of named tuples and dicts of arrays, each with a leading axis of fits."""
+
+    at: At
+    gain: Array  # the relative change in loss that the method still expects from a step
+    memory: Any = ()  # the method's own
+
     @property
-    def gain(self) -> Array:
-        """The relative change in loss that the method still expects from a step."""
+    def error(self) -> Array:
+        return self.at.error
+
+    @property
+    def loss(self) -> Array:
+        return self.at.loss
 
 
-State = TypeVar("State", bound=Standing)
+def first_state(at: At, memory: Any = ()) -> State[At]:
+    return State(at, np.full(len(at.loss), np.inf), memory)
 
 
-class Method(ABC, Generic[State]):
+class Method(ABC, Generic[At]):
     name: str  # of the stage in the log
 
     @abstractmethod
-    def start(self, objective: Any, factors: Factors) -> State:
+    def start(self, objective: Any, factors: Factors) -> State[At]:
         """The first state, whose gain is infinite unless it is known to be optimal."""
 
     @abstractmethod
-    def step(self, objective: Any, state: State) -> State:
+    def step(self, objective: Any, state: State[At]) -> State[At]:
         """Advance every fit. It may reuse the old state's arrays."""
 
     @abstractmethod
-    def solution(self, objective: Any, state: State) -> Factors:
+    def solution(self, objective: Any, state: State[At]) -> Factors:
         """The model as named arrays, from which any method of that model can start."""
 
-    def diverging(self, objective: Any, state: State) -> Array | None:
+    def diverging(self, objective: Any, state: State[At]) -> Array | None:
         """Which fits chase an optimum that doesn't exist, where the model can tell."""
         return None

@@ -37,7 +37,8 @@ from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Objective
 from sopd_cli.objectives.complete import LEAST_DAMPING, invert_gram
 from sopd_cli.solvers.als import letters_in_turn
-from sopd_cli.solvers.cp_method import CpMethod, CpState, first_state, relative_change
+from sopd_cli.solvers.cp_method import CpMethod, CpState, relative_change
+from sopd_cli.solvers.method import State, first_state
 
 DAMPING = 2e-3  # of the pseudo-inverse, times the squared error
 AT_REST = 0.999  # cosine between a row and its image
@@ -74,8 +75,8 @@ class PclsPower(CpMethod):
         return first_state(evaluation, np.zeros(len(evaluation.loss), int))
 
     def step(self, objective: Objective, state: CpState) -> CpState:
-        factors, steps = objective.factors(state.evaluation), state.memory + 1
-        symmetry, rank = objective.symmetry, state.evaluation.point.shape[1]
+        factors, steps = objective.factors(state.at), state.memory + 1
+        symmetry, rank = objective.symmetry, state.at.point.shape[1]
         damping = DAMPING * state.loss[:, None, None] ** 2 + LEAST_DAMPING
         for letter in letters_in_turn(objective):
             if letter in symmetry.unshared:
@@ -87,7 +88,7 @@ class PclsPower(CpMethod):
             factors[letter] = rows
         _redraw_lost_rows(objective, factors, int(steps[0]))
         evaluation = objective.evaluate(factors, slope=False)
-        return CpState(evaluation, relative_change(state.evaluation, evaluation), steps)
+        return State(evaluation, relative_change(state.at, evaluation), steps)
 
     def fit_rows(self, matrices: Array, rows: Array) -> Array:
         return unit_rows(np.matvec(matrices, rows))
@@ -121,12 +122,10 @@ def _unstalled(matrices: Array, rows: Array) -> Array:
     """The rows, with the longest row of Y for any that rests on a weaker eigenvector than that."""
     image, lengths = np.matvec(matrices, rows), row_norms(matrices)
     strength = row_norms(image)
-    is_stalled = (np.abs(np.vecdot(rows, image)) > AT_REST * strength) & (
-        lengths.max(axis=-1) > strength
-    )
-    longest = np.take_along_axis(matrices, lengths.argmax(axis=-1)[..., None, None], axis=-2)[
-        ..., 0, :
-    ]
+    is_at_rest = np.abs(np.vecdot(rows, image)) > AT_REST * strength
+    is_stalled = is_at_rest & (lengths.max(axis=-1) > strength)
+    places = lengths.argmax(axis=-1)[..., None, None]
+    longest = np.take_along_axis(matrices, places, axis=-2)[..., 0, :]
     return np.where(is_stalled[..., None], unit_rows(longest), rows)
 
 
@@ -147,9 +146,8 @@ def _isolate(objective: Objective, factors: Factors, group: Group, damping: Arra
 
 
 def _redraw_lost_rows(objective: Objective, factors: Factors, steps: int) -> None:
-    cosines = np.abs(
-        np.prod([factors[name] @ factors[name].mT for name in objective.letters], axis=0)
-    )
+    grams = [factors[name] @ factors[name].mT for name in objective.letters]
+    cosines = np.abs(np.prod(grams, axis=0))
     is_lost = ~(cosines.diagonal(0, 1, 2) > 0.5) | (np.tril(cosines, -1) > DUPLICATE).any(axis=2)
     if is_lost.any():
         random = np.random.default_rng(steps)

@@ -76,20 +76,14 @@ class Runner:
     ) -> Fits:
         """Run one stage. Where its factors aren't yet the model's, `lift` makes them so."""
         name = name or method.name
-        recalled = (
-            journal.recall(self._stored, len(self.stages), name, starts) if self._stored else None
-        )
-        if recalled is None:
-            self._stored = {}
-        else:
-            self._origin = perf_counter() - recalled[0].seconds[-1]
-            if not recalled[1]:
-                return self._log(recalled[0], lift)
-        clock = [self.seconds] if recalled is None else list(recalled[0].seconds)
+        stored, saved_state = self._recall(name, starts)
+        if stored is not None and not saved_state:
+            return self._log(stored, lift)
+        clock = [self.seconds] if stored is None else list(stored.seconds)
         record = np.full(self.count, np.inf) if record is None else record
         loop = Loop(method, objective, starts, stopping or self.stopping, record)
-        if recalled is not None:
-            journal.restore(loop, *recalled)
+        if stored is not None:
+            journal.restore(loop, stored, saved_state)
 
         def so_far() -> Stage:
             return Stage(name, starts, loop.outcome(), np.array(loop.errors), np.array(clock))
@@ -97,9 +91,8 @@ class Runner:
         try:
             for iteration in loop:
                 clock.append(self.seconds)
-                self.monitor.report(
-                    Progress(name, iteration, float(np.fmin.reduce(loop.errors[-1])))
-                )
+                lowest = float(np.fmin.reduce(loop.errors[-1]))
+                self.monitor.report(Progress(name, iteration, lowest))
                 if self.monitor.should_stop():
                     raise Interrupted
                 if self._on_checkpoint and self.monitor.wants_checkpoint():
@@ -115,10 +108,9 @@ class Runner:
 
     def best_so_far(self) -> Fits | None:
         """The lowest loss of any stage on a single tensor, as factors of the model."""
-        found = [
-            (stage.fits.best(), lift) for stage, lift in zip(self.stages, self._lifts, strict=True)
-        ]
-        found = [(fit, lift) for fit, lift in reversed(found) if np.isfinite(fit.loss[0])]
+        bests = [stage.fits.best() for stage in self.stages]
+        latest_first = zip(bests[::-1], self._lifts[::-1], strict=True)
+        found = [(fit, lift) for fit, lift in latest_first if np.isfinite(fit.loss[0])]
         if not found:
             return None
         fit, lift = min(found, key=lambda pair: pair[0].loss[0])
@@ -126,6 +118,14 @@ class Runner:
 
     def checkpoint(self) -> dict[str, Array]:
         return journal.flatten(self.stages, self._loop)
+
+    def _recall(self, name: str, starts: Fits) -> tuple[Stage | None, list[Array]]:
+        """The next stage from the journal. Once one differs, the rest are void."""
+        if self._stored and (found := journal.recall(self._stored, len(self.stages), name, starts)):
+            self._origin = perf_counter() - found[0].seconds[-1]
+            return found
+        self._stored = {}
+        return None, []
 
     def _log(self, stage: Stage, lift: Lift | None, unfinished: Loop | None = None) -> Fits:
         self.stages.append(stage)

@@ -51,8 +51,7 @@ class Secants(NamedTuple):
         steps, changes, inverse, curvatures, _ = self
         column = gradient.reshape(len(gradient), -1, 1)
         alpha = inverse @ (steps @ column)
-        guess = first_guess((column - changes.mT @ alpha).reshape(gradient.shape)).reshape(
-            column.shape
-        )
+        remainder = (column - changes.mT @ alpha).reshape(gradient.shape)
+        guess = first_guess(remainder).reshape(column.shape)
         guess += steps.mT @ (inverse.mT @ (curvatures * alpha - changes @ guess))
         return guess.reshape(gradient.shape)

@@ -8,10 +8,13 @@ steps. On exact data this is the answer. Noise may merge two close eigenvalues i
 whose real and imaginary parts still span the right plane.
 """
 
+from itertools import combinations
+
 import numpy as np
 
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import Array, Factors, unit_rows
+from sopd_cli.algebra.blocks import side_by_side
 from sopd_cli.algebra.products import contract_components, khatri_rao
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Tensor
@@ -22,8 +25,7 @@ def random_start(
 ) -> Factors:
     """Gaussian factors. Each fit's draw is the same however many fits follow it."""
     draws = random.standard_normal((fits, rank, sum(sizes.values())))
-    parts = np.split(draws, np.cumsum(list(sizes.values()))[:-1], axis=-1)
-    return dict(zip(sizes, parts, strict=True))
+    return {letter: draws[..., span] for letter, span in side_by_side(sizes).items()}
 
 
 def svd_start(bases: Factors, rank: int, random: "np.random.Generator") -> Factors:
@@ -43,16 +45,9 @@ def pencil_modes(
     long = [
         mode for mode, size in enumerate(shape) if size >= rank and symmetry.spec[mode] != avoided
     ]
-    pairs = [
-        (p, q)
-        for p in long
-        for q in long
-        if p < q
-        and (rank == 1 or any(size > 1 for mode, size in enumerate(shape) if mode not in (p, q)))
-    ]
-    return min(
-        pairs, key=lambda pair: symmetry.spec[pair[0]] != symmetry.spec[pair[1]], default=None
-    )
+    spec, mixable = symmetry.spec, {mode for mode, size in enumerate(shape) if size > 1}
+    pairs = [pair for pair in combinations(long, 2) if rank == 1 or mixable.difference(pair)]
+    return min(pairs, key=lambda pair: spec[pair[0]] != spec[pair[1]], default=None)
 
 
 def pencil_start(
@@ -97,14 +92,11 @@ def remaining_factors(
     terms = unit_rows(khatri_rao([known[symmetry.spec[mode]] for mode in modes]))
     dual = batched.solve(terms @ terms.mT + 1e-14 * np.eye(terms.shape[1]), terms)
     isolated, (fits, rank, _) = core.multiply(modes, dual), dual.shape
-    rest = [
-        (name, core.shape[mode]) for mode, name in enumerate(symmetry.spec) if mode not in modes
-    ]
-    names, sizes = zip(*rest, strict=True)
-    unknown = {name: size for name, size in rest if name not in known}
-    factors = known | {
-        name: rows.repeat(fits, 0) for name, rows in random_start(unknown, rank, 1, random).items()
-    }
+    rest = [mode for mode in range(symmetry.order) if mode not in modes]
+    names, sizes = [symmetry.spec[mode] for mode in rest], [core.shape[mode] for mode in rest]
+    unknown = {name: size for name, size in zip(names, sizes, strict=True) if name not in known}
+    guesses = random_start(unknown, rank, 1, random)
+    factors = known | {name: rows.repeat(fits, 0) for name, rows in guesses.items()}
     for letter in [*unknown] * 3:
         rows = [
             None if place == names.index(letter) else factors[name]

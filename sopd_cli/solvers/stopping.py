@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.solvers.method import Standing
+from sopd_cli.solvers.method import State
 from sopd_cli.status import Status
 
 RUNNING = -1  # among the codes of `Status`
@@ -33,7 +33,7 @@ class Stopping(NamedTuple):
     def least_gain(self) -> float:
         return self.tol or -1.0
 
-    def verdict(self, state: Standing, is_spent: Array) -> Array:
+    def verdict(self, state: State, is_spent: Array) -> Array:
         """The status code of each fit, or `RUNNING`."""
         settled = Status.CONVERGED if self.target_error is None else Status.STALLED
         codes = np.where(is_spent, Status.MAX_ITERATIONS.code, RUNNING)

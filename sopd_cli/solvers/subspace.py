@@ -27,6 +27,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, Array, Factors
 from sopd_cli.algebra.batched import leading_rows
+from sopd_cli.algebra.blocks import side_by_side
 from sopd_cli.algebra.namespaces import namespace
 from sopd_cli.algebra.packing import Packing, packing
 from sopd_cli.algebra.products import unfold
@@ -77,9 +78,8 @@ def subspace_start(
         if remaining_rounds == 1:
             chosen = order[:missing]
         if len(chosen):
-            found = np.hstack(
-                [found, _climb(group, span.basis, points[:, chosen], SETTLED / 300)[0]]
-            )
+            polished, _ = _climb(group, span.basis, points[:, chosen], SETTLED / 300)
+            found = np.hstack([found, polished])
         if len(chosen) == missing:
             break
     found = np.hstack([found, group.draw(rank - found.shape[1], random)])
@@ -136,10 +136,8 @@ class _Group:
         indices, *tables = packing(self.letters, self.shape)
         self.packing = Packing(tuple(map(xp.asarray, indices)), *map(xp.asarray, tables))
         self.weights = self.packing.weights.astype(np.float32)[:, None]
-        self.spans, self.height = {}, 0
-        for letter, size in dict(zip(self.letters, self.shape, strict=True)).items():
-            self.spans[letter] = slice(self.height, self.height + size)
-            self.height += size
+        sizes = dict(zip(self.letters, self.shape, strict=True))
+        self.spans, self.height = side_by_side(sizes), sum(sizes.values())
 
     def draw(self, count: int, random: "np.random.Generator") -> Array:
         draws = random.standard_normal((self.height, count), dtype=np.float32)
@@ -152,13 +150,10 @@ class _Group:
 
     def terms(self, points: Array) -> Array:
         """The packed rank-one terms, as columns."""
-        product = None
+        product = self.weights
         for letter, indices in zip(self.letters, self.packing.indices, strict=True):
             entries = points[self.spans[letter]].take(indices, axis=0)
-            product = np.multiply(
-                entries, self.weights if product is None else product, out=entries
-            )
-        assert product is not None
+            product = np.multiply(entries, product, out=entries)
         return product
 
     def contract(self, terms: Array, points: Array) -> Array:
@@ -171,10 +166,8 @@ class _Group:
                 if mode != self.letters.rindex(letter):
                     axis = ascii_lowercase[mode]
                     rest = axes.replace(axis, "")
-                    image, axes = (
-                        np.einsum(f"{axes}N,{axis}N->{rest}N", image, points[self.spans[name]]),
-                        rest,
-                    )
+                    image = np.einsum(f"{axes}N,{axis}N->{rest}N", image, points[self.spans[name]])
+                    axes = rest
             images.append(image)
         return np.vstack(images)
 

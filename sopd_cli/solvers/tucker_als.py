@@ -19,6 +19,7 @@ from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.tucker import Subspaces, TuckerObjective, rounding
 from sopd_cli.solvers.hooi import TuckerMethod, TuckerState, adapted_damping
+from sopd_cli.solvers.method import State
 from sopd_cli.tensors.base import rows_but
 
 RIDGE = 1e-13  # of N's trace, so that a row which the core doesn't use stays where it is
@@ -50,7 +51,7 @@ class TuckerAls(TuckerMethod):
             new, factors = prefer(decrease >= -noise, (new, factors), (old, before))
             damping = adapted_damping(damping, decrease, promised, noise)
         gain = np.maximum(promised, decrease - noise) / (2 * new.error**2 + TINY)
-        return TuckerState(new, gain, (factors, damping))
+        return State(new, gain, (factors, damping))
 
 
 def _best_change(
@@ -63,8 +64,7 @@ def _best_change(
     pull = (rows @ unfold(dual, [mode])) @ unfold(opened, [mode]).mT
     normal = pull @ rows.mT
     pull -= normal @ inverses[letter] @ rows
-    ridge = RIDGE * np.trace(normal, 0, 1, 2)[:, None, None] + TINY
-    solved = batched.solve(normal + ridge * np.eye(rows.shape[1]), pull)
+    solved = batched.solve(batched.ridged(normal, RIDGE), pull)
     return (rows @ rows.mT) @ solved, np.abs(inner(solved, pull))
 
 
