@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 RESULT_SUFFIX = ".sopd.h5"
 PARTIAL_SUFFIX = ".partial"
+OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".npy", ".npz", ".mat", ".tns", ".wav")
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,15 @@ def refuse_shared(outputs: Iterable[tuple[str, str]]) -> None:
                 f"{owners[key]} and {name} would both be written to {output}; give --output a "
                 "folder or a template such as 'out/{parent}-{stem}.h5', or give their common "
                 "folder as the input"
+            )
+
+
+def refuse_misnamed(outputs: Iterable[str]) -> None:
+    for output in outputs:
+        if output.lower().endswith(OTHER_FORMATS):
+            raise UsageError(
+                f"{output} would hold HDF5; end its name in .h5, and use `sopd export` for other "
+                "formats"
             )
 
 

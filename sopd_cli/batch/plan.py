@@ -15,7 +15,13 @@ from sopd_cli.batch.inputs import (
 )
 from sopd_cli.batch.job import Job, Task
 from sopd_cli.batch.outcome import Outcome
-from sopd_cli.batch.outputs import Naming, partial_of, refuse_existing, refuse_shared
+from sopd_cli.batch.outputs import (
+    Naming,
+    partial_of,
+    refuse_existing,
+    refuse_misnamed,
+    refuse_shared,
+)
 from sopd_cli.batch.resources import Cpus
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files import reading
@@ -180,3 +186,4 @@ def _refuse_overwriting(jobs: list[Job], inputs: list[Input], request: Request, 
         allowed=task.force or task.resume,
         remedy="--resume keeps finished work and continues the rest, and --force starts again",
     )
+    refuse_misnamed(files)

@@ -76,3 +76,10 @@ def test_a_dry_run_writes_nothing(sopd, plant):
     assert run.lines[0]["shape"] == [5, 5, 4]
     assert run.lines[0]["memory_bytes"] > 5 * 5 * 4 * 8
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("output", ["fit.csv", "{stem}.NPY"])
+def test_a_result_is_not_written_under_the_name_of_another_format(sopd, plant, output):
+    plant("b.npy")
+    run = sopd(f"decompose b.npy -r 2 -o {output}")
+    assert run.exit_code == 2 and "sopd export" in run.stderr
