@@ -48,8 +48,17 @@ class Symmetry:
                 raise SopdError(
                     f"symmetry '{self.spec}' ties modes of sizes {size} and {sizes[letter]} (shape "
                     f"{format_shape(shape)}); give the same letter only to modes of equal size"
+                    + self._reordered(shape)
                 )
         return sizes
+
+    def _reordered(self, shape: Sequence[int]) -> str:
+        """A hint, where the letters suit the shape once they are rotated, as iik does as kii."""
+        for turn in range(1, self.order):
+            spec = self.spec[turn:] + self.spec[:turn]
+            if len(set(zip(spec, shape, strict=True))) == len(self.letters):
+                return f", as in {spec}"
+        return ""
 
     def dimension(self, shape: Sequence[int], modes: Iterable[int] | None = None) -> int:
         """How many entries are free under this symmetry, over all modes or the given ones."""

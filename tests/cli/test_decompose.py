@@ -157,3 +157,8 @@ def test_a_terminal_gets_a_live_display_and_a_table(sopd, tensor):
     for expected in (b"0/2", b"stage", b"[/red].npy", b"interrupted", b"status"):
         assert expected in screen
     assert b"{" not in screen
+
+
+def test_a_symmetry_in_the_wrong_order_is_answered_with_the_right_one(sopd):
+    np.save("stack.npy", np.ones((5, 3, 3)))
+    assert "as in kii" in sopd("decompose stack.npy -r 1 -s iik").stderr
