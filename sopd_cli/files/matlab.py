@@ -64,7 +64,7 @@ class Matlab5File(Container):
     def _load(self, name: str) -> Any:
         from scipy.io import loadmat
 
-        return loadmat(str(self.path), appendmat=False, variable_names=[name])[name]
+        return loadmat(str(self.path), appendmat=False, variable_names=[name], spmatrix=False)[name]
 
     def _plain(self, name: str, kind: str) -> Data:
         """The listing doesn't tell complex arrays, and whole doubles are stored as integers."""

@@ -124,7 +124,7 @@ def digest(data: Data) -> str:
     facts = (entries.shape, entries.dtype.str, data.unlisted_missing, sorted(data.labels.items()))
     state = xxhash.xxh3_128(ascii(facts).encode())
     for array in arrays:
-        is_transposed = np.isfortran(array)
+        is_transposed = array.flags.fnc
         state.update(f"{array.dtype.str} {is_transposed}".encode())
         state.update(raw_bytes(array.T if is_transposed else array).data)
     return f"xxh3:{state.hexdigest()}"

@@ -106,7 +106,7 @@ class HeldArray(StoredArray):
     in_memory = True
 
     def __init__(self, entries: Array, chunks: Shape | None = None) -> None:
-        super().__init__(entries.shape, entries.dtype, np.isfortran(entries), chunks)
+        super().__init__(entries.shape, entries.dtype, entries.flags.fnc, chunks)
         self.entries = entries
 
     def read(self, box: Box, buffer: Array) -> Array:
