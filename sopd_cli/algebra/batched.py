@@ -12,6 +12,9 @@ import numpy as np
 from sopd_cli.algebra.arrays import TINY, Array
 from sopd_cli.algebra.namespaces import namespace
 
+SLOW_QR = 20_000  # rows, above which Householder's QR of a few columns no longer works in the cache
+WELL_CONDITIONED = 1e-7  # a ratio of energies, at which a Gram matrix leaves half the digits
+
 
 def _failing_alone(routine: Callable[..., Any]) -> Callable[..., Any]:
     def apply(matrices: Array, *operands: Array) -> Any:
@@ -63,6 +66,11 @@ def leading_rows(matrices: Array, count: int) -> tuple[Array, Array]:
         energies, vectors = eigh(matrices @ matrices.mT)
         return vectors.mT[:, ::-1][:, :count].copy(), energies[:, ::-1]
     right, energies = leading_rows(matrices.mT, count)
+    kept = energies[:, : right.shape[1]]
+    if height > SLOW_QR and (kept[:, -1] > WELL_CONDITIONED * kept[:, 0]).all():
+        rows = (right / np.sqrt(kept)[..., None]) @ matrices.mT
+        # They are nearly orthonormal, and one Newton step makes them so to rounding.
+        return (1.5 * namespace(rows).eye(rows.shape[1]) - rows @ rows.mT / 2) @ rows, energies
     return qr(matrices @ right.mT)[0].mT.copy(), energies
 
 

@@ -81,3 +81,13 @@ def test_a_malformed_spec_is_refused(spec):
 def test_a_spec_must_fit_the_shape(shape, cause):
     with pytest.raises(SopdError, match=cause):
         parse_symmetry("iik").sizes(shape)
+
+
+@pytest.mark.parametrize("weakest", [1e-3, 1e-6, 0])
+def test_leading_rows_of_a_very_tall_matrix_are_orthonormal(weakest):
+    random = np.random.default_rng(0)
+    left, right = (np.linalg.qr(random.standard_normal((n, 4)))[0] for n in (30_000, 6))
+    matrix = left * [1, 0.1, 0.01, weakest] @ right.T
+    rows = batched.leading_rows(matrix[None], 4)[0][0]
+    assert np.abs(rows @ rows.T - np.eye(4)).max() < 1e-13
+    assert np.linalg.norm(matrix - rows.T @ (rows @ matrix)) < 1e-9
