@@ -79,7 +79,8 @@ class Judgements:
         sizes = (
             np.full(len(sizes), 1 / self.unit) if self.settings.unscaled else sizes + (sizes == 0)
         )
-        return Data(values / sizes, labels=self.labels, warnings=self.warnings), sizes
+        scaled = np.divide(values, sizes, out=None if self.settings.scalar_products else values)
+        return Data(scaled, labels=self.labels, warnings=self.warnings), sizes
 
 
 def read_judgements(data: Data, settings: IndscalSettings) -> Judgements:
