@@ -39,6 +39,11 @@ def leading_signs(rows: Array) -> Array:
     return np.copysign(1.0, flat[np.arange(len(flat)), leading]).reshape(rows.shape[:-1])
 
 
+def are_repeats(cosines: Array, limit: float) -> Array:
+    """From the cosines among some terms, which of them are that close to an earlier one."""
+    return np.logical_or.reduce(np.tril(np.abs(cosines), -1) > limit, axis=-1)
+
+
 def inner(left: Array, right: Array) -> Array:
     """One inner product per fit."""
     return vecdot(left.reshape(len(left), -1), right.reshape(len(right), -1))

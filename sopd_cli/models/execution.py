@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import Settings
@@ -91,19 +90,12 @@ def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings)
         return result
     winner = int(best.ids[0])
     starts["relative_error"][winner] = result.relative_error
-    starts["status"] = np.where(
-        np.arange(runner.start_count) == winner, result.status, starts["status"]
-    )
+    starts["status"][winner] = result.status
     result.starts = starts
     result.convergence = journal.convergence_table(runner.stages, winner)
     result.iterations, result.seconds = int(best.iterations[0]), runner.seconds
-    result.details["starts_at_best"] = _count_at_best(
-        starts["relative_error"], result.relative_error
-    )
+    is_at_best = starts["relative_error"] <= result.relative_error * (1 + SAME_ERROR) + 2 * EXACT
+    result.details["starts_at_best"] = int(is_at_best.sum())
     if advice := Status(result.status).advice:
         result.warnings.append(advice)
     return result
-
-
-def _count_at_best(errors: Array, best: float) -> int:
-    return int((errors <= best * (1 + SAME_ERROR) + 2 * EXACT).sum())

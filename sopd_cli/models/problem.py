@@ -50,10 +50,8 @@ def prepare(data: Data, settings: Settings) -> Problem:
 def labels_by_letter(data: Data, symmetry: Symmetry, each: bool = False) -> dict[str, list[str]]:
     labels: dict[str, list[str]] = {}
     for mode, letter in enumerate(symmetry.spec, start=each):
-        if (
-            mode in data.labels
-            and labels.setdefault(letter, data.labels[mode]) != data.labels[mode]
-        ):
+        names = data.labels.get(mode)
+        if names is not None and labels.setdefault(letter, names) != names:
             raise SopdError(
                 f"the modes of letter '{letter}' carry different labels, so they can't share a "
                 "factor; give them different letters in --symmetry"

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 from importlib import import_module
+from math import prod
 from types import ModuleType
 from typing import Any
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
+from sopd_cli.machine import require_memory
 
 MODELS = ("cp", "tucker", "indscal", "dedicom", "separation", "projection")
 SCALARS = ("relative_error", "status", "iterations", "seconds", "norm")  # fields of `Result`
@@ -84,6 +86,8 @@ class Result:
 
     def to_tensor(self) -> Array:
         """The tensor that the model describes, in full."""
+        count = len(self.status) if self.each else 1
+        require_memory(8 * count * prod(self.shape), "the rebuilt tensor")
         return model_module(self.model).rebuild(self)
 
     def __repr__(self) -> str:

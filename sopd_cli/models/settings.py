@@ -105,11 +105,8 @@ def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None
 
 
 def require_count(option: str, value: Any, lowest: int, highest: float = math.inf) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not lowest <= int(value) <= highest
-    ):
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_whole or not lowest <= int(value) <= highest:
         limits = f"of {lowest} or more" if highest == math.inf else f"from {lowest} to {highest}"
         raise UsageError(f"{option} can't be {value!r}; give a whole number {limits}")
 

@@ -22,7 +22,7 @@ from typing import Self
 import numpy as np
 
 from sopd_cli.algebra import rowwise
-from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, unit_rows
+from sopd_cli.algebra.arrays import TINY, Array, Factors, are_repeats, inner, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.machine import require_memory
 from sopd_cli.objectives.base import (
@@ -178,7 +178,7 @@ class IncompleteObjective(Objective):
         explained = np.vecdot(image, found) ** 2 / (np.vecdot(normal, found**2) + TINY)
         order = np.argsort(-explained[0])
         likeness = np.prod([own[0, order] @ own[0, order].T for own in rows.values()], axis=0)
-        order = order[np.tril(np.abs(likeness), -1).max(axis=1) < SAME_TERM]
+        order = order[~are_repeats(likeness, SAME_TERM)]
         distinct = {letter: own[:, order] for letter, own in rows.items()}
         return distinct, explained[0, order] / self.coverage
 

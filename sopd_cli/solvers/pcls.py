@@ -29,7 +29,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array, Factors, row_norms, unit_rows
+from sopd_cli.algebra.arrays import TINY, Array, Factors, are_repeats, row_norms, unit_rows
 from sopd_cli.algebra.cubic import minimise_quartic
 from sopd_cli.algebra.products import contract_components, khatri_rao
 from sopd_cli.algebra.symmetry import Symmetry
@@ -147,8 +147,8 @@ def _isolate(objective: Objective, factors: Factors, group: Group, damping: Arra
 
 def _redraw_lost_rows(objective: Objective, factors: Factors, steps: int) -> None:
     grams = [factors[name] @ factors[name].mT for name in objective.letters]
-    cosines = np.abs(np.prod(grams, axis=0))
-    is_lost = ~(cosines.diagonal(0, 1, 2) > 0.5) | (np.tril(cosines, -1) > DUPLICATE).any(axis=2)
+    cosines = np.prod(grams, axis=0)
+    is_lost = ~(cosines.diagonal(0, 1, 2) > 0.5) | are_repeats(cosines, DUPLICATE)
     if is_lost.any():
         random = np.random.default_rng(steps)
         for letter in objective.letters:

@@ -48,6 +48,11 @@ class Effort(NamedTuple):
         return cls(widest_heat, widest_heat, starts, starts, repeats=starts + 1)
 
 
+def for_ranking(stopping: Stopping, patience: float | None = None) -> Stopping:
+    """No more accuracy than tells optima apart. A `tol` of 0 still means never."""
+    return stopping._replace(tol=stopping.tol and max(stopping.tol, HEAT_TOL), patience=patience)
+
+
 def race(
     runner: Runner,
     run_heat: Callable[[Heat], Fits],
@@ -61,8 +66,7 @@ def race(
     `is_convincing` may end a tensor's search sooner, on the evidence of its best fit alone.
     """
     members = np.arange(runner.count) if members is None else members
-    tol = runner.stopping.tol and max(runner.stopping.tol, HEAT_TOL)
-    stopping = runner.stopping._replace(tol=tol, patience=PATIENCE)
+    stopping = for_ranking(runner.stopping, PATIENCE)
     pool, drawn, number = earlier, 0, 0
     while len(members) and drawn < effort.most:
         width = min(effort.first_heat << min(number, 16), effort.widest_heat, effort.most - drawn)

@@ -1,4 +1,9 @@
-"""The CP model, Σᵣ weights[r] · ⊗ₘ factors[symmetry[m]][:, r], with any symmetry."""
+"""The CP model, Σᵣ weights[r] · ⊗ₘ factors[symmetry[m]][:, r], with any symmetry.
+
+`fit_rank` is the one way in, for a rank sweep, INDSCAL and a separation too. It makes a `Workspace`
+and gives it to the first plan that applies: `orthogonal`, `nonnegative`, `incomplete` (gaps),
+`named` (a --method), `growth` (one rank of a sweep) or `auto`. `outcome` builds the result.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -27,7 +32,8 @@ def fits_stacks(settings: CpSettings) -> bool:
 
 
 def fit(data: Data, settings: CpSettings, monitor: Monitor, resume: Result | None) -> Result:
-    assert not isinstance(settings.rank, tuple | str)  # `analysis.ranks` fits those one by one
+    """At one rank. Choosing among several needs `analysis`, so `api.fitting` does that."""
+    assert not isinstance(settings.rank, tuple | str)
     return fit_rank(prepare(data, settings), settings.rank, settings, monitor, resume)
 
 
@@ -39,33 +45,18 @@ def fit_rank(
     resume: Result | None = None,
     lineage: "Lineage | None" = None,
 ) -> Result:
-    from sopd_cli.models.cp import auto, named
-
     if settings.basis:
         from sopd_cli.models.cp.basis import fit_in_spans
 
         return fit_in_spans(fit_rank, problem, rank, settings, monitor, resume)
     details: dict = {}
     is_free = not (settings.nonnegative or settings.orthogonal or isinstance(settings.init, Result))
-    needed = (
-        min(rank, problem.symmetry.highest_rank(problem.tensor.shape))
-        if is_free and not lineage
-        else rank
-    )
+    needed = rank
+    if is_free and lineage is None:
+        needed = min(rank, problem.symmetry.highest_rank(problem.tensor.shape))
 
     def plan(runner: Runner, init: str | Result) -> Fits:
-        workspace = Workspace(problem, needed, settings, runner, details)
-        if settings.orthogonal:
-            from sopd_cli.models.cp import orthogonal
-
-            return orthogonal.plan(workspace, init)
-        if settings.nonnegative or problem.tensor.has_gaps:
-            from sopd_cli.models.cp import incomplete, nonnegative
-
-            return (nonnegative if settings.nonnegative else incomplete).plan(workspace, init)
-        if lineage is not None and lineage.suits(workspace):
-            return lineage.plan(workspace)
-        return (auto if settings.method == "auto" else named).plan(workspace, init)
+        return _plan(Workspace(problem, needed, settings, runner, details), init, lineage)
 
     def describe(best: Fits) -> Result:
         result = build(problem, best, settings.each, settings.nonnegative)
@@ -74,3 +65,23 @@ def fit_rank(
 
     keeps_errors = problem.tensor.streamed and settings.method == "auto" and not settings.orthogonal
     return execute(plan, describe, settings, monitor, resume, problem.tensor.count, keeps_errors)
+
+
+def _plan(workspace: Workspace, init: str | Result, lineage: "Lineage | None") -> Fits:
+    """Each plan is imported only when it is needed, which keeps start-up short."""
+    from sopd_cli.models.cp import auto, named
+
+    settings = workspace.settings
+    if settings.orthogonal:
+        from sopd_cli.models.cp import orthogonal
+
+        return orthogonal.plan(workspace, init)
+    if settings.nonnegative or workspace.tensor.has_gaps:
+        from sopd_cli.models.cp import incomplete, nonnegative
+
+        return (nonnegative if settings.nonnegative else incomplete).plan(workspace, init)
+    if settings.method != "auto":
+        return named.plan(workspace, init)
+    if lineage is not None and lineage.suits(workspace):
+        return lineage.plan(workspace)
+    return auto.plan(workspace, init)

@@ -73,9 +73,8 @@ class Arena:
         is_close = fits.error <= max(self.stopping.goal, CLOSE)
         if is_close.all() or not (method := self._alternation()):
             return fits
-        return self._run(
-            method, fits, self.stopping._replace(tol=ALTERNATION_TOL, stage_iterations=ALTERNATIONS)
-        )
+        briefly = self.stopping._replace(tol=ALTERNATION_TOL, stage_iterations=ALTERNATIONS)
+        return self.run(method, fits, briefly)
 
     def descend(self, fits: Fits, patience: float | None = None) -> Fits:
         """Towards an optimum, but not for long, and only roughly on a core or in a race."""
@@ -83,10 +82,10 @@ class Arena:
         stopping = self.stopping._replace(
             tol=tol, stage_iterations=SEARCH_ITERATIONS, patience=patience
         )
-        return self._run(GaussNewton(tol, gives_up=True), fits, stopping)
+        return self.run(GaussNewton(tol, gives_up=True), fits, stopping)
 
     def refine(self, fits: Fits) -> Fits:
-        return self._run(GaussNewton(self.stopping.tol, gives_up=True), fits, self.stopping)
+        return self.run(GaussNewton(self.stopping.tol, gives_up=True), fits, self.stopping)
 
     def finish(self, fits: Fits, have_raced: Array | bool = False) -> Fits:
         """Complete the descents that were cut short, or that ran to a race's looser tolerance."""
@@ -114,10 +113,8 @@ class Arena:
             is_promising = evidence.is_outweighed & ~evidence.is_convincing & ~evidence.is_noise
             members = members[is_promising]
             if len(members):
-                rivals = self.descend(
-                    self.runner.enter(exchanged(take(evidence, is_promising)), members)
-                )
-                fits, members = _improved(fits, rivals)
+                starts = self.runner.enter(exchanged(take(evidence, is_promising)), members)
+                fits, members = _improved(fits, self.descend(starts))
             if not len(members):
                 break
         return fits, Doubt(np.flatnonzero(is_doubtful), bool(is_noise[is_doubtful].all()))
@@ -128,20 +125,15 @@ class Arena:
         for turn in range(min(3 * SEARCH_WORK // self.work, 10)):
             current, random = take(fits, members), self.runner.random("renew", turn)
             evidence = self._examine(current, turn)
-            newcomers = remainders(
-                self.objective.select(members), evidence.model, random, *DEEP_PROBE
-            )
+            objective = self.objective.select(members)
+            newcomers = remainders(objective, evidence.model, random, *DEEP_PROBE)
             evidence = evidence._replace(newcomers=newcomers)
-            factors = join(
-                *(
-                    exchanged(evidence, share, first + turn * split, split)
-                    for share, first, split in RENEWALS
-                )
-            )
-            rivals = self.descend(
-                self.runner.enter(factors, np.tile(members, len(RENEWALS))), RENEWAL_PATIENCE
-            )
-            fits, gainers = _improved(fits, rivals.best())
+            renewals = [
+                exchanged(evidence, share, first + turn * split, split)
+                for share, first, split in RENEWALS
+            ]
+            starts = self.runner.enter(join(*renewals), np.tile(members, len(RENEWALS)))
+            fits, gainers = _improved(fits, self.descend(starts, RENEWAL_PATIENCE).best())
             fruitless[members] += 1
             fruitless[gainers] = 0
             members = members[(fruitless[members] < 3) & ~evidence.is_convincing]
@@ -154,31 +146,25 @@ class Arena:
         is_large = np.median(self._residuals(take(fits, doubt.members))) > LARGE_RESIDUAL
 
         def run_heat(heat: Heat) -> Fits:
-            starts = self.runner.enter(
-                self.workspace.heat_starts(self.objective, heat, init), heat.owners
-            )
+            factors = self.workspace.heat_starts(self.objective, heat, init)
+            starts = self.runner.enter(factors, heat.owners)
             kind = Lbfgs if is_large != (heat.number % 2) else GaussNewton
             stopping = heat.stopping._replace(stage_iterations=SEARCH_ITERATIONS)
-            return self._run(kind(stopping.tol, gives_up=True), starts, stopping, heat.record)
+            return self.run(kind(stopping.tol, gives_up=True), starts, stopping, heat.record)
+
+        def is_convincing(best: Fits) -> Array:
+            return self._examine(best).is_convincing
 
         work = self.work
         widest = int(np.clip(SEARCH_WORK // (10 * work * len(doubt.members)), 3, 32))
         if wanted := self.workspace.settings.starts:
-            return race(
-                self.runner, run_heat, Effort.exactly(wanted - 1, widest), fits, doubt.members
-            )
+            effort = Effort.exactly(wanted - 1, widest)
+            return race(self.runner, run_heat, effort, fits, doubt.members)
         most = int(np.clip(SEARCH_WORK // (4 * work), 6, 56))
         effort = Effort(8 if work <= CHEAP_WORK else 3, widest, min(most, 20), most)
         if self.workspace.settings.each and self.workspace.pencil:
             effort = STACK_EFFORT
-        return race(
-            self.runner,
-            run_heat,
-            effort,
-            fits,
-            doubt.members,
-            lambda best: self._examine(best).is_convincing,
-        )
+        return race(self.runner, run_heat, effort, fits, doubt.members, is_convincing)
 
     @property
     def work(self) -> int:
@@ -211,9 +197,9 @@ class Arena:
         return PclsWhileItGains() if tensor.multiplies and all(groups) else None
 
     def _measure(self, fits: Fits, name: str) -> Fits:
-        return self._run(Measure(), fits, self.stopping._replace(stage_iterations=0), name=name)
+        return self.run(Measure(), fits, self.stopping._replace(stage_iterations=0), name=name)
 
-    def _run(
+    def run(
         self,
         method: CpMethod,
         fits: Fits,

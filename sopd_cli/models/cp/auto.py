@@ -37,17 +37,16 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     if core.has_arrived(fits):
         return whole.confirm(core.lifted(fits)) if core.is_core else fits
     fits = core.descend(fits)
-    if workspace.symmetry.order == 2 and not (
-        workspace.symmetry.shared or workspace.settings.ridge or wanted
-    ):
+    is_plain_matrix = workspace.symmetry.order == 2 and not workspace.symmetry.shared
+    if is_plain_matrix and not (workspace.settings.ridge or wanted):
         return whole.refine(core.lifted(fits))  # a matrix's only local minimum is the global one
     if core.is_core:
         fits, doubt = core.exchange(fits)
-        if wanted and len(doubt.members) and not workspace.tensor.streamed:
-            return whole.refine(_finalists(core, whole, core.race(fits, doubt, init)).best())
         if workspace.tensor.streamed:  # a search would read the file hundreds of times
             best = core.race(fits, doubt, init).best() if len(doubt.members) else fits
             return whole.refine(core.lifted(best))
+        if wanted and len(doubt.members):
+            return whole.refine(_finalists(core, whole, core.race(fits, doubt, init)).best())
         fits = whole.descend(core.lifted(fits))
         if not len(doubt.members):
             return whole.finish(fits)
@@ -70,9 +69,9 @@ def _search(core: Arena, whole: Arena, fits: Fits, doubt: Doubt, init: str | Res
     best, doubt = whole.exchange(pool.best())
     repeats = np.bincount(pool.owners, pool.loss <= best.loss[pool.owners] * (1 + SAME_OPTIMUM))
     lonely = doubt.members[repeats[doubt.members] < CONFIRMED]
-    return (
-        whole.renew(best, lonely) if doubt.is_noise and len(lonely) and len(best.ids) == 1 else best
-    )
+    if doubt.is_noise and len(lonely) and len(best.ids) == 1:
+        return whole.renew(best, lonely)
+    return best
 
 
 def _finalists(core: Arena, whole: Arena, pool: Fits) -> Fits:

@@ -14,7 +14,6 @@ from functools import cached_property
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.algebra.batched import dominant_rows
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp.search import PATIENCE, SEARCH_ITERATIONS, Search
 from sopd_cli.models.result import Result
@@ -27,9 +26,8 @@ from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import Effort, Heat, race
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
-from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.incomplete import MaskedTensor
-from sopd_cli.tensors.masks import PuncturedMask
+from sopd_cli.tensors.stand_ins import lightly_filled, shortened
 
 TRIAL_STEPS = 7
 LIGHT_FILLING = 0.05  # of the squared norm
@@ -58,14 +56,14 @@ class FewGapsSearch(Search):
     def race(self, best: Fits, init: str | Result) -> Fits:
         if self.workspace.settings.starts:
             return super().race(best, init)
-        if (stand_in := self._stand_in(best)) is not None:
+        assert isinstance(self.tensor, MaskedTensor)
+        if stand_in := lightly_filled(self.tensor, self.model_rows(best), LIGHT_FILLING):
             return self._race_on_core(best, stand_in)
         if (shorter := self._without_redundant_slices()) is None:
             return super().race(best, init)
         workspace = self.aside(shorter, self.runner.stopping)
-        workspace.whole = least_squares(
-            shorter, workspace.symmetry, self.objective.ridge, self.objective.linear
-        )
+        ridge, linear = self.objective.ridge, self.objective.linear
+        workspace.whole = least_squares(shorter, workspace.symmetry, ridge, linear)
         winner = Search(workspace, self.method).race(workspace.runner.enter(best.factors), init)
         point = {letter: winner.factors[letter] for letter in self.objective.letters}
         return join(best, self.finish(self.runner.enter(point))).best()
@@ -76,18 +74,8 @@ class FewGapsSearch(Search):
         if not isinstance(given, MaskedTensor) or self.objective.linear not in symmetry.unshared:
             return None
         (mode,) = symmetry.modes[self.objective.linear]
-        entries, observed = (
-            np.moveaxis(own, mode, 0) for own in (given.given.entries[0], given.observed)
-        )
-        is_whole = given.mask.slice_counts(mode) == entries[0].size
-        count = 3 * self.rank
-        if is_whole.sum() - count < len(entries) / 2:
-            return None
-        slices = entries[is_whole].reshape(1, -1, entries[0].size)
-        mixtures = (dominant_rows(slices, count) @ slices).reshape(-1, *entries.shape[1:])
-        parts = (entries[~is_whole], mixtures), (observed[~is_whole], np.ones(mixtures.shape, bool))
-        entries, observed = (np.moveaxis(np.concatenate(own), 0, mode).copy() for own in parts)
-        return MaskedTensor(DenseTensor(entries[None]), observed).symmetrized(symmetry)
+        shorter = shortened(given, mode, 3 * self.rank)
+        return shorter and shorter.symmetrized(symmetry)
 
     def _race_on_core(self, best: Fits, stand_in: Tensor) -> Fits:
         workspace = self.aside(stand_in, ON_CORE)
@@ -95,13 +83,9 @@ class FewGapsSearch(Search):
         losses: list[float] = []
 
         def run_heat(heat: Heat) -> Fits:
-            starts = runner.enter(
-                workspace.random_start(core.sizes, heat.width, heat.members, heat.number)
-            )
-            method, stopping = (
-                GaussNewton(ON_CORE.tol, gives_up=True),
-                heat.stopping._replace(patience=PATIENCE),
-            )
+            factors = workspace.random_start(core.sizes, heat.width, heat.members, heat.number)
+            starts, method = runner.enter(factors), GaussNewton(ON_CORE.tol, gives_up=True)
+            stopping = heat.stopping._replace(patience=PATIENCE)
             fits = runner.run(method, core, starts, stopping, record=heat.record, name="start")
             losses.extend(fits.loss)
             return fits
@@ -118,16 +102,6 @@ class FewGapsSearch(Search):
             patience=PATIENCE, stage_iterations=SEARCH_ITERATIONS
         )
         return join(best, self._gauss_newton(starts, stopping)).best()
-
-    def _stand_in(self, best: Fits) -> DenseTensor | None:
-        values, mask = self.complete_part, self.objective.mask
-        assert isinstance(values, DenseTensor) and isinstance(mask, PuncturedMask) and mask.gaps
-        filling = mask.gaps.apply(self.model_rows(best))
-        if not filling.norms[0] ** 2 < LIGHT_FILLING * self.tensor.norms[0] ** 2:
-            return None
-        entries = values.entries.copy()
-        entries[0][tuple(filling.pattern.coordinates)] += filling.values[0]
-        return DenseTensor(entries)
 
     def _gauss_newton(self, fits: Fits, stopping: Stopping) -> Fits:
         method = GaussNewton(stopping.tol, gives_up=True)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.arrays import Array, Factors, are_repeats
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp import auto
 from sopd_cli.models.cp.arena import Arena
@@ -25,7 +25,7 @@ from sopd_cli.objectives.base import WEIGHTS, Objective
 from sopd_cli.solvers.exchange import Terms, as_terms, overlaps, own_energies, remainders
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import HEAT_TOL, SAME_OPTIMUM, Heat
+from sopd_cli.solvers.racing import SAME_OPTIMUM, Heat, for_ranking
 from sopd_cli.tensors.compression import Compression
 
 SHARED_RANKS = 10  # that one compression serves
@@ -49,12 +49,9 @@ class Lineage:
     compressions: dict[int, Compression] = field(default_factory=dict)  # by the rank it serves
 
     def suits(self, workspace: Workspace) -> bool:
-        """Whether the user left the search to us, and nothing constrains the model."""
+        """Whether the user left the starts to us. A matrix has a direct solution instead."""
         settings = workspace.settings
-        is_default = (settings.method, settings.init, settings.starts) == ("auto", "auto", None)
-        is_free = not (settings.nonnegative or settings.orthogonal or settings.basis)
-        is_complete = getattr(workspace.tensor, "coverage", 1) == 1
-        return is_default and is_free and is_complete and workspace.symmetry.order > 2
+        return settings.init == "auto" and settings.starts is None and workspace.symmetry.order > 2
 
     def plan(self, workspace: Workspace) -> Fits:
         error = 1.0 if self.parent is None else self.parent.relative_error
@@ -100,10 +97,8 @@ def _probe(arena: Arena, factors: Factors, probes: int, turn: int = 0) -> tuple[
     objective, model = arena.objective, as_terms(arena.objective, factors)
     found = remainders(objective, model, arena.runner.random("grow", turn), probes, POWER_STEPS)
     order = np.argsort(-found.weights[0])
-    likeness = np.abs(overlaps(objective, found.rows, found.rows))[0][np.ix_(order, order)]
-    order = order[~(np.tril(likeness, -1) > SAME_TERM).any(axis=1)]
-    rows = {letter: own[:, order] for letter, own in found.rows.items()}
-    return model, Terms(rows, found.weights[:, order])
+    cosines = overlaps(objective, found.rows, found.rows)[0][np.ix_(order, order)]
+    return model, take(found, (slice(None), order[~are_repeats(cosines, SAME_TERM)]))
 
 
 def _race(arena: Arena, model: Terms, terms: Terms) -> Fits:
@@ -128,11 +123,9 @@ def _race(arena: Arena, model: Terms, terms: Terms) -> Fits:
 
 
 def _heat(arena: Arena, starts: Factors, record: Array | None = None) -> Fits:
-    tol = arena.stopping.tol and max(arena.stopping.tol, HEAT_TOL)
-    stopping = arena.stopping._replace(tol=tol, patience=PATIENCE, stage_iterations=HEAT_ITERATIONS)
-    lift = arena.workspace.compression.lift if arena.is_core else None
-    method, fits = Lbfgs(tol, gives_up=True), arena.runner.enter(starts)
-    return arena.runner.run(method, arena.objective, fits, stopping, lift=lift, record=record)
+    stopping = for_ranking(arena.stopping, PATIENCE)._replace(stage_iterations=HEAT_ITERATIONS)
+    method = Lbfgs(stopping.tol, gives_up=True)
+    return arena.run(method, arena.runner.enter(starts), stopping, record)
 
 
 def _fresh(arena: Arena, turn: int, count: int) -> Factors:

@@ -61,12 +61,10 @@ def _run_untied(workspace: Workspace, method: Als, starts: Fits) -> Fits:
     untied = runner.run(method, objective, starts, lift=lift)
     factors, gaps = tie(symmetry, untied.factors)
     stopping = runner.stopping._replace(stage_iterations=0)
-    tied = runner.run(
-        Measure(), workspace.whole, untied._replace(factors=factors), stopping, name="tie"
-    )
-    is_spoilt = (untied.error <= (workspace.settings.target_error or -1)) & (
-        tied.status != Status.CONVERGED.code
-    )
+    joined = untied._replace(factors=factors)
+    tied = runner.run(Measure(), workspace.whole, joined, stopping, name="tie")
+    had_arrived = untied.error <= (workspace.settings.target_error or -1)
+    is_spoilt = had_arrived & (tied.status != Status.CONVERGED.code)
     is_judged = np.isin(tied.status, (Status.CONVERGED.code, Status.FAILED.code))
     tied.status[~is_judged] = np.where(is_spoilt, Status.STALLED.code, untied.status)[~is_judged]
     best = np.argmin(np.nan_to_num(tied.loss, nan=np.inf))

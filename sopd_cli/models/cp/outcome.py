@@ -1,14 +1,11 @@
 """From the best fits to a result whose error is that of exactly its arrays, and back."""
 
-from math import prod
-
 import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, ERROR_DIGITS, TINY, Array, Factors
 from sopd_cli.algebra.products import expand
-from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
+from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.machine import require_memory
 from sopd_cli.models.cp.canonical import canonical
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
@@ -75,10 +72,8 @@ def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Arra
     if problem.given is problem.tensor and (is_direct | (rounding < ERROR_DIGITS * known**2)).all():
         return known
     scaled = (weights * _scales(problem)[:, None])[..., None]
-    squares = problem.given.residual_squares(
-        rows_by_mode(problem.symmetry, factors | {WEIGHTS: scaled})
-    )
-    return np.sqrt(squares) / (problem.given.norms + TINY)
+    rows = rows_by_mode(problem.symmetry, factors | {WEIGHTS: scaled})
+    return np.sqrt(problem.given.residual_squares(rows)) / (problem.given.norms + TINY)
 
 
 def padded(result: Result, rank: int) -> Result:
@@ -107,24 +102,5 @@ def model_rows(result: Result) -> Factors:
 
 
 def rebuild(result: Result) -> Array:
-    require_memory(8 * prod(result.shape) * np.size(result.status), "the rebuilt tensor")
     stack = expand(rows_by_mode(parse_symmetry(result.symmetry), model_rows(result)))
     return stack if result.each else stack[0]
-
-
-def start_from(result: Result, problem: Problem, rank: int) -> Factors:
-    """An earlier model's factors, checked against the problem. Its spec may tie fewer modes."""
-    wanted = f"rank {rank} and shape {format_shape(problem.tensor.shape)}"
-    if result.weights is None or (result.rank, tuple(result.shape)) != (rank, problem.tensor.shape):
-        raise SopdError(
-            f"--init is a {result.model} model of rank {result.rank} and shape "
-            f"{format_shape(result.shape)}; give a CP model of {wanted}"
-        )
-    rows, count = model_rows(result), problem.tensor.count
-    if len(rows[WEIGHTS]) not in (1, count):
-        raise SopdError(f"--init holds {len(rows[WEIGHTS])} models; give one, or one per tensor")
-    return {
-        letter: np.nan_to_num(np.broadcast_to(own, (count, *own.shape[1:])))
-        for letter, modes in problem.symmetry.modes.items()
-        for own in [rows[result.symmetry[modes[0]]]]
-    }

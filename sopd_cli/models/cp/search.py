@@ -46,7 +46,7 @@ TRIAL_ITERATIONS = 22
 SLOW_MARGIN = 100.0
 
 
-class Evidence(NamedTuple):
+class Verdict(NamedTuple):
     is_convincing: bool
     exchanged: Factors | None = None  # a start that promises to do better
 
@@ -57,9 +57,8 @@ class Search:
         self.workspace, self.objective, self.method = workspace, workspace.whole, method
         self.runner, self.tensor, self.rank = workspace.runner, workspace.tensor, workspace.rank
         self.is_scarce = self.tensor.coverage < SCARCE
-        self.work = self.rank * (
-            self.tensor.work + ROW_COST * self.rank * sum(self.objective.sizes.values())
-        )
+        row_work = ROW_COST * self.rank * sum(self.objective.sizes.values())
+        self.work = self.rank * (self.tensor.work + row_work)
 
     def run(self, init: str | Result) -> Fits:
         wanted = self.workspace.settings.starts
@@ -105,29 +104,27 @@ class Search:
             best = rival
         return best, is_convincing
 
-    def examine(self, best: Fits, turn: int) -> Evidence:
+    def examine(self, best: Fits, turn: int) -> Verdict:
         objective, total = self.objective, best.error[0] ** 2
         model = exchange.as_terms(objective, best.factors)
         energies = objective.own_energies(*model)[0]
         energies *= self._is_bounded(best)
         margin = SLOW_MARGIN if _is_unfinished(best) else exchange.TOTAL_MARGIN
         if self._has_arrived(best) or energies.min() > margin * total:
-            return Evidence(True)
+            return Verdict(True)
         probes = self._probes(best, turn)
         newcomers, offered = objective.remainders(best.factors, probes, PROBE_STEPS)
-        # The strongest term in white noise explains about three entries' worth per unknown.
-        entries = objective.symmetry.dimension(self.tensor.shape) * self.tensor.coverage
-        noise = 3 * sum(objective.sizes.values()) / entries * total
-        if offered[0] <= 2 * noise and energies.all():
+        noise = exchange.noise_share(objective) * total
+        if offered[0] <= exchange.NOISE_SPREAD * noise and energies.all():
             doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
             if doubtful * noise < exchange.NEGLIGIBLE * total:
-                return Evidence(True)
+                return Verdict(True)
         weakest = np.argsort(energies)[: len(offered)]
         # With little observed, a term that is there explains little before it is refined.
         count = max(np.sum(energies[weakest] < offered[: len(weakest)]), self.is_scarce)
         for letter, rows in model.rows.items():
             rows[:, weakest[:count]] = newcomers[letter][:, :count]
-        return Evidence(False, model.rows if count else None)
+        return Verdict(False, model.rows if count else None)
 
     def race(self, best: Fits, init: str | Result) -> Fits:
         def run_heat(heat: Heat) -> Fits:
@@ -158,10 +155,9 @@ class Search:
         if self.is_scarce:
             return starts.svd_start(self._subspaces, self.rank, self.runner.random("filler"))
         workspace = self.aside(self.complete_part, ROUGH)
-        runner, (_, factors) = workspace.runner, workspace.opening("auto", workspace.core)
-        fits = runner.run(
-            GaussNewton(ROUGH.tol), workspace.core, runner.enter(factors), name="start"
-        )
+        runner, core = workspace.runner, workspace.core
+        _, factors = workspace.opening("auto", core)
+        fits = runner.run(GaussNewton(ROUGH.tol), core, runner.enter(factors), name="start")
         return workspace.compression.lift(fits.factors, fits.owners)
 
     def aside(self, tensor: Tensor, stopping: Stopping) -> Workspace:

@@ -35,9 +35,8 @@ class CpSettings(Settings):
             option = "--each" if self.each else "--init with a result"
             raise UsageError(f"{option} needs a single rank; choose one first, without it")
         require_nonnegative("--ridge", self.ridge)
-        object.__setattr__(
-            self, "basis", {name: _design(name, own) for name, own in self.basis.items()}
-        )
+        designs = {letter: _design(letter, own) for letter, own in self.basis.items()}
+        object.__setattr__(self, "basis", designs)
         self._check_constraints()
 
     def _check_constraints(self) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.errors import SopdError
-from sopd_cli.models.cp.outcome import start_from
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
+from sopd_cli.models.warm_start import check_init, init_rows
 from sopd_cli.objectives.base import Objective
 from sopd_cli.objectives.choice import least_squares
 from sopd_cli.objectives.complete import CompleteObjective
@@ -70,7 +70,8 @@ class Workspace:
         """`fits` starts per tensor of one kind, or one where the kind has no more to give."""
         members = np.arange(self.tensor.count)
         if isinstance(init, Result):
-            return start_from(init, self.problem, self.rank)
+            check_init(init, self.tensor, self.rank, "CP", init.weights is not None)
+            return init_rows(init, self.symmetry, self.tensor.count)
         if init == "svd":
             return self.svd_start()
         if init == "algebraic":
@@ -88,9 +89,9 @@ class Workspace:
     ) -> Factors:
         """`fits` starts for each member. All members get the same, so none depends on the rest."""
         factors = starts.random_start(sizes, self.rank, fits, self.runner.random("starts", draw))
-        return (
-            factors if len(members) == 1 else take(factors, np.tile(np.arange(fits), len(members)))
-        )
+        if len(members) == 1:
+            return factors
+        return take(factors, np.tile(np.arange(fits), len(members)))
 
     def svd_start(self) -> Factors:
         bases = self.compression.bases
@@ -104,37 +105,40 @@ class Workspace:
         if symmetry.order == 2:
             return starts.matrix_start(core, symmetry, rank) if rank <= min(core.shape) else None
         random = self.runner.random("algebraic", draw)
-        modes: tuple[int, ...] | None
+        modes: tuple[int, ...]
         if self.pencil:
-            known, modes = (
-                starts.pencil_start(core, symmetry, rank, self.pencil, random, fits),
-                self.pencil[:1],
-            )
+            modes = self.pencil[:1]
+            known = starts.pencil_start(core, symmetry, rank, self.pencil, random, fits)
+        elif found := self._subspace_start(random):
+            modes, known = found
         else:
-            from sopd_cli.solvers.subspace import choose_modes, subspace_start
-
-            modes = choose_modes(symmetry, core.shape, rank)
-            if modes is None or core.count > 1 or not core.multiplies:
-                return None
-            self.runner.announce("subspace")
-            whole, group = [None] * symmetry.order, modes
-            known = core.beside_entries(
-                lambda own: subspace_start(own.project(whole), symmetry, rank, group, random)
-            )
+            return None
         if set(self.core.letters) <= set(known):
             return known
-        return (
-            starts.remaining_factors(core, symmetry, known, modes, random)
-            if core.multiplies
-            else None
+        if not core.multiplies:
+            return None
+        return starts.remaining_factors(core, symmetry, known, modes, random)
+
+    def _subspace_start(
+        self, random: "np.random.Generator"
+    ) -> tuple[tuple[int, ...], Factors] | None:
+        """A group of modes and their factors, for a rank above the core's sizes."""
+        from sopd_cli.solvers.subspace import choose_modes, subspace_start
+
+        core, symmetry, rank = self.core.tensor, self.symmetry, self.rank
+        modes = choose_modes(symmetry, core.shape, rank)
+        if modes is None or core.count > 1 or not core.multiplies:
+            return None
+        self.runner.announce("subspace")
+        return modes, core.beside_entries(
+            lambda own: subspace_start(own.as_stack(), symmetry, rank, modes, random)
         )
 
     @cached_property
     def pencil(self) -> tuple[int, int] | None:
         """The two modes of the eigenproblem of the algebraic start, if the shape has them."""
-        return starts.pencil_modes(
-            self.symmetry, self.core.tensor.shape, self.rank, self.whole.linear
-        )
+        shape = self.core.tensor.shape
+        return starts.pencil_modes(self.symmetry, shape, self.rank, self.whole.linear)
 
     def opening(self, init: str | Result, objective: Objective) -> tuple[str, Factors]:
         """The first start of the default plan, and its name in the log."""
@@ -151,9 +155,8 @@ class Workspace:
         if init == "auto" and self.tensor.count == 1 and heat.width > 2:
             if heat.number == 0:
                 kinds.append(self._from_whole(self.svd_start(), objective))
-            if self.pencil and (
-                factors := self.algebraic_start((heat.width + 2) // 4, heat.number + 1)
-            ):
+            quarter = (heat.width + 2) // 4
+            if self.pencil and (factors := self.algebraic_start(quarter, heat.number + 1)):
                 kinds.append(self._from_core(factors, objective))
         width = heat.width - sum(len(kind[objective.letters[0]]) for kind in kinds)
         kinds.append(self.random_start(objective.sizes, width, heat.members, heat.number + 1))

@@ -7,15 +7,12 @@ determined only as a subspace, so unless it is non-negative it is made orthonorm
 diagonal.
 """
 
-from math import prod
-
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors, leading_signs, row_norms
 from sopd_cli.algebra.multilinear import expanded, orthonormal_rows, singular_rows
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.machine import require_memory
 from sopd_cli.models.cp.outcome import DEGENERATE_SIZE
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
@@ -50,6 +47,11 @@ def build(problem: Problem, best: Fits, nonnegative: bool) -> Result:
     actors, slices = symmetry.shared[0], (*symmetry.unshared, "slice")[0]
     columns = {actors: unknowns[ACTORS][0].T.copy(), slices: unknowns[SCALES][0].T.copy()}
     columns = problem.blank_unobserved(columns)
+    warnings = list(problem.warnings)
+    if norm:
+        warnings += _empty_groups(unknowns)
+    if not is_unsound:
+        warnings += _inflated(unknowns, tensor.coverage)
     return Result(
         model="dedicom",
         symmetry=symmetry.spec,
@@ -61,9 +63,7 @@ def build(problem: Problem, best: Fits, nonnegative: bool) -> Result:
         status=str(STATUS_NAMES[Status.DEGENERATE.code if is_unsound else best.status[0]]),
         norm=norm,
         labels=problem.labels,
-        warnings=problem.warnings
-        + (_empty_groups(unknowns) if norm else [])
-        + ([] if is_unsound else _inflated(unknowns, tensor.coverage)),
+        warnings=warnings,
     )
 
 
@@ -76,9 +76,8 @@ def canonical(unknowns: Factors) -> Factors:
     actors, scales = unknowns[ACTORS], unknowns[SCALES]
     lengths = row_norms(actors) * leading_signs(actors)
     spreads = np.sqrt((scales**2).mean(axis=2))
-    actors = np.where(
-        lengths[..., None] == 0, np.eye(1, actors.shape[2]), actors / (lengths + TINY)[..., None]
-    )
+    actors = actors / (lengths + TINY)[..., None]
+    actors = np.where(lengths[..., None] == 0, np.eye(1, actors.shape[2]), actors)
     scales = scales / (spreads + TINY)[..., None]
     # A slice's scales may all change sign at once, which leaves this direction where it is.
     direction = singular_rows(scales, 1)
@@ -151,6 +150,5 @@ def form_of(result: Result) -> tuple[Array, list[Array | None]]:
 
 
 def rebuild(result: Result) -> Array:
-    require_memory(8 * prod(result.shape) * np.size(result.status), "the rebuilt tensor")
     stack = expanded(*form_of(result))
     return stack if result.each else stack[0]

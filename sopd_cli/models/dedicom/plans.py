@@ -14,15 +14,14 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import on_modes
-from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.errors import SopdError
 from sopd_cli.machine import require_memory
 from sopd_cli.models.dedicom import starts
 from sopd_cli.models.dedicom.outcome import is_degenerate, unknowns_of
 from sopd_cli.models.dedicom.settings import DedicomSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
+from sopd_cli.models.warm_start import check_init
 from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, SCALES, DedicomObjective
 from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.lbfgs import Lbfgs
@@ -103,10 +102,8 @@ class Planner:
         finalists = finalists._replace(factors=self._lift(finalists.factors, finalists.owners))
         if len(finalists.ids) == 1:
             return finalists
-        stopping = self.runner.stopping
-        stopping = stopping._replace(
-            tol=max(stopping.tol, HEAT_TOL), stage_iterations=HEAT_ITERATIONS
-        )
+        tol = max(self.runner.stopping.tol, HEAT_TOL)
+        stopping = self.runner.stopping._replace(tol=tol, stage_iterations=HEAT_ITERATIONS)
         return self._handicapped(self.runner.run(self.method, whole, finalists, stopping))
 
     def _race(self, arena: DedicomObjective, space: Array, count: int | None) -> Fits:
@@ -118,9 +115,8 @@ class Planner:
             fits = runner.enter(self._draw(arena, space, heat.width, heat.number))
             for _ in range(RESCALINGS * (heat.number > 0 and is_free)):
                 fits = runner.run(self.method, arena, fits, briefly, lift=lift)
-                fits = fits._replace(
-                    factors=fits.factors | {SCALES: starts.scales_for(arena, fits.factors)}
-                )
+                scales = starts.scales_for(arena, fits.factors)
+                fits = fits._replace(factors=fits.factors | {SCALES: scales})
             stopping = heat.stopping._replace(stage_iterations=HEAT_ITERATIONS)
             fits = runner.run(self.method, arena, fits, stopping, lift=lift, record=heat.record)
             return self._handicapped(fits)
@@ -175,12 +171,7 @@ def _finalists(pool: Fits, most: int) -> Fits:
 
 
 def start_from(result: Result, objective: DedicomObjective) -> Factors:
-    wanted = (objective.rank, objective.tensor.shape)
-    if result.model != "dedicom" or result.each or (result.rank, tuple(result.shape)) != wanted:
-        raise SopdError(
-            f"--init is a {result.model} model of rank {result.rank} and shape "
-            f"{format_shape(result.shape)}; give one DEDICOM model of rank {wanted[0]} and shape "
-            f"{format_shape(wanted[1])}"
-        )
+    is_dedicom = result.model == "dedicom" and not result.each
+    check_init(result, objective.tensor, objective.rank, "single DEDICOM", is_dedicom)
     unknowns = {name: np.nan_to_num(values) for name, values in unknowns_of(result).items()}
     return unknowns | {RELATIONS: unknowns[RELATIONS] / (result.norm or 1)}

@@ -87,9 +87,8 @@ def _project(
     with np.errstate(all="ignore"):
         scores = SCORERS[fitted.model](problem, fitted, free, runner)
     scores.values[(problem.unobserved or {}).get(free, [])] = np.nan
-    status = (
-        Status.CONVERGED.value if scores.fit is None else str(STATUS_NAMES[scores.fit.status[0]])
-    )
+    code = Status.CONVERGED.code if scores.fit is None else scores.fit.status[0]
+    status = str(STATUS_NAMES[code])
     result = Result(
         model="projection",
         symmetry=fitted.symmetry,
@@ -107,10 +106,8 @@ def _project(
     )
     _place(result, fitted, free, scores.values)
     residuals, slices = slice_squares(result, tensor, fitted.symmetry.index(free))
-    result.arrays["residuals"], result.axes["residuals"] = (
-        relative_residuals(residuals, slices),
-        (free,),
-    )
+    result.arrays["residuals"] = relative_residuals(residuals, slices)
+    result.axes["residuals"] = (free,)
     result.relative_error = float(np.sqrt(abs(residuals.sum())) / (tensor.norms[0] + TINY))
     row = {"relative_error": result.relative_error, "seconds": runner.seconds}
     result.convergence = _one_row(row | {"iteration": result.iterations, "stage": "project"})

@@ -27,7 +27,7 @@ from sopd_cli.solvers.hooi import sweep
 from sopd_cli.solvers.imputation import Imputing
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import HEAT_TOL, Effort, Heat, race
+from sopd_cli.solvers.racing import Effort, Heat, for_ranking, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.incomplete import IncompleteTensor, MaskedTensor
@@ -42,9 +42,8 @@ HEAT_WORK = 5_000_000  # multiplications per component in one pass of a heat
 
 class GapPlanner:
     def __init__(self, problem: Problem, settings: TuckerSettings, runner: Runner) -> None:
-        can_impute = (
-            settings.method != "hosvd" and settings.rank and isinstance(problem.given, MaskedTensor)
-        )
+        is_dense = isinstance(problem.given, MaskedTensor)
+        can_impute = is_dense and settings.rank and settings.method != "hosvd"
         if settings.method != "auto" and not can_impute:
             raise SopdError(
                 f"{settings.method} can't fit these gaps: only hooi, als and newton fill gaps in, "
@@ -55,10 +54,7 @@ class GapPlanner:
         self.symmetry, self.zero_filled = problem.symmetry, problem.tensor.values
         self.tensor, self.is_scarce = problem.tensor, problem.tensor.coverage < SCARCE
         self.sizes = self.symmetry.sizes(problem.tensor.shape)
-        tol = runner.stopping.tol
-        self.searching = runner.stopping._replace(
-            tol=tol and max(tol, HEAT_TOL), stage_iterations=SEARCH_ITERATIONS
-        )
+        self.searching = for_ranking(runner.stopping)._replace(stage_iterations=SEARCH_ITERATIONS)
 
     def plan(self, init: str | Result) -> Fits:
         runner, wanted = self.runner, self.settings.starts
@@ -82,10 +78,12 @@ class GapPlanner:
             factors = starts.start_from(init, filled)
             return factors | {CORE: starts.core_from(init, factors, self.symmetry)}
         if init == "random":
-            return self._with_core(
-                filled, starts.random_start(filled.ranks, self.sizes, self.runner, 1, 0)
-            )
+            return self._random_start(filled, 0)
         return self._with_core(filled, self._leading(filled))
+
+    def _random_start(self, filled: TuckerObjective, draw: int) -> Factors:
+        factors = starts.random_start(filled.ranks, self.sizes, self.runner, 1, draw)
+        return self._with_core(filled, factors)
 
     def _impute(self, filled: TuckerObjective, first: Factors) -> Fits:
         """A named method, alone from each start."""
@@ -93,10 +91,8 @@ class GapPlanner:
         objective = IncompleteTucker(self.problem.given, self.symmetry, filled.ranks)
         best = runner.run(method, objective, runner.enter(first))
         for draw in range(1, self.settings.starts or 1):
-            factors = self._with_core(
-                filled, starts.random_start(filled.ranks, self.sizes, runner, 1, draw)
-            )
-            best = join(best, runner.run(method, objective, runner.enter(factors))).best()
+            other = runner.enter(self._random_start(filled, draw))
+            best = join(best, runner.run(method, objective, other)).best()
         return best
 
     def _filled(self, ranks: dict[str, int]) -> TuckerObjective:
@@ -168,9 +164,8 @@ class GapPlanner:
         while best is None or best.error[0] > target:
             ranks = whole.at_ranks(dict.fromkeys(self.sizes, size)).ranks
             stored = hosvd.stored_numbers(self.symmetry, self.sizes, ranks)
-            if best is not None and (
-                size > 2 * max(ranks.values()) or stored > self.tensor.observed_count
-            ):
+            is_hopeless = size > 2 * max(ranks.values()) or stored > self.tensor.observed_count
+            if best is not None and is_hopeless:
                 return self._run(best, self.runner.stopping)
             best, size = self._attempt(ranks), size + max(size // 4, 1)
         for letter in self.sizes:

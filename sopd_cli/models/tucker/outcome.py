@@ -5,8 +5,6 @@ makes the core's slices along each mode orthogonal and of descending norm, as in
 column's entry of largest magnitude positive.
 """
 
-from math import prod
-
 import numpy as np
 
 from sopd_cli.algebra.arrays import (
@@ -22,7 +20,6 @@ from sopd_cli.algebra.multilinear import multilinear, orthonormal_rows, singular
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.machine import require_memory
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker.hosvd import stored_numbers
@@ -110,7 +107,6 @@ def _unused_vectors(symmetry: Symmetry, core: Array) -> list[str]:
 
 
 def rebuild(result: Result) -> Array:
-    require_memory(8 * prod(result.shape) * np.size(result.status), "the rebuilt tensor")
     member = slice(None) if result.each else None
     factors = [result.factors[letter][member] for letter in result.symmetry]
     stack = multilinear(result.arrays[CORE][member], factors)

@@ -41,9 +41,8 @@ class Planner:
         self.whole = TuckerObjective(tensor, symmetry, ranks, problem.given.norms)
         if settings.rank:
             copies = 3 if tensor.streamed else 1  # there, this is all the memory that is used
-            require_memory(
-                copies * self.whole.memory, "a fit at this rank", settings.resources.max_memory
-            )
+            needed = copies * self.whole.memory
+            require_memory(needed, "a fit at this rank", settings.resources.max_memory)
 
     def plan(self, init: str | Result) -> Fits:
         runner, settings = self.runner, self.settings
@@ -57,9 +56,8 @@ class Planner:
         method = METHODS[settings.method]()
         best = runner.run(method, self.whole, first)
         for draw in range(1, settings.starts or 1):
-            other = runner.enter(
-                starts.random_start(self.whole.ranks, self.whole.sizes, runner, runner.count, draw)
-            )
+            ranks, sizes = self.whole.ranks, self.whole.sizes
+            other = runner.enter(starts.random_start(ranks, sizes, runner, runner.count, draw))
             best = join(best, runner.run(method, self.whole, other)).best()
         return best
 

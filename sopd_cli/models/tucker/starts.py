@@ -4,10 +4,10 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import multilinear, orthonormal_rows
-from sopd_cli.algebra.symmetry import Symmetry, format_shape
-from sopd_cli.errors import SopdError
+from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker.hosvd import quick_start
+from sopd_cli.models.warm_start import check_init, init_rows
 from sopd_cli.objectives.tucker import CORE, TuckerObjective
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.dense import symmetrize
@@ -38,23 +38,12 @@ def random_start(
 
 
 def start_from(result: Result, objective: TuckerObjective) -> Factors:
-    """An earlier model's subspaces, checked against the problem. Its spec may tie fewer modes."""
+    """An earlier model's subspaces, checked against the problem."""
     tensor, symmetry = objective.tensor, objective.symmetry
     ranks = tuple(objective.ranks[letter] for letter in symmetry.spec)
-    if (result.rank, tuple(result.shape)) != (ranks, tensor.shape):
-        raise SopdError(
-            f"--init is a {result.model} model of rank {result.rank} and shape "
-            f"{format_shape(result.shape)}; give a Tucker model of rank {ranks} and shape "
-            f"{format_shape(tensor.shape)}"
-        )
-    if np.size(result.status) not in (1, tensor.count):
-        raise SopdError(f"--init holds {len(result.status)} models; give one, or one per tensor")
-    factors = {}
-    for letter, modes in symmetry.modes.items():
-        columns = np.nan_to_num(result.factors[result.symmetry[modes[0]]])
-        stack = np.broadcast_to(columns, (tensor.count, *columns.shape[-2:]))
-        factors[letter] = orthonormal_rows(stack.mT)
-    return factors
+    check_init(result, tensor, ranks, "Tucker", CORE in result.arrays)
+    rows = init_rows(result, symmetry, tensor.count)
+    return {letter: orthonormal_rows(own) for letter, own in rows.items()}
 
 
 def core_from(result: Result, factors: Factors, symmetry: Symmetry) -> Array:

@@ -1,0 +1,38 @@
+"""Cheaper tensors with nearly the optima of a dense one that has few gaps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.batched import dominant_rows
+from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.incomplete import MaskedTensor
+from sopd_cli.tensors.masks import PuncturedMask
+
+
+def lightly_filled(tensor: MaskedTensor, rows: Sequence[Array], share: float) -> DenseTensor | None:
+    """With a CP model's values in the gaps, unless those reach this share of the squared norm."""
+    values, mask = tensor.values, tensor.mask
+    assert isinstance(values, DenseTensor) and isinstance(mask, PuncturedMask) and mask.gaps
+    filling = mask.gaps.apply(rows)
+    if not filling.norms[0] ** 2 < share * tensor.norms[0] ** 2:
+        return None
+    entries = values.entries.copy()
+    entries[0][tuple(filling.pattern.coordinates)] += filling.values[0]
+    return DenseTensor(entries)
+
+
+def shortened(tensor: MaskedTensor, mode: int, count: int) -> MaskedTensor | None:
+    """With a mode's complete slices compressed to `count`, if that at least halves the mode."""
+    entries = np.moveaxis(tensor.given.entries[0], mode, 0)
+    observed = np.moveaxis(tensor.observed, mode, 0)
+    is_whole = tensor.mask.slice_counts(mode) == entries[0].size
+    if is_whole.sum() - count < len(entries) / 2:
+        return None
+    slices = entries[is_whole].reshape(1, -1, entries[0].size)
+    mixtures = (dominant_rows(slices, count) @ slices).reshape(-1, *entries.shape[1:])
+    entries = np.concatenate([entries[~is_whole], mixtures])
+    observed = np.concatenate([observed[~is_whole], np.ones(mixtures.shape, bool)])
+    entries, observed = (np.moveaxis(own, 0, mode).copy() for own in (entries, observed))
+    return MaskedTensor(DenseTensor(entries[None]), observed)
