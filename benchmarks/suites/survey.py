@@ -51,14 +51,19 @@ def quickest(call: Callable[[], Any]) -> tuple[float, Any]:
     return seconds, value
 
 
+def reading(load: Callable[[], Any]) -> float:
+    """The quicker of two, since the first may wait for fresh pages of memory."""
+    return min(timed(load)[0] for _ in range(2))
+
+
 def write_array(array: Any, folder: Path) -> tuple[Path, float]:
     """The input file, and the seconds in which NumPy reads it."""
     if isinstance(array, coo_array):
         path = folder / "input.tns"
         np.savetxt(path, np.c_[np.transpose(array.coords) + 1, array.data], "%d %d %d %.9g")
-        return path, timed(lambda: np.loadtxt(path))[0]
+        return path, reading(lambda: np.loadtxt(path))
     np.save(path := folder / "input.npy", array)
-    return path, timed(lambda: np.load(path))[0]
+    return path, reading(lambda: np.load(path))
 
 
 def as_command(job: Job, folder: Path) -> Row:
