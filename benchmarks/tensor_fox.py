@@ -72,4 +72,7 @@ def run_tensor_fox(problem: Problem, trial: Trial, seed: int, init: str) -> None
         event.install_listener("numba:compiler_lock", FreeCompilation(trial)),
     ):
         trial.discount(trial.elapsed())
-        fox.cpd(tensor, problem.rank, options)
+        try:
+            fox.cpd(tensor, problem.rank, options)
+        except IndexError as error:  # its `smart` start fails so on some ranks above a size
+            raise np.linalg.LinAlgError from error
