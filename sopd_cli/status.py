@@ -20,18 +20,23 @@ class Status(StrEnum):
         """The member's position, which stands for it in arrays."""
         return list(Status).index(self)
 
-    @property
-    def advice(self) -> str | None:
-        """What the user should know about a result with this status."""
-        return _ADVICE.get(self)
+    def advice(self, model: str = "") -> str:
+        """What the user should know about such a result. It names only that model's options."""
+        return _ADVICE.get(self, "").format(remedy=remedy_for_degeneracy(model))
 
 
+def remedy_for_degeneracy(model: str) -> str:
+    own = {"cp": "lower --rank, or bound them with --ridge 1e-3", "separation": "lower --sources"}
+    return own.get(model, "lower --rank")
+
+
+UNCONVERGED = (Status.STALLED, Status.MAX_ITERATIONS, Status.DEGENERATE)  # yet with a model
 _ADVICE = {
     Status.STALLED: "Progress stopped above the target error; raise --rank or --target-error.",
     Status.MAX_ITERATIONS: "The error was still falling at the limit; raise --max-iterations.",
     Status.DEGENERATE: (
         "Some components are far larger than the model and cancel, so they mean nothing alone; "
-        "lower --rank, or bound them with --ridge 1e-3."
+        "{remedy}."
     ),
     Status.FAILED: "No start gave a finite model; try another --method or --seed.",
 }

@@ -8,6 +8,7 @@ import numpy as np
 from sopd_cli.analysis.diagnostics import Figures, has_rank_one_terms, measure
 from sopd_cli.analysis.residuals import EXACT_FIT
 from sopd_cli.models.result import Result
+from sopd_cli.status import remedy_for_degeneracy
 
 OPPOSED = -0.85  # the cosine between two components below which they are said to cancel
 ALIKE = 0.98  # the cosine between two columns above which they are hard to tell apart
@@ -59,7 +60,7 @@ def _uniqueness(result: Result, figures: Figures) -> Iterator[str]:
 def _degeneracy(result: Result, figures: Figures) -> Iterator[str]:
     opposed = figures.get("most_opposed")
     size = f"the largest component is {figures['largest_component']:.3g} times the model's size"
-    remedy = "lower --rank" + ", or bound them with --ridge 1e-3" * (result.model == "cp")
+    remedy = remedy_for_degeneracy(result.model)
     if figures["degenerate"]:
         yield f"The fit is degenerate, as {size} and others cancel it; {remedy}."
     elif opposed and opposed["cosine"] < OPPOSED:

@@ -99,7 +99,7 @@ class _Attempt(Monitor):
         result = self._signed(fit(data, self.task.settings, self, earlier.unfinished))
         facts = summarise(result)
         if facts["status"] == Status.FAILED and not result.each:
-            raise SopdError(" ".join(result.warnings) or Status.FAILED.advice)
+            raise SopdError(" ".join(result.warnings) or Status.FAILED.advice())
         self.report(Progress("writing", facts["iterations"], facts["relative_error"]))
         if facts["status"] == Status.INTERRUPTED:
             results.save(result, self.partial, replace=True)

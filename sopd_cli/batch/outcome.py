@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files.strict_json import strict_json
-from sopd_cli.status import Status
+from sopd_cli.status import UNCONVERGED, Status
 
 if TYPE_CHECKING:
     from sopd_cli.files.results import Summary
@@ -26,7 +26,6 @@ COLUMNS = (
     "seconds",
     "warnings",
 )
-UNCONVERGED = (Status.MAX_ITERATIONS, Status.STALLED, Status.DEGENERATE)
 
 
 @dataclass

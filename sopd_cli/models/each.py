@@ -23,7 +23,7 @@ from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import SCALARS, Result
 from sopd_cli.models.settings import Settings
 from sopd_cli.monitor import Interrupted, Monitor, Progress
-from sopd_cli.status import Status
+from sopd_cli.status import UNCONVERGED, Status
 from sopd_cli.tensors.asymmetry import SYMMETRIC, Asymmetry, typical_symmetry
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import check_entries, open_dense
@@ -129,8 +129,8 @@ class _Stacker:
         ]
         earlier = [note for note in whole.warnings if note.startswith("Tensor ")]
         tallies = [
-            f"{tally} of {len(whole.status)} tensors are {status}. {status.advice}"
-            for status in (Status.STALLED, Status.MAX_ITERATIONS, Status.DEGENERATE)
+            f"{tally} of {len(whole.status)} tensors are {status}. {status.advice(whole.model)}"
+            for status in UNCONVERGED
             if (tally := int((whole.status == status.value).sum()))
         ]
         whole.warnings = [*self.data.warnings, *earlier, *notes, *tallies, *_caveats(whole)]

@@ -70,8 +70,16 @@ def execute(
                 raise
             return partial
         if not settings.each and best.status[0] == Status.FAILED.code:
-            raise SopdError(Status.FAILED.advice)
+            raise SopdError(Status.FAILED.advice())
         return _add_history(build(best), runner, best, settings)
+
+
+def recast(result: Result, model: str) -> None:
+    """Make a CP result that of the model which it serves, with advice in that model's options."""
+    status = Status(result.status)
+    old, new = status.advice(result.model), status.advice(model)
+    result.model = model
+    result.warnings = [new if text == old else text for text in result.warnings]
 
 
 def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings) -> Result:
@@ -96,6 +104,6 @@ def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings)
     result.iterations, result.seconds = int(best.iterations[0]), runner.seconds
     is_at_best = starts["relative_error"] <= result.relative_error * (1 + SAME_ERROR) + 2 * EXACT
     result.details["starts_at_best"] = int(is_at_best.sum())
-    if advice := Status(result.status).advice:
+    if advice := Status(result.status).advice(result.model):
         result.warnings.append(advice)
     return result

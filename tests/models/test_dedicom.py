@@ -204,4 +204,6 @@ def test_relations_that_grow_and_cancel_are_degenerate():
         factors={"i": actors},
         arrays=arrays,
     )
-    assert sopd_cli.dedicom(tensor, rank=2, init=truth).status == "degenerate"
+    result = sopd_cli.dedicom(tensor, rank=2, init=truth)
+    assert result.status == "degenerate"
+    assert result.warnings[-1].endswith("lower --rank.")  # the command has no --ridge

@@ -278,3 +278,11 @@ def test_refusals(signals, options, message):
 
 def test_a_short_recording_gets_a_warning():
     assert said(separate(mixture(length=60)[0]), "Only 60 samples")
+
+
+def test_a_degenerate_separation_names_its_own_option(monkeypatch):
+    monkeypatch.setattr("sopd_cli.models.cp.outcome.DEGENERATE_SIZE", 0.0)
+    result = sopd_cli.separate(np.random.default_rng(0).laplace(size=(2000, 3)))
+    assert result.status == "degenerate"
+    assert any(text.endswith("lower --sources.") for text in result.warnings)
+    assert not any("--ridge" in text for text in result.warnings)

@@ -115,7 +115,7 @@ def _conclude(sweep: Sweep, rows: list[Evidence], choice: Choice) -> Result:
     chosen = models[choice.rank]
     status, warnings = chosen.status, chosen.warnings + [choice.reason] * (not choice.is_clear)
     if target and status == Status.CONVERGED and chosen.relative_error > max(target, EXACT_FIT):
-        status, warnings = Status.STALLED.value, [*warnings, str(Status.STALLED.advice)]
+        status, warnings = Status.STALLED.value, [*warnings, Status.STALLED.advice()]
     verdict = {
         "rank_is_clear": choice.is_clear,
         "rank_reason": choice.reason,

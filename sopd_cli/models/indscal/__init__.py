@@ -12,6 +12,7 @@ import numpy as np
 from sopd_cli.algebra.arrays import TINY, Array
 from sopd_cli.models import cp
 from sopd_cli.models.cp.outcome import rebuild
+from sopd_cli.models.execution import recast
 from sopd_cli.models.indscal.products import read_judgements
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.models.problem import Problem, prepare
@@ -38,7 +39,7 @@ def fit(data: Data, settings: IndscalSettings, monitor: Monitor, resume: Result 
 
 
 def _describe(result: Result, problem: Problem) -> Result:
-    result.model = "indscal"
+    recast(result, "indscal")
     result.warnings = [
         text.replace("--nonnegative", "Keeping weights non-negative") for text in result.warnings
     ]

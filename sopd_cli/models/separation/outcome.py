@@ -11,6 +11,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, leading_signs, row_norms, unit_rows
 from sopd_cli.machine import require_memory
+from sopd_cli.models.execution import recast
 from sopd_cli.models.result import Result
 from sopd_cli.models.separation import resolution
 from sopd_cli.models.separation.channels import Channels, Whitening, unwatched
@@ -68,7 +69,6 @@ def as_separation(
     }
     result = replace(
         model,
-        model="separation",
         weights=model.weights[order],
         factors=factors,
         arrays=arrays,
@@ -76,6 +76,7 @@ def as_separation(
         labels={"channel": channels.names} if channels.names else {},
         options=settings.options(),
     )
+    recast(result, "separation")
     return _judged(result, recording, settings)
 
 
