@@ -52,7 +52,7 @@ def generate(
     entries = 4 * rank * sum(shape) if in_pieces else (4 if noise else 1) * prod(shape)
     require_memory(8 * entries * (count or 1), f"a tensor of shape {format_shape(shape)}")
     random = np.random.default_rng(seed)
-    model = draw_model(spec, sizes, rank, count or 1, collinearity, weights, spread, random)
+    model = draw_model(sizes, rank, count or 1, collinearity, weights, spread, random)
     truth = _truth(spec, shape, model, count)
     truth.seed = seed
     truth.options = {

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from sopd_cli.cli.options import PATH, SECTIONS
-from sopd_cli.cli.read_options import read_options
+from sopd_cli.cli.read_options import declare_read_options
 from sopd_cli.cli.run import Run
 
 
@@ -52,7 +52,7 @@ def fitting_command(
         for section, declarations in SECTIONS.items():
             options = [click.Option(**declaration) for declaration in declarations]
             if section == "Input":
-                options += click.command()(read_options(lambda: None)).params  # type: ignore[arg-type]
+                options += declare_read_options()
             command.share(section, [item for item in options if item.opts[-1] not in without])
         for option in (option for options in command.sections.values() for option in options):
             option.help = (option.help or "").replace("{methods}", methods)

@@ -10,7 +10,7 @@ import click
 from sopd_cli.batch.outcome import explain, summarise
 from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
-from sopd_cli.cli.read_options import pop_read_options, read_options
+from sopd_cli.cli.read_options import declare_read_options, pop_read_options
 from sopd_cli.cli.text import naming, print_json, say
 from sopd_cli.cli.types import BYTES
 from sopd_cli.errors import SopdError, UsageError
@@ -46,7 +46,6 @@ CSV_DIAGNOSTICS = ("uniqueness_shown", "condition_number", "core_consistency", "
     help="The tensor that was fitted, for core consistency and every mode's worst slices.",
 )
 @click.option("--max-memory", type=BYTES, help="Such as 8GB. [default: what the job has]")
-@read_options
 def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any) -> None:
     """Describe tensors and results.
 
@@ -77,6 +76,9 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
     elif form == "table":
         _show([row for row in rows if "error" not in row])
     sys.exit(1 if any("error" in row for row in rows) else 0)
+
+
+inspect.params += declare_read_options()
 
 
 def _find(

@@ -1,14 +1,11 @@
 """The options that say how to read an input, for every command that reads one."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from sopd_cli.errors import UsageError
 from sopd_cli.files.sources import LAYOUTS, UNLISTED, ReadOptions, Source
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "observed": {"metavar": "FILE", "help": "A mask that is false where an entry is missing."},
@@ -37,10 +34,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def read_options(command: Command) -> Command:
-    for name, settings in reversed(_OPTIONS.items()):
-        command = click.option(f"--{name.replace('_', '-')}", **settings)(command)
-    return command
+def declare_read_options() -> list[click.Option]:
+    return [click.Option([f"--{name.replace('_', '-')}"], **own) for name, own in _OPTIONS.items()]
 
 
 def pop_read_options(parameters: dict[str, Any], **others: Any) -> ReadOptions:

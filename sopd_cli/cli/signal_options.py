@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
-from sopd_cli.cli.read_options import Command
 from sopd_cli.cli.types import Parsed
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _lags(text: str) -> tuple[int, ...]:

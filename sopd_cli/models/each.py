@@ -1,6 +1,6 @@
 """Many small tensors in one array, fitted a block at a time, each with its own status.
 
-A model that can (`fits_stacks`) advances a whole block in lockstep. Other models, and tensors with
+A model that can (`Settings.in_lockstep`) advances a whole block at once. Others, and tensors with
 gaps, are fitted one by one. The logs keep one row per tensor: where its winning start ended.
 """
 
@@ -56,7 +56,7 @@ def fit_each(
     pending = np.arange(count)
     if resume is not None:
         pending = pending[np.isin(resume.status, UNFINISHED)]
-    step = width if stacker.is_lockstep else min(width, ALONE_TENSORS)
+    step = width if settings.in_lockstep else min(width, ALONE_TENSORS)
     blocks = [pending[at : at + step] for at in range(0, len(pending), step)]
     done = count - len(pending)
     monitor.report(Progress("each", done=done, total=count, unit="tensors"))
@@ -88,7 +88,6 @@ class _Stacker:
         self.model, self.data = model, data
         self.monitor = Relay(monitor)  # within a block there is nothing to report or save
         self.options = settings.options()
-        self.is_lockstep = getattr(model, "fits_stacks", lambda _: False)(settings)
         if settings.symmetry is None and settings.measures_symmetry:
             settings = replace(settings, symmetry=_measured_spec(data, settings, width))
         if settings.symmetry is not None:
@@ -100,7 +99,9 @@ class _Stacker:
     def fit_block(self, members: Array) -> list[Part]:
         """What is finished before any request to stop. It may run in another process."""
         parts: list[Part] = []
-        together = self._are_plain(members) if self.is_lockstep else np.zeros(len(members), bool)
+        together = np.zeros(len(members), bool)
+        if self.settings.in_lockstep:
+            together = self._are_plain(members)
         with suppress(Interrupted):
             if together.any():
                 chosen = members[together]

@@ -33,19 +33,22 @@ def account_for_gaps(problem: Problem, is_measured: bool) -> Problem:
 
 def name_unobserved(problem: Problem) -> Problem:
     """The problem with the rows, and a warning, for slices in which nothing is observed."""
-    tensor = problem.tensor
-    assert isinstance(tensor, IncompleteTensor)
     unobserved = {
         letter: rows
         for letter, modes in problem.symmetry.modes.items()
-        if len(rows := np.flatnonzero(sum(map(tensor.mask.slice_counts, modes)) == 0))
+        if len(rows := np.flatnonzero(problem.tensor.observed_by_slice(modes) == 0))
     }
-    warnings = [
-        f"Nothing is observed in {name_slices(letter, rows, problem.labels)}, so the factor is "
-        "NaN there."
-        for letter, rows in unobserved.items()
-    ]
-    return problem._replace(unobserved=unobserved, warnings=problem.warnings + warnings)
+    problem = problem._replace(unobserved=unobserved)
+    return problem._replace(warnings=[*problem.warnings, *unobserved_warnings(problem).values()])
+
+
+def unobserved_warnings(problem: Problem) -> dict[str, str]:
+    """By letter."""
+    return {
+        letter: f"Nothing is observed in {name_slices(letter, rows, problem.labels)}, so the "
+        "factor is NaN there."
+        for letter, rows in (problem.unobserved or {}).items()
+    }
 
 
 def commonest_symmetry(data: Data, settings: Settings) -> Symmetry:
@@ -64,10 +67,9 @@ def commonest_symmetry(data: Data, settings: Settings) -> Symmetry:
 
 def underdetermined_warnings(problem: Problem, rank: int) -> list[str]:
     """Name the slices that hold something, but fewer entries than their row has unknowns."""
-    assert isinstance(problem.given, IncompleteTensor)
     warnings = []
     for letter, modes in problem.symmetry.modes.items():
-        counts = sum(map(problem.given.mask.slice_counts, modes))
+        counts = problem.given.observed_by_slice(modes)
         if len(rows := np.flatnonzero((counts > 0) & (counts < rank))):
             warnings.append(
                 f"Fewer entries than the rank are observed in "

@@ -12,7 +12,6 @@ WEIGHT_KINDS = ("normal", "positive", "signed")
 
 
 def draw_model(
-    symmetry: Symmetry,
     sizes: dict[str, int],
     rank: int,
     count: int,

@@ -47,6 +47,18 @@ def prepare(data: Data, settings: Settings) -> Problem:
     return account_for_gaps(problem, is_measured=settings.symmetry is None)
 
 
+def checked_letters(option: str, choice: str, symmetry: Symmetry) -> str:
+    """The distinct letters that an option names, with or without commas."""
+    letters = "".join(dict.fromkeys(choice.replace(",", "")))
+    for letter in letters:
+        if letter not in symmetry.letters:
+            raise SopdError(
+                f"{option} names {letter!r}, which is not in the symmetry '{symmetry.spec}'; "
+                "give letters of that spec, or state --symmetry"
+            )
+    return letters
+
+
 def labels_by_letter(data: Data, symmetry: Symmetry, each: bool = False) -> dict[str, list[str]]:
     labels: dict[str, list[str]] = {}
     for mode, letter in enumerate(symmetry.spec, start=each):

@@ -77,6 +77,11 @@ class Settings:
         is_elsewhere = self.resources.scheduler or self.resources.device != "cpu"
         return "never" if not self.streams else "always" if is_elsewhere else "if large"
 
+    @property
+    def in_lockstep(self) -> bool:
+        """Whether the model's `fit` can advance a whole stack of complete tensors at once."""
+        return False
+
     def when_streamed(self) -> Self:
         return replace(self, tol=STREAMED_TOL) if isinstance(self.tol, _Unstated) else self
 

@@ -134,7 +134,7 @@ class TuckerForm(ABC):
         """The observed share of each slice of these modes, but never none."""
         if not self.tensor.has_gaps or not modes:
             return self.tensor.coverage
-        counts = sum(map(self.tensor.mask.slice_counts, modes))  # type: ignore[attr-defined]
+        counts = self.tensor.observed_by_slice(modes)
         return np.maximum(counts, 1) * self.tensor.shape[modes[0]] / (self.tensor.size * len(modes))
 
 

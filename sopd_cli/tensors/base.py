@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import rank_one_terms
 from sopd_cli.algebra.symmetry import Symmetry
@@ -55,6 +57,11 @@ class Tensor(ABC):
     def work(self) -> int:
         """Multiplications per component in one pass, by which plans weigh their choices."""
         return self.size
+
+    def observed_by_slice(self, modes: Sequence[int]) -> Array:
+        """The observed entries in each slice, added up over these modes of one size."""
+        size = self.shape[modes[0]]
+        return np.full(size, len(modes) * self.size / size)
 
     def select(self, members: Array) -> "Tensor":
         """The stack with one member per fit."""

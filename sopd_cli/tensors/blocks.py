@@ -55,9 +55,8 @@ class Scratch(threading.local):
 
     def take(self, purpose: str, count: int) -> Array:
         if purpose not in self.buffers or len(self.buffers[purpose]) < count:
-            self.buffers[purpose] = (
-                np.empty(count, np.uint8) if self.card is None else self.card.staging(count)
-            )
+            fresh = np.empty(count, np.uint8) if self.card is None else self.card.staging(count)
+            self.buffers[purpose] = fresh
         return self.buffers[purpose]
 
 

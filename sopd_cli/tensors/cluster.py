@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -95,10 +96,10 @@ class Cluster:
         if key not in self._shares:
             workers: list[Any] = sorted(self.workers())[: len(boxes)] or [None]
             ends = np.linspace(0, len(boxes), len(workers) + 1).astype(int)
+            dealt = [boxes[start:stop] for start, stop in pairwise(ends)]
             self._shares[key] = [
                 (own, self.client.submit(Share, pickle.dumps(own), pure=False, **_prefer(worker)))
-                for worker, start, stop in zip(workers, ends, ends[1:], strict=False)
-                for own in [boxes[start:stop]]
+                for worker, own in zip(workers, dealt, strict=True)
             ]
         return self._shares[key]
 

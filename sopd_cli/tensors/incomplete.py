@@ -55,6 +55,9 @@ class IncompleteTensor(Tensor):
     def work(self) -> int:
         return self.values.work + self.mask.work
 
+    def observed_by_slice(self, modes: Sequence[int]) -> Array:
+        return np.sum([self.mask.slice_counts(mode) for mode in modes], axis=0)
+
     def contract(self, rows: Sequence[Array | None]) -> Array:
         return self.values.contract(rows)
 

@@ -174,10 +174,10 @@ class SparseTensor(Tensor):
             sort_keys([self.pattern.coordinates[mode] for mode in group], own)
             for group, own in zip(groups, sizes, strict=True)
         )
+        by_member = block.reshape(self.count, -1, block.shape[2])
         products = [
             rows @ coo_array((values, places), tuple(map(prod, sizes)))
-            for rows, values in zip(np.split(block, self.count), self.values, strict=True)
-            for rows in [rows.reshape(-1, rows.shape[2])]
+            for rows, values in zip(by_member, self.values, strict=True)
         ]
         return np.concatenate(products).reshape(fits, rank, -1)
 

@@ -21,14 +21,7 @@ from sopd_cli.tensors.data import Data
 if TYPE_CHECKING:
     from sopd_cli.models.cp.growth import Lineage
 
-__all__ = ["fit", "fit_rank", "fits_stacks", "rebuild"]
-
-
-def fits_stacks(settings: CpSettings) -> bool:
-    """Whether `fit` can advance a stack of complete tensors in lockstep."""
-    return not (
-        settings.nonnegative or settings.orthogonal or settings.basis or settings.ignore_diagonal
-    )
+__all__ = ["fit", "fit_rank", "rebuild"]
 
 
 def fit(data: Data, settings: CpSettings, monitor: Monitor, resume: Result | None) -> Result:

@@ -9,6 +9,7 @@ import numpy as np
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.workspace import Workspace
+from sopd_cli.models.problem import checked_letters
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS, Objective
 from sopd_cli.objectives.choice import least_squares
@@ -64,14 +65,8 @@ def _free_objective(workspace: Workspace, letters: str) -> Objective:
 
 
 def _checked_letters(workspace: Workspace) -> str:
-    settings, spec = workspace.settings, workspace.symmetry.spec
-    letters = "".join(dict.fromkeys(settings.orthogonal.replace(",", "")))
+    letters = checked_letters("--orthogonal", workspace.settings.orthogonal, workspace.symmetry)
     for letter in letters:
-        if letter not in spec:
-            raise SopdError(
-                f"--orthogonal names {letter!r}, which is not in the symmetry '{spec}'; "
-                "give letters of that spec"
-            )
         if workspace.rank > (size := workspace.sizes[letter]):
             raise SopdError(
                 f"the factor '{letter}' has {size} rows, so it can't have {workspace.rank} "

@@ -39,6 +39,10 @@ class CpSettings(Settings):
         object.__setattr__(self, "basis", designs)
         self._check_constraints()
 
+    @property
+    def in_lockstep(self) -> bool:
+        return not (self.nonnegative or self.orthogonal or self.basis or self.ignore_diagonal)
+
     def _check_constraints(self) -> None:
         for letters, kind, methods in (
             (self.nonnegative, "non-negative", BOUNDED_METHODS),

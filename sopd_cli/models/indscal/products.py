@@ -76,9 +76,9 @@ class Judgements:
         if self.settings.scalar_products and self.settings.ignore_diagonal:
             np.einsum("iik->ik", counted)[...] = 0
         sizes = np.sqrt(np.einsum("ijk,ijk->k", counted, counted))
-        sizes = (
-            np.full(len(sizes), 1 / self.unit) if self.settings.unscaled else sizes + (sizes == 0)
-        )
+        sizes += sizes == 0
+        if self.settings.unscaled:
+            sizes[:] = 1 / self.unit
         scaled = np.divide(values, sizes, out=None if self.settings.scalar_products else values)
         return Data(scaled, labels=self.labels, warnings=self.warnings), sizes
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array
 from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.models.gaps import unobserved_warnings
 from sopd_cli.models.problem import Problem, prepare
 from sopd_cli.models.projection.matching import matched, with_free_mode
 from sopd_cli.models.projection.scores import SCORERS, Scores
@@ -128,18 +129,15 @@ def _place(result: Result, fitted: Result, free: str, scores: Array) -> None:
 
 def _caveats(problem: Problem, fitted: Result, free: str, scores: Scores) -> list[str]:
     """A gap in another mode is no fault here, since the model already has that row."""
-    caveats = [
-        text
-        for text in problem.warnings
-        if "Nothing is observed" not in text or f"of '{free}'" in text
-    ]
+    harmless = [text for letter, text in unobserved_warnings(problem).items() if letter != free]
+    caveats = [text for text in problem.warnings if text not in harmless]
     if any(np.isnan(own).any() for letter, own in fitted.factors.items() if letter != free):
         caveats.append(
             "The model has rows that it couldn't estimate. New entries there don't affect the "
             "scores, and count in full towards the residuals."
         )
     if problem.given.has_gaps:
-        counts = problem.given.mask.slice_counts(fitted.symmetry.index(free))  # type: ignore[attr-defined]
+        counts = problem.given.observed_by_slice(problem.symmetry.modes[free])
         if thin := int(((counts > 0) & (counts < scores.values.shape[1])).sum()):
             caveats.append(
                 f"{thin} slices have too few observed entries to determine their scores."

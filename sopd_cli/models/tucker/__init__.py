@@ -11,12 +11,7 @@ from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.data import Data
 
-__all__ = ["fit", "fits_stacks", "rebuild"]
-
-
-def fits_stacks(settings: TuckerSettings) -> bool:
-    """Whether `fit` can advance a stack of complete tensors in lockstep."""
-    return not settings.ignore_diagonal
+__all__ = ["fit", "rebuild"]
 
 
 def fit(data: Data, settings: TuckerSettings, monitor: Monitor, resume: Result | None) -> Result:

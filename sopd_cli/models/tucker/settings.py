@@ -35,6 +35,10 @@ class TuckerSettings(Settings):
                 "the HOSVD chooses ranks and starts the fit; give --rank with --init or --starts"
             )
 
+    @property
+    def in_lockstep(self) -> bool:
+        return not self.ignore_diagonal
+
     def ranks_for(self, symmetry: Symmetry, shape: tuple[int, ...]) -> dict[str, int]:
         """The stated ranks by letter, checked against the tensor."""
         assert self.rank is not None
