@@ -72,7 +72,8 @@ def pencil_start(
     first, second = slices[:, 0, :rank, :rank], slices[:, 1, :rank, :rank]
     values, vectors = batched.eig(batched.solve(second.mT, first.mT).mT)
     rows = np.where(values.imag[:, None] < 0, vectors.imag, vectors.real).mT
-    rows = np.where(np.isfinite(rows), rows, np.eye(rank))  # after a singular pencil
+    if not np.isfinite(rows.sum()):  # a singular pencil
+        rows = np.where(np.isfinite(rows), rows, np.eye(rank))
     return {symmetry.spec[p]: _pad(rows, core.shape[p])}
 
 
