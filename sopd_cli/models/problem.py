@@ -35,16 +35,34 @@ def prepare(data: Data, settings: Settings) -> Problem:
     diagonals = find_diagonals(data, settings.symmetry) if settings.ignore_diagonal else ()
     given = open_tensor(data, each=settings.each, diagonals=diagonals)
     symmetry, tensor = settle_symmetry(given, settings.symmetry, settings.symmetrize)
-    labels = labels_by_letter(data, symmetry, settings.each)
-    warnings = list(data.warnings)
-    if not settings.each and given.norms[0]:
-        warnings += diagonal_warnings(data, symmetry, diagonals)
-    problem = Problem(tensor, given, symmetry, labels, warnings)
+    problem = _described(data, tensor, given, symmetry, diagonals, settings.each)
     if not given.has_gaps:
         return problem
     from sopd_cli.models.gaps import account_for_gaps
 
     return account_for_gaps(problem, is_measured=settings.symmetry is None)
+
+
+def prepare_directed(data: Data, symmetry: Symmetry, ignore_diagonal: bool) -> Problem:
+    """The data as it is: modes with one letter share a factor, but nothing is symmetrised."""
+    diagonals = tuple(symmetry.modes[letter] for letter in symmetry.shared if ignore_diagonal)
+    tensor = open_tensor(data, diagonals=diagonals)
+    problem = _described(data, tensor, tensor, symmetry, diagonals, each=False)
+    if not tensor.has_gaps:
+        return problem
+    from sopd_cli.models.gaps import name_unobserved
+
+    return name_unobserved(problem)
+
+
+def _described(
+    data: Data, tensor: Tensor, given: Tensor, symmetry: Symmetry, ignored: tuple, each: bool
+) -> Problem:
+    """With its labels, and warnings about the data and the `ignored` diagonals."""
+    warnings = list(data.warnings)
+    if not each and given.norms[0]:
+        warnings += diagonal_warnings(data, symmetry, ignored)
+    return Problem(tensor, given, symmetry, labels_by_letter(data, symmetry, each), warnings)
 
 
 def checked_letters(option: str, choice: str, symmetry: Symmetry) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from sopd_cli.algebra.arrays import TINY, Array
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.models.gaps import unobserved_warnings
-from sopd_cli.models.problem import Problem, prepare
+from sopd_cli.models.problem import Problem, prepare, prepare_directed
 from sopd_cli.models.projection.matching import matched, with_free_mode
 from sopd_cli.models.projection.scores import SCORERS, Scores
 from sopd_cli.models.projection.settings import ProjectionSettings
@@ -44,12 +44,10 @@ def fit(
     data = with_free_mode(data, fitted, free)
     check_entries(data.entries)
     fitted = matched(fitted, data, free)
-    if fitted.model != "dedicom":
-        problem = prepare(data, replace(settings, symmetry=fitted.symmetry))
+    if fitted.model == "dedicom":
+        problem = prepare_directed(data, parse_symmetry(fitted.symmetry), settings.ignore_diagonal)
     else:
-        from sopd_cli.models import dedicom
-
-        problem = dedicom.prepare(data, parse_symmetry(fitted.symmetry), settings.ignore_diagonal)
+        problem = prepare(data, replace(settings, symmetry=fitted.symmetry))
     return _project(problem, fitted, free, settings, monitor)
 
 
