@@ -176,7 +176,7 @@ def connect(
     try:
         import distributed
     except ImportError:
-        raise UsageError("--scheduler needs Dask; run: pip install 'sopd[dask]'") from None
+        raise UsageError("--scheduler needs Dask; run: pip install 'dask[distributed]'") from None
     is_file = scheduler != LOCAL and (Path(scheduler).is_file() or ":" not in scheduler)
     if is_file and not Path(scheduler).is_file():
         raise UsageError(f"--scheduler {scheduler} is no file; give HOST:PORT, a file or local")

@@ -24,7 +24,7 @@ from sopd_cli.tensors.stored import StoredArray
 from sopd_cli.tensors.tallies import Tally
 
 RESIDENT_SHARE = 0.6  # of the card's free memory; the rest is for partial products
-INSTALL = "pip install 'sopd[cuda]' (or 'sopd[cuda12]' for CUDA 12)"
+INSTALL = "pip install cupy-cuda13x (or cupy-cuda12x for CUDA 12)"
 
 
 class Card:

@@ -209,7 +209,7 @@ def test_without_cupy_or_a_card_nothing_falls_back(sopd, monkeypatch):
     np.save("a.npy", np.ones((4, 4, 4)))
     cuda = SimpleNamespace(Device=no_driver, runtime=SimpleNamespace(getDeviceProperties=None))
     for cupy, remedy in (
-        (None, "pip install 'sopd[cuda]'"),
+        (None, "pip install cupy-cuda13x"),
         (SimpleNamespace(cuda=cuda), "driver"),
     ):
         monkeypatch.setitem(sys.modules, "cupy", cupy)
