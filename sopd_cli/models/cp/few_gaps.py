@@ -29,7 +29,7 @@ from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.incomplete import MaskedTensor
 from sopd_cli.tensors.stand_ins import lightly_filled, shortened
 
-TRIAL_STEPS = 7
+TRIAL_STEPS = 4
 LIGHT_FILLING = 0.05  # of the squared norm
 ON_CORE = Stopping(1e-5, None, max_iterations=60)
 CORE_EFFORT = Effort(first_heat=8, widest_heat=8, least=8, most=40, repeats=2)

@@ -39,7 +39,7 @@ CHEAP_WORK = 300_000  # multiplications per pass, below which a pass costs less 
 ROW_COST = 40  # of an entry of a row's normal matrix, in multiplications
 SEARCH_WORK = 100_000_000  # for one pass of all the starts of a search
 SEARCH_ITERATIONS = 200
-PATIENCE = 30.0
+PATIENCE = 20.0
 ROUGH = Stopping(1e-3, None, max_iterations=20)  # for what is only a start
 TRIAL_ITERATIONS = 22
 # A fit that needs longer lies in a flat valley, beside which there may be others.
