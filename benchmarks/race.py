@@ -223,9 +223,9 @@ def present(row: Row) -> Row:
         ratio = row["peer_seconds"] / row["seconds"]
         cells["fastest peer"] = row["peer"]
         cells["its time"] = mark + format_seconds(row["peer_seconds"])
-        cells["ratio"] = f"{mark}{ratio:.{1 if ratio < 99.95 else 0}f}"
+        cells["ratio"] = f"{mark}{_ratio(ratio)}"
         if "arrival" in row:
-            cells["on arrival"] = f"{mark}{row['peer_seconds'] / row['arrival']:.1f}"
+            cells["on arrival"] = f"{mark}{_ratio(row['peer_seconds'] / row['arrival'])}"
     if not _arrived(row):
         cells["ratio"] = f"missed: {row['error']:.7g}"
     return cells
@@ -244,11 +244,11 @@ def summarise(rows: list[Row]) -> str:
     if ratios:
         sentences.append(
             f"Geometric mean of {len(ratios)} ratios, each capped at {MAX_RATIO:.0f}: "
-            f"**{statistics.geometric_mean(ratios):.1f}**. Lowest: {min(ratios):.1f}."
+            f"**{statistics.geometric_mean(ratios):.1f}**. Lowest: {_ratio(min(ratios))}."
         )
     if on_arrival:
         mean = statistics.geometric_mean(on_arrival)
-        sentences.append(f"On arrival: {mean:.1f}, and at lowest {min(on_arrival):.1f}.")
+        sentences.append(f"On arrival: {mean:.1f}, and at lowest {_ratio(min(on_arrival))}.")
     if missed := sum(not _arrived(row) for row in rows):
         sentences.append(f"**sopd missed the target in {missed} of {len(rows)} cases.**")
     return " ".join(sentences)
@@ -263,6 +263,10 @@ def race_suite(cases: Mapping[str, Any], prepare: Callable[[Any], Race]) -> Suit
         present=present,
         summarise=summarise,
     )
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 0.995 else 1 if ratio < 99.95 else 0}f}"
 
 
 def _arrived(row: Row) -> bool:

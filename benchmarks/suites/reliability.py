@@ -104,6 +104,8 @@ def summarise(rows: list[Row]) -> str:
 
 CASES = {f"exact, {spec}": partial(exact_attempts, spec) for spec in PATTERNS}
 CASES |= {f"drawn, {n}–{n + GROUP - 1}": partial(drawn_attempts, n) for n in range(0, DRAWN, GROUP)}
+for n in range(DRAWN, 2 * DRAWN, GROUP):  # never used for tuning
+    CASES[f"fresh, {n}–{n + GROUP - 1}"] = partial(drawn_attempts, n)
 try:
     CASES |= {f"real, {name}": partial(real_attempts, case) for name, case in real_cases().items()}
 except Skipped as reason:
