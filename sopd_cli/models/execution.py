@@ -10,11 +10,10 @@ from sopd_cli.models.settings import Settings
 from sopd_cli.monitor import Interrupted, Monitor
 from sopd_cli.solvers import journal
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.racing import SAME_OPTIMUM
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import EXACT, Stopping
 from sopd_cli.status import Status
-
-SAME_ERROR = 1e-4  # relative difference within which a start counts as having reached the best
 
 # From the runner and the start that was asked for, to the best fit of each tensor.
 Plan = Callable[[Runner, "str | Result"], Fits]
@@ -102,7 +101,7 @@ def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings)
     result.starts = starts
     result.convergence = journal.convergence_table(runner.stages, winner)
     result.iterations, result.seconds = int(best.iterations[0]), runner.seconds
-    is_at_best = starts["relative_error"] <= result.relative_error * (1 + SAME_ERROR) + 2 * EXACT
+    is_at_best = starts["relative_error"] <= result.relative_error * (1 + SAME_OPTIMUM) + 2 * EXACT
     result.details["starts_at_best"] = int(is_at_best.sum())
     if advice := Status(result.status).advice(result.model):
         result.warnings.append(advice)
