@@ -14,26 +14,25 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, TINY, Array, unit_rows
-from sopd_cli.analysis.kruskal import kruskal_rank
+from sopd_cli.analysis.kruskal import SEARCH_WORK, kruskal_rank
 from sopd_cli.analysis.residuals import slice_errors
 from sopd_cli.models.result import Result
 from sopd_cli.status import Status
 
 WORST_SLICES = 3  # per letter
+MEASURABLE = ("cp", "tucker", "dedicom")  # models whose error by slice their tensor can supply
 
 Figures = dict[str, Any]
 
 
-def measure(result: Result) -> Figures:
-    """The figures as JSON. Components and slices count from 1."""
-    if result.each:
-        return {}
+def measure(result: Result, search_work: int = SEARCH_WORK) -> Figures:
+    """The figures of one model, as JSON. Components and slices count from 1."""
     figures = _starts(result) | {"degenerate": result.status == Status.DEGENERATE}
     if has_rank_one_terms(result):
         assert result.weights is not None
         rows = {name: unit_rows(np.nan_to_num(own.T)) for name, own in result.factors.items()}
         weights = result.weights / max(np.abs(result.weights).max(), TINY)
-        figures |= _uniqueness(result.symmetry, rows, weights)
+        figures |= _uniqueness(result.symmetry, rows, weights, search_work)
         figures |= _overlap(result.symmetry, rows, weights)
     return figures | {"worst_slices": _worst_slices(result)}
 
@@ -53,10 +52,12 @@ def _starts(result: Result) -> Figures:
     return {"starts": count, "starts_at_best": result.details["starts_at_best"]}
 
 
-def _uniqueness(spec: str, rows: dict[str, Array], weights: Array) -> Figures:
+def _uniqueness(spec: str, rows: dict[str, Array], weights: Array, work: int) -> Figures:
     rank = len(weights)
     is_present = np.abs(weights) > 1e-12
-    ranks = {letter: kruskal_rank(unit * is_present[:, None]) for letter, unit in rows.items()}
+    ranks = {
+        letter: kruskal_rank(unit * is_present[:, None], work) for letter, unit in rows.items()
+    }
     total = sum(ranks[letter].value for letter in spec)
     needed = len(spec) if rank == 1 else 2 * rank + len(spec) - 1
     return {

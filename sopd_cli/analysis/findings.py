@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sopd_cli.analysis.diagnostics import Figures, has_rank_one_terms, measure
+from sopd_cli.analysis.diagnostics import MEASURABLE, Figures, has_rank_one_terms, measure
+from sopd_cli.analysis.kruskal import QUICK_SEARCH_WORK, SEARCH_WORK
 from sopd_cli.analysis.residuals import EXACT_FIT
 from sopd_cli.models.result import Result
 from sopd_cli.status import remedy_for_degeneracy
@@ -20,15 +21,13 @@ CONSISTENT = 80.0  # percent
 UNJUDGED = ("projection", "separation")
 
 
-def diagnose(result: Result, core_consistency: float | None = None) -> dict[str, Any]:
-    """The figures, and under `findings` what they mean."""
-    figures = measure(result)
-    if not figures or result.model in UNJUDGED:
+def diagnose(result: Result, quickly: bool = False) -> dict[str, Any]:
+    """The figures, and under `findings` what they mean. `quickly` settles for bounds sooner."""
+    if result.each or result.model in UNJUDGED:
         return {"findings": []}
-    if core_consistency is None:
-        core_consistency = result.details.get("core_consistency")
-    figures["core_consistency"] = core_consistency
-    topics = [_agreement, _slices]
+    figures = measure(result, QUICK_SEARCH_WORK if quickly else SEARCH_WORK)
+    figures["core_consistency"] = result.details.get("core_consistency")
+    topics = [_agreement, _subjects if result.model == "indscal" else _slices]
     if has_rank_one_terms(result):
         topics = [_uniqueness, _degeneracy, _conditioning, _shares, _consistency, *topics]
     return figures | {"findings": [line for topic in topics for line in topic(result, figures)]}
@@ -146,9 +145,9 @@ def _agreement(result: Result, figures: Figures) -> Iterator[str]:
 
 def _slices(result: Result, figures: Figures) -> Iterator[str]:
     if not figures["worst_slices"]:
-        if result.model == "cp" and result.starts and result.relative_error > EXACT_FIT:
+        if result.model in MEASURABLE and result.starts and result.relative_error > EXACT_FIT:
             yield (
-                "The error by slice would have slowed this fit; `sopd inspect RESULT --tensor "
+                "The error by slice isn't stored, to save time; `sopd inspect RESULT --tensor "
                 "INPUT` finds the slices that fit worst."
             )
         return
@@ -162,6 +161,20 @@ def _slices(result: Result, figures: Figures) -> Iterator[str]:
         yield f"Slice {fact}; check it for faults, or fit without it."
     else:
         yield f"The error is spread evenly (slice {fact}); none needs leaving out."
+
+
+def _subjects(result: Result, figures: Figures) -> Iterator[str]:
+    """INDSCAL's slices, of which every result has the share that is explained."""
+    explained, labels = result.arrays.get("explained", np.empty(0)), result.labels.get("k")
+    if result.relative_error < EXACT_FIT or np.isfinite(explained).sum() < 2:
+        return
+    worst, typical = int(np.nanargmin(explained)), np.nanmedian(explained)
+    stands_out = 1 - explained[worst] > OUTLYING * (1 - typical)
+    yield (
+        f"Subject {worst + 1}{f' ({labels[worst]})' if labels else ''} fits worst, with "
+        f"{_percent(explained[worst])} explained against a median of {_percent(typical)}; "
+        + ("check it for faults, or fit without it." if stands_out else "none needs leaving out.")
+    )
 
 
 def _pair(pair: Figures) -> str:

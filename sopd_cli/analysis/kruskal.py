@@ -19,6 +19,7 @@ from sopd_cli.algebra.arrays import Array
 
 DEPENDENT = 1e-6  # a singular value of unit columns that a fit's own inaccuracy can explain
 SEARCH_WORK = 5_000_000  # subsets times the cube of their size, for one size
+QUICK_SEARCH_WORK = 5_000  # what a small fit can spare
 
 
 class KruskalRank(NamedTuple):
@@ -26,7 +27,7 @@ class KruskalRank(NamedTuple):
     is_exact: bool  # otherwise it is a lower bound
 
 
-def kruskal_rank(rows: Array) -> KruskalRank:
+def kruskal_rank(rows: Array, search_work: int = SEARCH_WORK) -> KruskalRank:
     """Of (rank, size) rows that have unit length or are zero."""
     gram = rows @ rows.T
     if gram.diagonal().min() < 0.5:
@@ -36,7 +37,7 @@ def kruskal_rank(rows: Array) -> KruskalRank:
         return KruskalRank(high, True)
     while low < high:
         # The answer is nearly always the upper bound, so that is tried first where affordable.
-        size = next((k for k in (high, low + 1) if _work(len(gram), k) <= SEARCH_WORK), None)
+        size = next((k for k in (high, low + 1) if _work(len(gram), k) <= search_work), None)
         if size is None:
             break
         low, high = (size, high) if _all_independent(gram, size) else (low, size - 1)

@@ -5,14 +5,17 @@ from math import isclose
 from os import PathLike
 from typing import Any
 
-from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
 from sopd_cli.analysis import findings
-from sopd_cli.analysis.residuals import add_slice_errors, core_consistency
-from sopd_cli.api.inputs import as_data, as_result
+from sopd_cli.analysis.diagnostics import MEASURABLE
+from sopd_cli.analysis.residuals import EXACT_FIT, SLICES, add_slice_errors, core_consistency
+from sopd_cli.api.inputs import as_input, as_result
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp.settings import CpSettings
-from sopd_cli.models.problem import prepare
+from sopd_cli.models.problem import prepare, prepare_directed
+from sopd_cli.models.residuals import slice_squares
 from sopd_cli.models.result import Result
+from sopd_cli.tensors.base import Tensor
 
 
 def diagnose(
@@ -20,31 +23,51 @@ def diagnose(
 ) -> dict[str, Any]:
     """How far a result can be trusted: figures, and under `findings` a sentence for each.
 
-    Given the tensor too, it adds a CP model's core consistency and worst slices of every letter.
+    Given the tensor too, it adds the worst slices of every letter, and for CP core consistency.
     """
-    result = as_result(result)
+    return findings.diagnose(measured_against(as_result(result), array, observed))
+
+
+def measured_against(result: Result, array: Any, observed: Any = None) -> Result:
+    """A copy of the result with the figures that need its tensor, if that is given."""
     if array is None:
-        return findings.diagnose(result)
-    if result.model != "cp" or result.each:
-        raise SopdError("only a single CP model is checked against a tensor; leave the tensor out")
-    data = as_data(array, observed)
+        return result
+    tensor = _fitted_tensor(result, array, observed)
+    result = replace(result, arrays=dict(result.arrays), axes=dict(result.axes))
+    letters = parse_symmetry(result.symmetry).letters
+    if result.model == "cp":
+        add_slice_errors(result, tensor, letters)
+        result.details = result.details | {"core_consistency": core_consistency(result, tensor)}
+    elif result.relative_error > EXACT_FIT:
+        for letter in letters:
+            squares, _ = slice_squares(result, tensor, result.symmetry.index(letter))
+            result.arrays[f"{SLICES}/{letter}"] = abs(squares) ** 0.5 / tensor.norms[0]
+    return result
+
+
+def _fitted_tensor(result: Result, array: Any, observed: Any) -> Tensor:
+    if result.model not in MEASURABLE or result.each:
+        raise SopdError(
+            "only a single CP, Tucker or DEDICOM model is checked against a tensor; "
+            "leave the tensor out"
+        )
+    no_diagonal = result.options.get("ignore_diagonal", False)
+    settings = CpSettings(
+        rank=1, symmetry=result.symmetry, symmetrize=True, ignore_diagonal=no_diagonal
+    )
+    data = as_input(array, observed, settings)
     if tuple(data.entries.shape) != tuple(result.shape):
         raise SopdError(
             f"the tensor has shape {format_shape(data.entries.shape)} and the model "
             f"{format_shape(result.shape)}; give the tensor that was fitted"
         )
-    settings = CpSettings(
-        rank=result.rank,
-        symmetry=result.symmetry,
-        symmetrize=True,
-        ignore_diagonal=result.options.get("ignore_diagonal", False),
-    )
-    problem = prepare(data, settings)
-    if not isclose(problem.given.norms[0] * problem.given.units[0], result.norm, rel_tol=1e-6):
+    if result.model == "dedicom":
+        tensor = prepare_directed(data, parse_symmetry(result.symmetry), no_diagonal).given
+    else:
+        tensor = prepare(data, settings).given
+    if not isclose(tensor.norms[0] * tensor.units[0], result.norm, rel_tol=1e-6):
         raise SopdError(
             "the tensor's norm is not that of the one that was fitted; give that tensor, and read "
             "it with the same options"
         )
-    result = replace(result, arrays=dict(result.arrays), axes=dict(result.axes))
-    add_slice_errors(result, problem.given, problem.symmetry.letters)
-    return findings.diagnose(result, core_consistency(result, problem.given))
+    return tensor

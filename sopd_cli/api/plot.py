@@ -2,8 +2,9 @@
 
 from importlib.util import find_spec
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from sopd_cli.api.diagnose import measured_against
 from sopd_cli.api.inputs import as_result
 from sopd_cli.errors import SopdError
 from sopd_cli.models.result import Result
@@ -12,10 +13,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def plot(*results: Result | str | PathLike[str], kind: str | tuple[str, ...] = ()) -> "Figure":
+def plot(
+    *results: Result | str | PathLike[str], kind: str | tuple[str, ...] = (), tensor: Any = None
+) -> "Figure":
     """A matplotlib figure: everything about one result, or the convergence of several.
 
     `kind` chooses instead, with one or more of the names that `sopd plot --kind` takes.
+    `tensor`, the one that was fitted, supplies the error by slice where a result lacks it.
     """
     require_matplotlib()
     from sopd_cli.analysis.plots import figure_of
@@ -26,6 +30,7 @@ def plot(*results: Result | str | PathLike[str], kind: str | tuple[str, ...] = (
     }
     if not named:
         raise SopdError("there is nothing to plot; give at least one result")
+    named = {name: measured_against(result, tensor) for name, result in named.items()}
     return figure_of(named, (kind,) if isinstance(kind, str) else tuple(kind))
 
 

@@ -22,8 +22,19 @@ from sopd_cli.status import Status
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """The fit that this run is asked for."""
+
+    source: Source
+    digest: str
+    model: str
+    options: dict[str, Any]
+    defaults: dict[str, Any]  # stand in for the options that an older release didn't have
+
+
+@dataclass(frozen=True)
 class Earlier:
-    finished: Any = None  # the summary of a result to reuse
+    finished: results.Summary | None = None  # a result to reuse
     unfinished: Result | None = None  # a result to continue
     replace: bool = False  # whether a new result may replace the output
     partial_is_spent: bool = False
@@ -43,13 +54,10 @@ class _Found:
     objection: str = ""
 
 
-def find_earlier(
-    output: str, source: Source, digest: str, options: dict[str, Any], force: bool
-) -> Earlier:
-    whole = _judge(output, source, digest, options)
-    partial = _judge(partial_of(output), source, digest, options)
+def find_earlier(output: str, wanted: Wanted, force: bool) -> Earlier:
+    whole, partial = _judge(output, wanted), _judge(partial_of(output), wanted)
     current = partial.verdict is _Verdict.CURRENT
-    if whole.verdict is _Verdict.CURRENT and not _may_go_further(whole.summary, options):
+    if whole.verdict is _Verdict.CURRENT and not _may_go_further(whole.summary, wanted.options):
         return Earlier(finished=whole.summary, partial_is_spent=current)
     replace = force or whole.verdict is not _Verdict.ABSENT
     if current:  # beside a foreign result, only a run under --force can have left it
@@ -61,25 +69,26 @@ def find_earlier(
     return Earlier(unfinished=continued, replace=replace)
 
 
-def _judge(path: str, source: Source, digest: str, options: dict[str, Any]) -> _Found:
+def _judge(path: str, wanted: Wanted) -> _Found:
     if not Path(path).exists():
         return _Found(_Verdict.ABSENT)
     try:
         summary = results.read_summary(Source(path))
     except SopdError:
         return _Found(_Verdict.FOREIGN, objection=f"{path} exists and is no readable result")
-    if changes := _changes(summary.options, options):
+    if changes := _changes(summary, wanted):
         return _Found(_Verdict.FOREIGN, objection=f"{path} was made with {changes}")
-    if summary.source_digest == digest:
+    if summary.source_digest == wanted.digest:
         return _Found(_Verdict.CURRENT, summary)
-    if _is_another_file(Source.parse(summary.source), source):
+    if _is_another_file(Source.parse(summary.source), wanted.source):
         return _Found(_Verdict.FOREIGN, objection=f"{path} is the result of {summary.source}")
     return _Found(_Verdict.OUTDATED)
 
 
-def _changes(before: dict[str, Any], now: dict[str, Any]) -> str:
+def _changes(summary: results.Summary, wanted: Wanted) -> str:
     """How the options differ, in words. A raised limit is no difference."""
-    if not before.keys() >= now.keys():
+    before, now = wanted.defaults | summary.options, wanted.options
+    if summary.model != wanted.model or not before.keys() >= now.keys():
         return "another command"
     names = [name for name in now if before[name] != now[name]]
     if before["max_iterations"] < now["max_iterations"]:
@@ -98,8 +107,8 @@ def _spell(value: Any) -> str:
     return "unset" if value in (None, "", {}) else json.dumps(value).strip('"')
 
 
-def _may_go_further(summary: Any, options: dict[str, Any]) -> bool:
-    if summary.options["max_iterations"] == options["max_iterations"]:
+def _may_go_further(summary: results.Summary, options: dict[str, Any]) -> bool:
+    if summary.options.get("max_iterations") == options["max_iterations"]:
         return False
     facts = summarise(summary)
     return Status.MAX_ITERATIONS in facts.get("counts", [facts["status"]])

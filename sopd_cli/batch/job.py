@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.batch.earlier import Earlier, find_earlier
+from sopd_cli.batch.earlier import Earlier, Wanted, find_earlier
 from sopd_cli.batch.outcome import Outcome, explain, summarise
 from sopd_cli.batch.outputs import partial_of
 from sopd_cli.batch.stopping import Abandoned, Stop
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files import reading, results
 from sopd_cli.files.atomic import OutputExists, is_stream
-from sopd_cli.files.sources import ReadOptions, Source
+from sopd_cli.files.sources import DEFAULTS, ReadOptions, Source
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import Settings
 from sopd_cli.monitor import Interrupted, Monitor, Progress
@@ -53,12 +53,16 @@ class Task:
     @cached_property
     def options(self) -> dict[str, Any]:
         """What decides a result, beside the input."""
-        read = self.read_options
-        shaping = {
-            name: getattr(read, name)
-            for name in ("unlisted", "mirror", "layout", "columns", "count_rows")
-        }
-        return shaping | {"observed": read.observed is not None} | self.settings.options()
+        return _shaping(self.read_options) | self.settings.options()
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return _shaping(DEFAULTS) | self.settings.defaults()
+
+
+def _shaping(options: ReadOptions) -> dict[str, Any]:
+    names = ("unlisted", "mirror", "layout", "columns", "count_rows")
+    return {name: getattr(options, name) for name in names} | {"observed": bool(options.observed)}
 
 
 def run_job(job: Job, task: Task, stop: Stop, report: Callable[[Progress], None]) -> Outcome:
@@ -129,9 +133,11 @@ class _Attempt(Monitor):
         source, task = Source.parse(self.job.name), self.task
         if not (Path(self.job.output).exists() or Path(self.partial).exists()):
             return Earlier(replace=task.force)
-        return find_earlier(self.job.output, source, self.digest, task.options, task.force)
+        wanted = Wanted(source, self.digest, task.settings.model, task.options, task.defaults)
+        return find_earlier(self.job.output, wanted, task.force)
 
     def _reuse(self, earlier: Earlier) -> Outcome:
+        assert earlier.finished is not None
         if earlier.partial_is_spent:
             self._drop_partial()
         return Outcome(self.job.name, self.job.output, summarise(earlier.finished), reused=True)

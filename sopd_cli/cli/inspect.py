@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,7 +9,12 @@ import click
 from sopd_cli.batch.outcome import explain, summarise
 from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
-from sopd_cli.cli.read_options import declare_read_options, pop_read_options
+from sopd_cli.cli.read_options import (
+    declare_read_options,
+    pop_read_options,
+    read_tensor,
+    tensor_option,
+)
 from sopd_cli.cli.text import naming, print_json, say
 from sopd_cli.cli.types import BYTES
 from sopd_cli.errors import SopdError, UsageError
@@ -39,12 +43,7 @@ CSV_DIAGNOSTICS = ("uniqueness_shown", "condition_number", "core_consistency", "
 @click.option("--json", is_flag=True, help="The same as --format json.")
 @click.option("--dataset", metavar="NAME", help="The dataset in every file, or a pattern.")
 @click.option("--files-from", type=PATH, metavar="LIST", help="More files, one a line; - is stdin.")
-@click.option(
-    "--tensor",
-    type=PATH,
-    metavar="INPUT",
-    help="The tensor that was fitted, for core consistency and every mode's worst slices.",
-)
+@tensor_option
 @click.option("--max-memory", type=BYTES, help="Such as 8GB. [default: what the job has]")
 def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any) -> None:
     """Describe tensors and results.
@@ -63,7 +62,7 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
     form = form or ("table" if sys.stdout.isatty() and not json else "json")
     preset_threads()
     options = pop_read_options(params, directed=True, max_memory=params["max_memory"])
-    tensor = params["tensor"] and _read_tensor(params["tensor"], options)
+    tensor = params["tensor"] and read_tensor(params["tensor"], options)
     rows = []
     for item in _find(files, params["files_from"], params["dataset"], options):
         rows.append(row := _describe(item, options, tensor))
@@ -110,18 +109,10 @@ def _describe(item: "Input", options: ReadOptions, tensor: Any) -> Facts:
         return name | {"error": explain(error)}
 
 
-def _read_tensor(source: Source | str, options: ReadOptions) -> Any:
-    from sopd_cli.files.reading import read
-
-    data = read(source, replace(options, in_place="if large"))
-    data.site.max_memory = options.max_memory
-    return data
-
-
 def _describe_tensor(source: Source, options: ReadOptions) -> Facts:
     from sopd_cli.tensors.describe import describe
 
-    data = _read_tensor(source, options)
+    data = read_tensor(source, options)
     facts = describe(data)
     return {"kind": "tensor", **facts, "warnings": facts.get("warnings", data.warnings)}
 

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,6 +11,7 @@ from sopd_cli.batch.outcome import summarise
 from sopd_cli.batch.outputs import check_outputs
 from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
+from sopd_cli.cli.read_options import declare_read_options, pop_tensor, tensor_option
 from sopd_cli.cli.text import format_fact, print_json, printable, say
 from sopd_cli.errors import UsageError
 from sopd_cli.files.atomic import open_output
@@ -45,18 +47,21 @@ KINDS = (
 @click.option("-o", "--output", type=PATH, help="A file, or - for stdout. [default: ./STEM.png]")
 @click.option("--format", type=click.Choice(FORMATS), help="[default: by the output's suffix]")
 @click.option("--force", is_flag=True, help="Replace an existing file.")
+@tensor_option
 def plot(
     results: tuple[str, ...],
     kinds: tuple[str, ...],
     output: str | None,
     format: str | None,
     force: bool,
+    **reading: Any,
 ) -> None:
     """Draw results as PNG, SVG or PDF, or as an HTML report.
 
     \b
       sopd plot fit.sopd.h5
       sopd plot fit.sopd.h5 --kind factors -o factors.pdf
+      sopd plot fit.sopd.h5 --kind slices --tensor tensor.npy
       sopd plot pcls.h5 als.h5 -o convergence.svg
       sopd plot fit.sopd.h5 -o report.html
     """
@@ -67,10 +72,12 @@ def plot(
         raise UsageError("a report holds every kind of plot; leave --kind out, or write a picture")
     if output == STREAM and sys.stdout.isatty():
         raise UsageError("- writes the whole file to stdout; redirect it or pipe it")
-    check_outputs([output], force, [source.path for source in sources])
+    inputs = [*sources, Source.parse(reading["tensor"] or STREAM)]
+    check_outputs([output], force, [source.path for source in inputs])
     preset_threads()
+    tensor = pop_tensor(reading)
     with warnings.catch_warnings(record=True) as caught:
-        content = _draw(results, kinds, format)
+        content = _draw(results, kinds, format, tensor)
     if format in ("png", "pdf") and any("Glyph" in str(warning.message) for warning in caught):
         say("warning: the font lacks some of the labels' characters; an .svg or .html shows them")
     with open_output(output, force) as file:
@@ -79,6 +86,9 @@ def plot(
         click.echo(printable(output))
     elif output != STREAM:
         print_json({"output": output, "format": format})
+
+
+plot.params += declare_read_options()
 
 
 def _choose_format(format: str | None, output: str | None) -> str:
@@ -97,14 +107,15 @@ def _stem(sources: list[Source]) -> str:
     return sources[0].stem.removesuffix(".sopd") + group
 
 
-def _draw(names: tuple[str, ...], kinds: tuple[str, ...], format: str) -> bytes:
+def _draw(names: tuple[str, ...], kinds: tuple[str, ...], format: str, tensor: Any) -> bytes:
+    from sopd_cli.api.diagnose import measured_against
     from sopd_cli.api.plot import require_matplotlib
     from sopd_cli.files.results import load
 
     require_matplotlib()
     from sopd_cli.analysis.plots import canvas, figure_of, report
 
-    results = {name: load(name) for name in names}
+    results = {name: measured_against(load(name), tensor) for name in names}
     if format != "html":
         return canvas.render(figure_of(results, kinds), format)
     summaries = {name: summarise(result) for name, result in results.items()}

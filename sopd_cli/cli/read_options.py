@@ -1,11 +1,16 @@
 """The options that say how to read an input, for every command that reads one."""
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from sopd_cli.cli.options import PATH
 from sopd_cli.errors import UsageError
 from sopd_cli.files.sources import LAYOUTS, UNLISTED, ReadOptions, Source
+
+if TYPE_CHECKING:
+    from sopd_cli.tensors.data import Data
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "observed": {"metavar": "FILE", "help": "A mask that is false where an entry is missing."},
@@ -33,6 +38,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "allow_external": {"is_flag": True, "help": "Let HDF5 refer to files outside its folder."},
 }
 
+tensor_option = click.option(
+    "--tensor",
+    type=PATH,
+    metavar="INPUT",
+    help="The tensor that was fitted, for core consistency and every mode's error by slice.",
+)
+
 
 def declare_read_options() -> list[click.Option]:
     return [click.Option([f"--{name.replace('_', '-')}"], **own) for name, own in _OPTIONS.items()]
@@ -44,6 +56,25 @@ def pop_read_options(parameters: dict[str, Any], **others: Any) -> ReadOptions:
     given["observed"] = Source.parse(given["observed"]) if given.get("observed") else None
     given["labels"] = files_by_letter("--labels", given.get("labels", ()))
     return ReadOptions(**given | others)
+
+
+def pop_tensor(parameters: dict[str, Any]) -> "Data | None":
+    """What `--tensor` names, for a command whose read options serve nothing else."""
+    options = pop_read_options(parameters, directed=True)
+    if path := parameters.pop("tensor"):
+        return read_tensor(path, options)
+    if options != ReadOptions(directed=True):
+        raise UsageError("the options for reading a tensor need one; give --tensor, or drop them")
+    return None
+
+
+def read_tensor(source: Source | str, options: ReadOptions) -> "Data":
+    """For a command that only looks at a tensor."""
+    from sopd_cli.files.reading import read
+
+    data = read(source, replace(options, in_place="if large"))
+    data.site.max_memory = options.max_memory
+    return data
 
 
 def files_by_letter(option: str, pairs: tuple[str, ...]) -> dict[str, str]:

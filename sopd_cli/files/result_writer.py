@@ -12,6 +12,7 @@ import numpy as np
 from h5py import h5a, h5d, h5ds, h5g, h5p, h5s, h5t
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.analysis.findings import diagnose
 from sopd_cli.files.result_layout import (
     BARE_DIMENSION,
     FORMAT,
@@ -76,6 +77,7 @@ def _attributes(result: Result) -> dict[str, Any]:
         "seed": str(result.seed),
         **{name: getattr(result, name) for name in TEXT_ATTRIBUTES},
         **{name: strict_json(getattr(result, name)) for name in JSON_ATTRIBUTES},
+        "diagnostics": strict_json(diagnose(result, quickly=True)),  # for other programs
     }
 
 

@@ -6,6 +6,8 @@ from math import prod
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 from sopd_cli.machine import require_memory
@@ -91,5 +93,6 @@ class Result:
         return model_module(self.model).rebuild(self)
 
     def __repr__(self) -> str:
-        facts = ("model", "symmetry", "shape", "rank", "status", "relative_error")
-        return f"Result({', '.join(f'{name}={getattr(self, name)!r}' for name in facts)})"
+        names = ("model", "symmetry", "shape", "rank", "status", "relative_error")
+        with np.printoptions(threshold=6):  # `each` may have thousands
+            return f"Result({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"

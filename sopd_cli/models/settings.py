@@ -1,7 +1,7 @@
 """What a user asks of a fit. Each model extends `Settings` with its own fields."""
 
 import math
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -102,6 +102,17 @@ class Settings:
     def options(self) -> dict[str, Any]:
         """The values that decide the result, as JSON. An array or a result stands as a digest."""
         return {name: _plain(value) for name, value in vars(self).items() if name != "resources"}
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """What a result was made with, if it is older than an option."""
+        return {
+            own.name: _plain(
+                own.default_factory() if own.default_factory is not MISSING else own.default
+            )
+            for own in fields(cls)
+            if own.name != "resources" and (own.default, own.default_factory) != (MISSING, MISSING)
+        }
 
 
 def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:

@@ -1,6 +1,8 @@
+import json
 from dataclasses import replace
 from itertools import combinations
 
+import h5py
 import numpy as np
 import pytest
 
@@ -24,13 +26,12 @@ def kruskal_by_enumeration(rows):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_kruskal_rank_is_exact_where_cheap_and_a_bound_elsewhere(seed, monkeypatch):
+def test_kruskal_rank_is_exact_where_cheap_and_a_bound_elsewhere(seed):
     random = np.random.default_rng(seed)
     rows = unit_rows(random.integers(-1, 3, random.integers(2, 7, 2)).astype(float))
     expected = kruskal_by_enumeration(rows)
     assert kruskal.kruskal_rank(rows) == (expected, True)
-    monkeypatch.setattr(kruskal, "SEARCH_WORK", 0)
-    value, is_exact = kruskal.kruskal_rank(rows)
+    value, is_exact = kruskal.kruskal_rank(rows, search_work=0)
     assert value == expected if is_exact else value <= expected
 
 
@@ -131,3 +132,33 @@ def test_components_without_weight_are_named():
     truth = sopd_cli.generate("ijk", (4, 5, 6), 2)[1]
     for weights in ([1.0, 0.0], [0.0, 0.0]):
         assert told(sopd_cli.diagnose(replace(truth, weights=np.array(weights))), "no weight")
+
+
+def test_a_result_file_holds_its_diagnostics(tmp_path):
+    result = sopd_cli.decompose(sopd_cli.generate("iik", (6, 6, 7), 2, noise=0.1)[0], rank=(1, 2))
+    sopd_cli.save(result, tmp_path / "fit.h5")
+    with h5py.File(tmp_path / "fit.h5") as file:
+        for group, model in ((file, result), (file["ranks/1"], result.ranks[1])):
+            assert json.loads(group.attrs["diagnostics"]) == sopd_cli.diagnose(model)
+
+
+@pytest.mark.parametrize("model", ["tucker", "dedicom"])
+def test_other_models_name_a_faulty_slice_on_request(model, tmp_path):
+    tensor, _ = sopd_cli.generate("iik", (10, 10, 12), 2, noise=0.02, weights="positive")
+    tensor[..., 4] += 0.02 * np.random.default_rng(1).standard_normal((10, 10))
+    np.save(tmp_path / "tensor.npy", tensor)
+    result = getattr(sopd_cli, model)(tensor, rank=2, starts=1)
+    assert told(sopd_cli.diagnose(result), "--tensor")
+    worst = sopd_cli.diagnose(result, tmp_path / "tensor.npy")["worst_slices"][0]
+    squares = ((tensor - result.to_tensor()) ** 2).sum(axis=(0, 1))
+    assert (worst["letter"], worst["slice"]) == ("k", 5)
+    assert worst["share"] == pytest.approx(squares[4] / squares.sum())
+
+
+def test_indscal_names_a_subject_who_judges_otherwise():
+    random = np.random.default_rng(0)
+    points = random.standard_normal((8, 2)) + 0.05 * random.standard_normal((6, 8, 2))
+    points[3] = random.standard_normal((8, 2))
+    distances = np.linalg.norm(points[:, :, None] - points[:, None], axis=-1).T
+    found = sopd_cli.diagnose(sopd_cli.indscal(distances, rank=2))
+    assert told(found, "Subject 4 fits worst") and told(found, "check it")

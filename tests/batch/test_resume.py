@@ -94,6 +94,21 @@ def test_another_fit_is_refused_unless_forced(sopd, plant, command, cause):
     assert Path("a.sopd.h5").read_bytes() != content
 
 
+def test_an_option_that_a_result_predates_counts_as_its_default(sopd):
+    sopd(FIT)
+    with h5py.File("a.sopd.h5", "a") as file:
+        options = json.loads(file.attrs["options"])
+        file.attrs["options"] = json.dumps({"rank": options["rank"]})
+    assert sopd(f"{FIT} --resume").lines[0]["reused"]
+    assert "--ridge 0.0 (not 0.1)" in sopd(f"{FIT} --resume --ridge 0.1").stderr
+
+
+def test_another_model_is_not_reused_although_its_options_agree(sopd):
+    sopd("decompose a.npy -r 1-3 -s ijk")
+    refused = sopd("tucker a.npy -r 1,2,3 -s ijk --resume")
+    assert refused.exit_code == 2 and "another command" in refused.stderr
+
+
 def test_a_file_that_is_no_result_is_kept(sopd):
     Path("a.sopd.h5").write_text("notes")
     assert sopd(f"{FIT} --resume").exit_code == 2

@@ -42,6 +42,12 @@ def test_inspect_checks_a_model_against_its_tensor(sopd, fitted):
     assert sopd("inspect a.npy --tensor a.npy").exit_code == 1
 
 
+def test_plot_takes_the_error_by_slice_from_the_tensor(sopd, fitted):
+    assert "--tensor" in sopd("plot truth.h5 -k slices").stderr
+    assert "by slice" in sopd("plot truth.h5 -k slices --tensor a.npy -o - --format svg").stdout
+    assert sopd("plot truth.h5 --mirror").exit_code == 2
+
+
 def test_the_sparkline_is_logarithmic():
     assert sparkline(10.0 ** -np.arange(8)) == "1 █▇▆▅▄▃▂▁ 1e-07"
     assert sparkline(np.zeros(2)) == "0 ▁▁ 0"

@@ -39,6 +39,7 @@ def figure_of(results: dict[str, Result], kinds: tuple[str, ...] = ()) -> Figure
         for name, own in available.items():
             if kind not in own:
                 choices = f"give --kind {' or '.join(own)}" if own else "it holds no finite model"
+                choices += ", or its tensor as --tensor" * (kind == "slices")
                 raise SopdError(f"{name} has no {kind} to plot; {choices}")
         if is_single:
             panels += [own[kind] for own in available.values()]

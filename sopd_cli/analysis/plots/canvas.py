@@ -20,6 +20,7 @@ TALLEST = 150.0
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = "os^DvPX*"
 GREY = "#777777"
+PALE = "#9cc7e3"  # for areas on which lines are drawn
 MARKED_POINTS = 40  # a longer series has no marker on each
 LONGEST_LINE = 3000  # points; a longer series is drawn as its envelope
 STYLE: dict[Any, Any] = {
@@ -169,7 +170,12 @@ def scale_by_range(axes: Axes, values: Array) -> None:
     positive = values[values > 0]
     if len(positive) and positive.max() > 10 * positive.min():
         axes.set_yscale("log")
-        if positive.max() < 300 * positive.min():
-            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter("")
+        if positive.max() < 1000 * positive.min():
+            label_decades(axes)
+
+
+def label_decades(axes: Axes) -> None:
+    """Plain numbers on a short logarithmic axis."""
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")

@@ -8,11 +8,12 @@ from matplotlib.figure import SubFigure
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.analysis.plots import canvas
-from sopd_cli.analysis.plots.canvas import COLOURS, GREY, MARKED_POINTS, MARKERS, Panel
+from sopd_cli.analysis.plots.canvas import COLOURS, GREY, MARKED_POINTS, MARKERS, PALE, Panel
 from sopd_cli.analysis.residuals import slice_errors
 from sopd_cli.models.result import Result
 
 MOST_LINES = 6
+MOST_BARS = 40  # more are drawn as one outline, since thin gaps print unevenly
 
 
 def factors(result: Result) -> Panel | None:
@@ -109,14 +110,28 @@ def slices(result: Result) -> Panel | None:
     def draw(figure: SubFigure) -> None:
         rows = figure.subplots(len(errors), squeeze=False)[:, 0]
         for axes, (letter, own) in zip(rows, errors.items(), strict=True):
-            shares = 100 * own**2 / np.nansum(own**2)
-            places, heights = canvas.envelope(shares)
-            width = float(np.clip(280 / len(places), 0.4, 12))
-            axes.vlines(places, 0, heights, COLOURS[0], linewidth=width, capstyle="butt")
-            axes.axhline(np.nanmedian(shares), color=COLOURS[1], linewidth=0.7, linestyle="--")
-            canvas.name_columns(axes, len(own), result.labels.get(letter))
-            axes.set(xlabel=f"mode {letter}", ylabel="share (%)", ylim=(0, None))
+            _shares(axes, 100 * own**2 / np.nansum(own**2), result.labels.get(letter))
+            axes.set(xlabel=f"mode {letter}", ylabel="share (%)")
         figure.align_ylabels(rows)
 
-    height = sum(1.1 + canvas.room_for(result.labels.get(letter)) for letter in errors)
-    return Panel("Squared error by slice, with the median dashed", height, draw)
+    height = sum(1.25 + canvas.room_for(result.labels.get(letter)) for letter in errors)
+    return Panel("Squared error by slice, with the worst named and the median dashed", height, draw)
+
+
+def _shares(axes: Axes, shares: Array, labels: Sequence[str] | None) -> None:
+    places, heights = canvas.envelope(shares)
+    if len(shares) <= MOST_BARS:
+        axes.bar(places, heights, 0.7, color=PALE)
+    else:
+        heights = np.nan_to_num(heights)
+        axes.stairs(heights, np.append(places, len(shares) + 1) - 0.5, fill=True, color=PALE)
+    worst = int(np.nanargmax(shares))
+    axes.plot(worst + 1, shares[worst], "o", color=COLOURS[1], markersize=3, clip_on=False)
+    name = canvas.text(labels[worst]) if labels else str(worst + 1)
+    side = ("left", "center", "right")[int(np.digitize((worst + 0.5) / len(shares), (0.1, 0.9)))]
+    place = worst + 1, shares[worst]
+    axes.annotate(name, place, (0, 3), textcoords="offset points", ha=side, fontsize=7)
+    axes.axhline(np.nanmedian(shares), color="black", linewidth=0.6, linestyle="--")
+    axes.set_ylim(0, 1.3 * shares[worst])
+    axes.locator_params("y", nbins=4)
+    canvas.name_columns(axes, len(shares), labels)

@@ -10,6 +10,7 @@ from sopd_cli.analysis.plots.canvas import (
     GREY,
     Panel,
     count_along,
+    label_decades,
     scale_by_range,
     scale_errors,
 )
@@ -33,12 +34,15 @@ def sweep(result: Result) -> Panel | None:
     if np.isnan(table["gain"]).all():
         views.remove(_gain)
 
+    lowest, highest = table["rank"][[0, -1]]
+    margin = max(0.5, 0.03 * (highest - lowest))
+
     def draw(figure: SubFigure) -> None:
         grid = (2, 2) if len(views) == 4 else (1, len(views))
         for axes, view in zip(figure.subplots(*grid).flat, views, strict=True):
             view(axes, table)
-            axes.axvspan(*np.add(result.rank, (-0.4, 0.4)), color="#fbefd0", lw=0, zorder=0)
-            axes.set(xlabel="rank", xlim=(table["rank"][0] - 0.6, table["rank"][-1] + 0.6))
+            axes.axvline(result.rank, color="#f8e0a8", linewidth=7, zorder=0)
+            axes.set(xlabel="rank", xlim=(lowest - margin, highest + margin))
             count_along(axes.xaxis)
         figure.align_ylabels()
 
@@ -46,9 +50,13 @@ def sweep(result: Result) -> Panel | None:
     return Panel(f"Rank {result.rank} {verdict}", 3.6 if len(views) == 4 else 2.1, draw)
 
 
+def _marker_size(table: Table) -> float:
+    return 3.5 if len(table["rank"]) <= 25 else 2
+
+
 def _curve(axes: Axes, table: Table, values: Array, number: int = 0, label: str = "") -> None:
     known = ~np.isnan(values)
-    size, marker, colour = 3.5 if len(values) <= 25 else 2, "os"[number], COLOURS[2 * number]
+    size, marker, colour = _marker_size(table), "os"[number], COLOURS[2 * number]
     axes.plot(table["rank"][known], values[known], marker=marker, ms=size, c=colour, label=label)
 
 
@@ -59,7 +67,8 @@ def _error(axes: Axes, table: Table) -> None:
     if has_held_out:
         _curve(axes, table, table["held_out"], 1, "held-out entries")
     if (bad := table["status"] == Status.DEGENERATE).any():
-        axes.plot(table["rank"][bad], errors[bad], "x", c=COLOURS[1], ms=6, label="degenerate")
+        size = 1.7 * _marker_size(table)
+        axes.plot(table["rank"][bad], errors[bad], "x", c=COLOURS[1], ms=size, label="degenerate")
     scale_errors(axes, errors)
     if has_held_out or bad.any():
         axes.legend()
@@ -80,8 +89,12 @@ def _consistency(axes: Axes, table: Table) -> None:
 
 
 def _agreement(axes: Axes, table: Table) -> None:
-    axes.bar(table["rank"], table["starts"], 0.55, color="#cccccc", label="run")
-    axes.bar(table["rank"], table["agreed"], 0.55, color=COLOURS[0], label="reached the best")
-    axes.set(ylabel="starts", ylim=(0, 1.3 * np.nanmax(table["starts"], initial=1)))
-    count_along(axes.yaxis)
-    axes.legend(loc="upper left", ncols=2, borderaxespad=0.1, handlelength=1, columnspacing=1)
+    """A logarithmic axis tells one start from two, which matters most, beside a hundred."""
+    axes.vlines(table["rank"], table["agreed"], table["starts"], "#dddddd", linewidth=0.8, zorder=1)
+    size = _marker_size(table)
+    axes.plot(table["rank"], table["starts"], "_", c=GREY, ms=2 * size, label="run")
+    axes.plot(table["rank"], table["agreed"], "o", c=COLOURS[0], ms=size, label="reached the best")
+    axes.set(ylabel="starts", ylim=(0.8, 1.3 * np.nanmax(table["starts"], initial=2)))
+    axes.set_yscale("log")
+    label_decades(axes)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, borderpad=0.1)

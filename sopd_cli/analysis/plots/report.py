@@ -18,6 +18,8 @@ from sopd_cli.version import VERSION
 Facts = dict[str, Any]
 Formatter = Callable[[str, Any], str]  # from a fact's name and value to its text
 
+_COMMAND = re.compile("`(sopd [^`]*)`")
+
 HEAD = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -70,16 +72,16 @@ def _sections(result: Result, summary: Facts, show: Formatter) -> Iterator[str]:
     tables |= {name: value for name, value in diagnostics.items() if _is_table(value)}
     yield "<dl>"
     for name, value in facts.items():
-        if value not in (None, "", [], {}):
+        if value not in (None, "", [], {}, *warnings):
             yield f"<dt>{_heading(name)}</dt><dd>{escape(show(name, value))}</dd>"
     yield "</dl>"
     if warnings:
         yield f'<ul class="warnings">{_items(warnings, show)}</ul>'
     if diagnostics["findings"]:
         yield f"<h2>Diagnostics</h2>\n<ul>{_items(diagnostics['findings'], show)}</ul>"
+    yield from map(_figure, panels_of(result).values())
     for name, rows in tables.items():
         yield f"<h2>{_heading(name).capitalize()}</h2>\n{_table(rows, show)}"
-    yield from map(_figure, panels_of(result).values())
 
 
 def _is_table(value: Any) -> bool:
@@ -91,7 +93,8 @@ def _heading(name: str) -> str:
 
 
 def _items(sentences: list[str], show: Formatter) -> str:
-    return "".join(f"<li>{escape(show('', sentence))}</li>" for sentence in sentences)
+    items = (f"<li>{escape(show('', sentence))}</li>" for sentence in sentences)
+    return "".join(_COMMAND.sub(r"<code>\1</code>", item) for item in items)
 
 
 def _table(rows: list[Facts], show: Formatter) -> str:
