@@ -16,6 +16,7 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.files.container import Container, Variable
 from sopd_cli.files.coordinates import from_coordinates, from_scipy, tied_modes
 from sopd_cli.files.hdf5 import Hdf5File, entry_type
+from sopd_cli.files.matlab_tags import check_variable
 from sopd_cli.files.packing import text_attribute
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.files.tns import whole_numbers
@@ -38,7 +39,9 @@ class Matlab5File(Container):
         from scipy.io import whosmat
 
         super().__init__(path, options)
-        self.listing = {name: rest for name, *rest in whosmat(str(path), appendmat=False)}
+        self.listing: dict[str, Any] = {}
+        for place, (name, shape, kind) in enumerate(whosmat(str(path), appendmat=False)):
+            self.listing.setdefault(name, (shape, kind, place))
         self.contents = cache(lambda name: dict(self._contents(name)))
 
     def names(self) -> list[str]:
@@ -52,7 +55,7 @@ class Matlab5File(Container):
         self.contents.cache_clear()
 
     def _contents(self, name: str) -> Iterator[tuple[str, Variable]]:
-        shape, kind = self.listing[name]
+        shape, kind, _ = self.listing[name]
         may_be_sparse = kind == "logical" and len(shape) == 2  # the listing doesn't say
         if kind in CLASSES and not may_be_sparse:
             yield name, Variable.dense(shape, CLASSES[kind], lambda: self._plain(name, kind))
@@ -64,6 +67,7 @@ class Matlab5File(Container):
     def _load(self, name: str) -> Any:
         from scipy.io import loadmat
 
+        check_variable(self.path, place=self.listing[name][2])
         return loadmat(str(self.path), appendmat=False, variable_names=[name], spmatrix=False)[name]
 
     def _plain(self, name: str, kind: str) -> Data:

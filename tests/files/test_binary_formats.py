@@ -1,5 +1,7 @@
 import pickle
+import struct
 import tracemalloc
+import zlib
 from pathlib import Path
 
 import h5py
@@ -252,3 +254,25 @@ def test_sources_split_at_the_dataset():
     assert Source.parse("odd::name.npy").dataset is None
     with pytest.raises(SopdError, match="repeats none"):
         ReadOptions(symmetry="ijk", mirror=True)
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_matlab_file_on_which_scipy_would_crash_fails_alone(
+    sopd, tensor, is_compressed, is_nested
+):
+    savemat("good.mat", {"X": {"field": tensor} if is_nested else tensor})
+    content = Path("good.mat").read_bytes()
+    header, array = (
+        content[:128],
+        content[128:].replace(
+            struct.pack("=II", 9, tensor.nbytes), struct.pack("=II", 8, tensor.nbytes)
+        ),
+    )
+    if is_compressed:
+        packed = zlib.compress(array)
+        array = struct.pack("=II", 15, len(packed)) + packed
+    Path("bad.mat").write_bytes(header + array)
+    run = sopd("decompose bad.mat good.mat -r 1")
+    errors = {line["input"]: line.get("error") for line in run.lines}
+    assert "damaged" in errors["bad.mat"] and errors["good.mat"] is None
