@@ -3,7 +3,7 @@
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.api.inputs import as_data, as_options
+from sopd_cli.api.inputs import as_input, as_options
 from sopd_cli.models.dedicom.settings import DedicomSettings
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor
@@ -24,4 +24,4 @@ def dedicom(
     diagonals of the Dₖ. The other arguments are as for `decompose`.
     """
     settings = DedicomSettings(rank=rank, nonnegative=nonnegative, **as_options(options))
-    return fit(as_data(array, observed), settings, monitor)
+    return fit(as_input(array, observed, settings, directed=True), settings, monitor)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.api.inputs import as_data, as_options
+from sopd_cli.api.inputs import as_input, as_options
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor
@@ -19,4 +19,4 @@ def indscal(
     arguments are as for `decompose`, with `squared` and `unscaled` as in `sopd indscal`.
     """
     settings = IndscalSettings(rank=rank, **as_options(options))
-    return fit(as_data(array, observed), settings, monitor)
+    return fit(as_input(array, observed, settings), settings, monitor)

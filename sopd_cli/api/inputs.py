@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import INITS, Resources, Settings
@@ -17,7 +18,7 @@ def as_data(array: Any, observed: Any = None) -> Data:
     """Anything that NumPy takes for an array, a masked array, or a SciPy sparse array."""
     if isinstance(array, Data):
         return array
-    mask = None if observed is None else np.asarray(observed, dtype=bool)
+    mask = _as_mask(observed)
     if hasattr(array, "tocoo"):
         from sopd_cli.tensors.gaps import without_repeats
 
@@ -30,7 +31,7 @@ def as_data(array: Any, observed: Any = None) -> Data:
         raise SopdError("the data is ragged; give an array whose rows have equal lengths") from None
 
 
-def as_input(array: Any, observed: Any, settings: Settings) -> Data:
+def as_input(array: Any, observed: Any, settings: Settings, directed: bool = False) -> Data:
     """`as_data`, or the path of a file, in which the tensor stays if the settings call for that."""
     if not isinstance(array, str | PathLike):
         return as_data(array, observed)
@@ -40,13 +41,22 @@ def as_input(array: Any, observed: Any, settings: Settings) -> Data:
     options = ReadOptions(
         symmetry=settings.symmetry,
         each=settings.each,
-        directed=settings.symmetrize,
+        directed=directed or settings.symmetrize,
         max_memory=settings.resources.max_memory,
         in_place=settings.in_place if observed is None else "never",
     )
     data = read(array, options)
-    data.observed = None if observed is None else np.asarray(observed, dtype=bool)
+    data.observed = _as_mask(observed)
     return data
+
+
+def _as_mask(observed: Any) -> Array | None:
+    if observed is None:
+        return None
+    mask = np.asarray(observed)
+    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
+        raise SopdError("the mask `observed` may hold only 0 and 1, or false and true")
+    return mask.astype(bool, copy=False)
 
 
 def as_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -62,6 +72,8 @@ def as_options(options: dict[str, Any]) -> dict[str, Any]:
 def as_result(result: Result | str | PathLike[str]) -> Result:
     if isinstance(result, Result):
         return result
+    if not isinstance(result, str | PathLike):
+        raise SopdError(f"a {type(result).__name__} is no result; give a fit's result, or its path")
     from sopd_cli.files.results import load
 
     return load(result)

@@ -4,9 +4,10 @@ from os import PathLike
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.api.inputs import as_data, as_result
+from sopd_cli.api.inputs import as_input, as_result
 from sopd_cli.models.projection.settings import ProjectionSettings
 from sopd_cli.models.result import Result
+from sopd_cli.models.settings import Resources
 from sopd_cli.monitor import Monitor
 
 
@@ -16,9 +17,10 @@ def project(
     *,
     free: str | None = None,
     observed: Any = None,
+    monitor: Monitor | None = None,
     symmetrize: bool = False,
     ignore_diagonal: bool = False,
-    monitor: Monitor | None = None,
+    max_memory: int | None = None,
 ) -> Result:
     """Score new slices along the mode `free`, with the rest of a fitted model fixed.
 
@@ -26,6 +28,11 @@ def project(
     each new slice's relative error. `free` defaults to the model's only unshared letter.
     """
     settings = ProjectionSettings(
-        fitted=as_result(result), free=free, symmetrize=symmetrize, ignore_diagonal=ignore_diagonal
+        fitted=as_result(result),
+        free=free,
+        symmetrize=symmetrize,
+        ignore_diagonal=ignore_diagonal,
+        resources=Resources(max_memory),
     )
-    return fit(as_data(array, observed), settings, monitor)
+    data = as_input(array, observed, settings, directed=settings.fitted.model == "dedicom")
+    return fit(data, settings, monitor)

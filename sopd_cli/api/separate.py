@@ -1,6 +1,7 @@
 """`sopd_cli.separate` and `sopd_cli.cumulant`."""
 
 from collections.abc import Iterable
+from os import PathLike
 from typing import Any
 from warnings import warn
 
@@ -10,6 +11,7 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.api.fitting import fit
 from sopd_cli.api.inputs import as_data, as_options
 from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.files.sources import DEFAULTS, Source
 from sopd_cli.models.result import Result
 from sopd_cli.models.separation.channels import open_channels
 from sopd_cli.models.separation.settings import MAX_SLICES, SeparationSettings, SignalOptions
@@ -37,7 +39,7 @@ def separate(
     settings = SeparationSettings(
         sources=sources, lags=as_lags(lags), windows=windows, **as_options(options)
     )
-    return fit(as_data(signals), settings, monitor)
+    return fit(_as_recording(signals, settings.time_axis), settings, monitor)
 
 
 def cumulant(
@@ -57,10 +59,18 @@ def cumulant(
     """
     options = SignalOptions(lags=as_lags(lags), windows=windows, pca=pca, time_axis=time_axis)
     order = checked_order(order, whiten, options)
-    tensor, warnings = tensor_of(as_data(signals), order, whiten, options)
+    tensor, warnings = tensor_of(_as_recording(signals, time_axis), order, whiten, options)
     for warning in warnings:
         warn(warning, stacklevel=2)
     return tensor
+
+
+def _as_recording(signals: Any, time_axis: int | None) -> Data:
+    if not isinstance(signals, str | PathLike):
+        return as_data(signals)
+    from sopd_cli.files.recordings import read_recording
+
+    return read_recording(Source.parse(signals), DEFAULTS, time_axis)
 
 
 def as_lags(lags: Any) -> tuple[int, ...] | None:

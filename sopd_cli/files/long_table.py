@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _ENDS = re.compile(
     r"(?<![a-z])(from|to|source|target|src|dst|sender|receiver|recipient|origin|destination|"
     r"ego|alter|head|tail|[abuvij])(?![a-z])|[^a-z]"
 )
+_QUOTES = str.maketrans("‘’“”–—", "''\"\"--")
 _VALUES = re.compile("(count|value|weight|amount|freq|frequency|score|rating)s?", re.IGNORECASE)
 # Dates that don't begin with their year, and the names of months and days.
 _CALENDAR = re.compile(
@@ -135,6 +137,6 @@ def _as_number(label: str) -> float | None:
 
 
 def _natural(label: str) -> tuple[str, str]:
-    """Puts `s2` before `s10`."""
-    folded = label.casefold()
+    """Puts `s2` before `s10`. Labels that differ only as typing does get the same key."""
+    folded = unicodedata.normalize("NFKC", label).casefold().translate(_QUOTES).removesuffix(".")
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), folded), folded

@@ -21,7 +21,7 @@ OTHER_MARK = {".": ",", ",": "."}
 _MARKED = re.compile(r"[.,]\d")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {
-    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}\s'’]\d{{3}})+(?=[{mark}]\d*$|$)")
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}\s'’])\d{{3}}(\1\d{{3}})*(?=[{mark}]\d*$|$)")
     for mark, other in OTHER_MARK.items()
 }
 

@@ -80,7 +80,9 @@ class Result:
 
     def scores(self, letter: str) -> Array:
         """A letter's rows on the scale that `project` gives new ones: factor × weights for CP."""
-        if letter not in self.factors and letter in self.symmetry:
+        if letter not in set(self.symmetry):
+            raise SopdError(f"{letter!r} is no letter of the symmetry '{self.symmetry}'; give one")
+        if letter not in self.factors:
             return self.arrays["scales"]
         if self.weights is None:
             return self.factors[letter]

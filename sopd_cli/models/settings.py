@@ -87,6 +87,8 @@ class Settings:
 
     def _check_resources(self) -> None:
         require_choice("--device", self.resources.device, ("cpu", "cuda"))
+        if self.resources.max_memory is not None:
+            require_nonnegative("--max-memory, in bytes,", self.resources.max_memory)
         if self.resources.device == "cpu":
             return
         if self.resources.scheduler is not None:

@@ -99,8 +99,8 @@ class BlockedTensor(Tensor):
         def fibres(width: int) -> int:
             return prod(sorted(min(size, width) for size in self.shape)[:-1])
 
-        width = next((w for w in SURVEY_WIDTHS if fibres(w) >= SURVEY_FIBRES), SURVEY_WIDTHS[-1])
-        return gaussian_probes(self.shape, width)
+        enough = min(SURVEY_FIBRES, fibres(SURVEY_WIDTHS[-1]))  # short modes allow no more
+        return gaussian_probes(self.shape, next(w for w in SURVEY_WIDTHS if fibres(w) >= enough))
 
     def affords(self, tally: Tally) -> bool:
         """Whether a result that would merely save passes is small enough to hold and to send."""

@@ -72,6 +72,8 @@ def test_a_table_as_people_save_it_equals_the_clean_one(text, monkeypatch, form,
         ("\n".join(["Zoë,Zoë,9,#DIV/0!", *ROWS]), "line 1, column 4"),
         (CLEAN + "Total,,,9\n", "line 8, column 'to': the label is empty"),
         (CLEAN + "ZOË,Zoë,9,1\n", "'ZOË' and 'Zoë'"),
+        (CLEAN + "O'Neil,O’Neil,9,1\nO’Neil,O'Neil,9,1\n", "may be one"),
+        (CLEAN + "Zoë.,Zoë,9,1\n", "'Zoë' and 'Zoë.'"),
         (EUROPEAN + "Zoë;Zoë;9;1.5\n", "decimal mark"),
         ("a;b;n\nx;u;1.234\ny;v;7\n", "line 2, column 'n': '1.234' could hold"),
         ("a\tb\tn\nx\tu\t1,234\ny\tv\t7\n", "thousands"),
@@ -240,3 +242,8 @@ def test_damaged_text_gives_data_or_a_message_of_our_own(text, seed):
             assert all(len(names) == data.entries.shape[m] for m, names in data.labels.items())
             outcomes.add("read")
     assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize("number", ["1 483,909", "1.483,909", "1'483.909", "1,483.909"])
+def test_three_decimals_are_not_taken_for_another_group_of_thousands(text, full, number):
+    assert full(text(f";a;b\na;{number};2\nb;3;4\n")).tolist() == [[1483.909, 2], [3, 4]]

@@ -26,7 +26,7 @@ class CpSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.rank == ():
+        if isinstance(self.rank, tuple) and not self.rank:
             raise UsageError("--rank names no rank; give one such as 5, a range or auto")
         if self.rank != "auto":
             for rank in self.rank if isinstance(self.rank, tuple) else (self.rank,):
@@ -35,6 +35,8 @@ class CpSettings(Settings):
             option = "--each" if self.each else "--init with a result"
             raise UsageError(f"{option} needs a single rank; choose one first, without it")
         require_nonnegative("--ridge", self.ridge)
+        if not isinstance(self.nonnegative, str) or not isinstance(self.orthogonal, str):
+            raise UsageError("--nonnegative and --orthogonal take letters, such as 'k' or 'ijk'")
         designs = {letter: _design(letter, own) for letter, own in self.basis.items()}
         object.__setattr__(self, "basis", designs)
         self._check_constraints()
