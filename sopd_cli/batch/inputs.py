@@ -22,6 +22,10 @@ from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files import reading, results
 from sopd_cli.files.sources import STREAM, SUFFIXES, ReadOptions, Source
 
+NOTHING_FOUND = (
+    "there are no inputs; a folder is searched for known suffixes only, so name other files with "
+    "a pattern such as 'data/*.txt'"
+)
 _WILDCARD = re.compile(r"[*?[]")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sopd_cli.batch.inputs import (
+    NOTHING_FOUND,
     Input,
     find_inputs,
     is_collection,
@@ -51,6 +52,7 @@ class Plan:
     jobs: list[Job]
     unlisted: list[Outcome] = field(default_factory=list)  # inputs that failed while being listed
     makes_folders: bool = False
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def total(self) -> int:
@@ -105,7 +107,9 @@ def make_plan(request: Request, task: Task, cpus: Cpus) -> Plan:
     many = request.files_from is not None or any(map(is_collection, patterns))
     naming = Naming.choose(request.output, many and not request.join, _fields(task))
     if request.join:
-        pairs = [_joined(sources, inputs, naming)] if inputs else []
+        if not inputs:
+            raise UsageError(f"--join has nothing to join: {NOTHING_FOUND}")
+        pairs = [_joined(sources, inputs, naming)]
     else:
         pairs = [
             (item, Job(str(item.source), (item.source,), naming.output_of(item))) for item in inputs
@@ -120,7 +124,8 @@ def make_plan(request: Request, task: Task, cpus: Cpus) -> Plan:
         for item, job in pairs
         if item.problem
     ]
-    return Plan(task, cpus, jobs, unlisted, naming.makes_folders)
+    warnings = [NOTHING_FOUND] if sources and not inputs else []
+    return Plan(task, cpus, jobs, unlisted, naming.makes_folders, warnings)
 
 
 def _find_all(sources: list[Source], request: Request, task: Task) -> list[Input]:

@@ -64,7 +64,7 @@ def _map_pieces(plan: Plan, stop: Stop, function: Callable, pieces: Sequence) ->
 
 def review(plan: Plan, outcomes: Sequence[Outcome]) -> list[str]:
     """Warnings about the batch that no single input could give."""
-    warnings = []
+    warnings = list(plan.warnings)
     fitted = [outcome.facts for outcome in outcomes if outcome.facts["symmetry"]]
     symmetries = Counter(facts["symmetry"] for facts in fitted)
     if len(symmetries) > 1 and plan.task.settings.symmetry is None:

@@ -64,6 +64,7 @@ class Sopd(click.Group):
         if sys.stdout is None:  # as after `>&-`
             sys.exit(141)
         sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a locale may lack ≥
         gc.set_threshold(50_000)
         try:
             return self.main(*args, **kwargs)

@@ -7,7 +7,7 @@ import click
 
 from sopd_cli.batch.outputs import check_outputs
 from sopd_cli.batch.resources import preset_threads
-from sopd_cli.cli.options import PATH
+from sopd_cli.cli.options import OUTPUT_PATH, PATH
 from sopd_cli.cli.signal_options import signal_options
 from sopd_cli.cli.text import naming, print_json, say
 from sopd_cli.cli.types import BYTES
@@ -27,7 +27,7 @@ from sopd_cli.files.sources import STREAM, ReadOptions, Source
 @click.option(
     "-o",
     "--output",
-    type=PATH,
+    type=OUTPUT_PATH,
     default=STREAM,
     help="A .npy, .h5 or .mat file.  [default: .npy on stdout]",
 )

@@ -7,7 +7,7 @@ import click
 
 from sopd_cli.batch.outputs import check_outputs
 from sopd_cli.batch.resources import preset_threads
-from sopd_cli.cli.options import PATH
+from sopd_cli.cli.options import OUTPUT_PATH, PATH
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import STREAM, Source
 
@@ -32,7 +32,7 @@ TEXT_FORMATS = ("csv", "json", "ktensor")
     type=click.Choice(list(FORMATS)),
     help="[default: by the output's suffix; else csv, but npy for tensor and json for model]",
 )
-@click.option("-o", "--output", type=PATH, default=STREAM, help="A file. [default: stdout]")
+@click.option("-o", "--output", type=OUTPUT_PATH, default=STREAM, help="A file. [default: stdout]")
 @click.option("--force", is_flag=True, help="Replace an existing file.")
 @click.option(
     "--sample-rate",

@@ -7,7 +7,7 @@ import click
 
 from sopd_cli.batch.outputs import check_outputs
 from sopd_cli.batch.resources import preset_threads
-from sopd_cli.cli.options import PATH
+from sopd_cli.cli.options import OUTPUT_PATH
 from sopd_cli.cli.text import print_json
 from sopd_cli.cli.types import SIZES
 from sopd_cli.errors import UsageError
@@ -33,12 +33,12 @@ from sopd_cli.files.sources import STREAM
 @click.option(
     "-o",
     "--output",
-    type=PATH,
+    type=OUTPUT_PATH,
     default="planted.npy",
     show_default=True,
     help="A .npy, .h5 or .mat file, or - for .npy on stdout.",
 )
-@click.option("--truth", type=PATH, help="Save the true model too, as a result.")
+@click.option("--truth", type=OUTPUT_PATH, help="Save the true model too, as a result.")
 @click.option("--force", is_flag=True, help="Replace existing files.")
 def generate(output: str, truth: str | None, force: bool, **recipe: Any) -> None:
     """Make a tensor from a random model.

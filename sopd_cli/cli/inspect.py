@@ -70,6 +70,10 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
             say(f"error: {naming(row['file'], row['error'])}")
         if form == "json":
             print_json(row)
+    if files and not rows:
+        from sopd_cli.batch.inputs import NOTHING_FOUND
+
+        say(f"warning: {NOTHING_FOUND}")
     if form == "csv":
         _write_csv(rows)
     elif form == "table":

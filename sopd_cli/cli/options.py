@@ -8,8 +8,19 @@ from typing import Any
 import click
 
 from sopd_cli.cli.types import BYTES, DURATION, SHARD, STATUSES
+from sopd_cli.files.sources import STDOUT, STREAM
 
 PATH = click.Path(readable=False, allow_dash=True)  # for shell completion; readers do the checking
+
+
+class _OutputPath(click.Path):
+    """Commands keep their own words off stdout when it holds a file, under any of its names."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return STREAM if value in STDOUT else value
+
+
+OUTPUT_PATH = _OutputPath()
 COUNT = click.IntRange(min=1)
 
 
@@ -51,7 +62,7 @@ OUTPUT = (
     option(
         "-o",
         "--output",
-        type=PATH,
+        type=OUTPUT_PATH,
         help="A file, a folder/, a template such as out/{stem}-r{rank}.h5, or - for stdout. "
         "[default: STEM.sopd.h5]",
     ),

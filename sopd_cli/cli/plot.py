@@ -10,7 +10,7 @@ import click
 from sopd_cli.batch.outcome import summarise
 from sopd_cli.batch.outputs import check_outputs
 from sopd_cli.batch.resources import preset_threads
-from sopd_cli.cli.options import PATH
+from sopd_cli.cli.options import OUTPUT_PATH, PATH
 from sopd_cli.cli.read_options import declare_read_options, pop_tensor, tensor_option
 from sopd_cli.cli.text import format_fact, print_json, printable, say
 from sopd_cli.errors import UsageError
@@ -44,7 +44,9 @@ KINDS = (
     help=f"One of {', '.join(KINDS)}; repeat it for more. "
     "[default: all that apply to one result; convergence for several]",
 )
-@click.option("-o", "--output", type=PATH, help="A file, or - for stdout. [default: ./STEM.png]")
+@click.option(
+    "-o", "--output", type=OUTPUT_PATH, help="A file, or - for stdout. [default: ./STEM.png]"
+)
 @click.option("--format", type=click.Choice(FORMATS), help="[default: by the output's suffix]")
 @click.option("--force", is_flag=True, help="Replace an existing file.")
 @tensor_option

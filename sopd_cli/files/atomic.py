@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sopd_cli.errors import SopdError
-from sopd_cli.files.sources import STREAM
+from sopd_cli.files.sources import STDOUT
 
 Destination = str | os.PathLike[str]
 
 TEMPORARY = ".sopd-*.tmp"
-STDOUT = (STREAM, "/dev/stdout")
 ABANDONED_AFTER = 3600  # seconds without a write, on a file system that has no locks
 
 

@@ -128,7 +128,11 @@ class Container:
                     f"there are several arrays: {_listing(fitting)}; "
                     "choose one with --dataset NAME or FILE::NAME"
                 )
-        raise SopdError(f"holds no tensor; it has {_listing(variables)}")
+        remedy = "save one array of numbers, which cat(3, X{:}) makes of MATLAB's cells"
+        has_cells = any(found.header.dtype.hasobject for found in variables.values())
+        raise SopdError(
+            f"holds no tensor; it has {_listing(variables)}" + f"; {remedy}" * has_cells
+        )
 
 
 def stays_in_place(variable: Variable, options: ReadOptions) -> bool:

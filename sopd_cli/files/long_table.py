@@ -15,9 +15,11 @@ from sopd_cli.files.coordinates import Groups, from_coordinates, tied_modes
 from sopd_cli.files.labels import given_labels
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.files.table_cells import Column, read_columns
-from sopd_cli.files.table_layout import Layout
+from sopd_cli.files.table_layout import SAMPLE_LINES, Layout
 from sopd_cli.files.table_numbers import any_number
 from sopd_cli.tensors.data import Data
+
+FEW_LABELS = 5
 
 # Words that tell the two ends of a pair apart. Without them, the ends' names are equal.
 _ENDS = re.compile(
@@ -59,6 +61,8 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
     check_order(len(modes), options)
     values, cells = read_columns(path, layout, numbers, modes, options.max_memory)
     groups = tied_modes(len(modes), options)
+    if options.symmetry is None and not options.columns:
+        _refuse_measurements(layout, modes, cells)
     if options.symmetry is None:
         groups = _likely_groups(cells, [layout.name(i) for i in modes], options.each) or groups
 
@@ -79,6 +83,20 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
     shape = tuple(len(labels[mode]) for mode in range(len(modes)))
     weights = np.ones(len(values)) if options.count_rows else values[:, 0]
     return from_coordinates(coordinates, weights, shape, groups, options, labels)
+
+
+def _refuse_measurements(layout: Layout, modes: list[int], cells: list[Column]) -> None:
+    """Values that were taken for labels would give a vast tensor that is all but empty."""
+    for index, column in zip(modes, cells, strict=True):
+        if len(column.labels) <= max(len(column.codes) / 2, FEW_LABELS):
+            continue
+        numbers = [any_number(label) for label in column.labels[:SAMPLE_LINES]]
+        if None not in numbers and any(number and number % 1 > 0 for number in numbers):
+            name = shown(layout.name(index)) if layout.header else index + 1
+            raise SopdError(
+                f"column {name} holds values, as the last does; save the table with one value "
+                "a row, or name the columns to read with --columns, the values last"
+            )
 
 
 def _likely_groups(cells: list[Column], names: list[str], each: bool) -> Groups:

@@ -8,13 +8,14 @@ from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import UsageError
 
 STREAM = "-"  # stdin as an input, stdout as an output
+STDOUT = (STREAM, "/dev/stdout", "/dev/fd/1")
 LAYOUTS = ("auto", "long", "matrix")
 UNLISTED = ("zero", "missing")
 
 # What a folder is searched for. A file that is named directly is recognised by its content.
 SUFFIXES = (
     *(".npy", ".npz", ".h5", ".hdf5", ".hdf", ".he5", ".mat", ".nc", ".nc4", ".cdf"),
-    *(".tns", ".csv", ".tsv", ".tns.gz", ".csv.gz", ".tsv.gz", ".wav"),
+    *(".tns", ".mtx", ".csv", ".tsv", ".tns.gz", ".mtx.gz", ".csv.gz", ".tsv.gz", ".wav"),
 )
 
 

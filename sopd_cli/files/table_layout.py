@@ -163,6 +163,12 @@ def _find_header(
         return None, 0
     start = body[0]
     below = [rows[p] for p in body[1:] if len(rows[p]) == width]
+    if len(names := rows.get(start - 1, [])) == width - 1 > 1:  # R names no corner
+        is_bare = separator and all(names) and not lines[start - 1].startswith(COMMENTS)
+        is_named = (is_bare and _is_header(["", *names], below)) or lines[start - 1][0] == '"'
+        has_numbers = any(any_number(cell) is not None for cell in rows[start][1:])
+        if is_named and (has_numbers or not _is_header(rows[start], below)):
+            return ["", *names], start
     if len(rows[start]) == width and _is_header(rows[start], below):
         return rows[start], start + 1
     for above in [position for position in rows if position < start][::-1]:
@@ -170,8 +176,6 @@ def _find_header(
         if line.startswith(COMMENTS):  # as `numpy.savetxt` writes a header
             names = _cells(line[1:], separator)
             return names if len(names) == width and _is_header(names, below) else None, start
-        if len(row) == width - 1 and line.startswith('"') and width > 2:  # R names no corner
-            return ["", *row], start
         if separator is None or sum(map(bool, row)) < max(2, len(usual) - 1):
             break
         if len(row) == width and _is_header(row, below):
@@ -196,11 +200,30 @@ def _is_header(row: Row, below: list[Row]) -> bool:
         return True
     if len(row) > 2 and _is_axis(row[1:]):  # numbers for names, such as wavelengths or years
         if 0 not in numeric:
-            return len(set(columns[0])) == len(below) and all(map(str.isdecimal, row[1:]))
+            is_matrix = len(set(columns[0])) == len(below) and all(map(str.isdecimal, row[1:]))
+            return is_matrix and (not row[0] or _differs_from_data(row, below))
         if not row[0] or words:
             return _is_axis(columns[0])
     counts_columns = len(row) > 1 and row == [str(index) for index in range(len(row))]
     return counts_columns and not any(cell.isdigit() for cell in below[0])
+
+
+def _differs_from_data(row: Row, below: list[Row]) -> bool:
+    """Whether a word and rising or falling whole numbers are a header, above named rows."""
+    if len({re.sub("[0-9]+", "0", other[0]) for other in (row, *below)}) == 1:
+        return False  # s1 above s2 and s3
+    numbers = [int(cell) for cell in row[1:]]
+    entries = [any_number(cell) for other in below for cell in other[1:]]
+    known = [value for value in entries if value is not None and math.isfinite(value)]
+    is_even = len({after - before for before, after in pairwise(numbers)}) == 1
+    if is_even or any(value % 1 for value in known):
+        return True
+    if min(known, default=math.inf) <= min(numbers) and max(numbers) <= max(known):
+        raise SopdError(
+            f"its first row, {shown(row[0])}, could be data or the columns' names; empty its first "
+            "cell if they are names, or else put a row of names above it"
+        )
+    return True
 
 
 def _is_axis(cells: Iterable[str]) -> bool:

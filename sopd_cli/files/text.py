@@ -7,6 +7,7 @@ from functools import partial
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import FLOAT, Container, Header, Variable, shown
 from sopd_cli.files.long_table import read_long_table, values_last
+from sopd_cli.files.matrix_market import BANNER, market_variable
 from sopd_cli.files.table_cells import read_columns
 from sopd_cli.files.table_layout import COMMENTS, Layout, find_layout, first_lines, pick_columns
 from sopd_cli.files.table_numbers import any_number
@@ -25,6 +26,9 @@ class TextFile(Container):
         if name:
             return None
         options, lines = self.options, first_lines(self.path)
+        if lines.get(0, "").lower().startswith(BANNER):
+            self.is_text = False
+            return market_variable(self.path, options)
         if variable := toolbox_variable(self.path, lines, options):
             self.is_text = False
             return variable

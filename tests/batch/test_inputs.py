@@ -139,3 +139,11 @@ def test_differing_symmetries_get_a_warning(sopd, plant):
     plant("a.npy")
     plant("b.npy", symmetry="ijk")
     assert "symmetries differ" in sopd("decompose a.npy b.npy -r 2").stderr
+
+
+def test_a_folder_of_unknown_suffixes_says_how_to_name_them(sopd):
+    Path("text").mkdir()
+    np.savetxt("text/a.txt", np.eye(3))
+    for command, code in {"inspect": 0, "decompose -r 1": 0, "decompose -r 1 --join": 2}.items():
+        run = sopd(f"{command} text")
+        assert run.exit_code == code and "*.txt" in run.stderr

@@ -162,3 +162,18 @@ def test_a_terminal_gets_a_live_display_and_a_table(sopd, tensor):
 def test_a_symmetry_in_the_wrong_order_is_answered_with_the_right_one(sopd):
     np.save("stack.npy", np.ones((5, 3, 3)))
     assert "as in kii" in sopd("decompose stack.npy -r 1 -s iik").stderr
+
+
+def test_stdout_under_its_file_name_holds_the_file_alone(sopd):
+    for command in ("generate -s ij --shape 3,4 -r 1", "decompose planted.npy -r 1"):
+        streamed = sopd(f"{command} -o /dev/stdout").stdout_bytes
+        assert streamed[1:4] in (b"NUM", b"HDF") and not streamed.endswith(b"}\n")
+        sopd(command)
+
+
+def test_a_table_survives_a_locale_without_its_signs(sopd):
+    sopd("generate -s ijk --shape 3,4,5 -r 2 --truth truth.h5")
+    run = sopd.start(
+        "inspect truth.h5 --format table", env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert b"Kruskal" in run.communicate()[0] and run.returncode == 0

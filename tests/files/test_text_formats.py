@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
+from scipy.io import mmwrite
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files import table_cells
@@ -247,3 +249,29 @@ def test_damaged_text_gives_data_or_a_message_of_our_own(text, seed):
 @pytest.mark.parametrize("number", ["1 483,909", "1.483,909", "1'483.909", "1,483.909"])
 def test_three_decimals_are_not_taken_for_another_group_of_thousands(text, full, number):
     assert full(text(f";a;b\na;{number};2\nb;3;4\n")).tolist() == [[1483.909, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("symmetry", ["general", "symmetric"])
+@pytest.mark.parametrize("holder", [np.array, sparse.coo_array])
+def test_matrix_market_sizes_are_no_entry(full, holder, symmetry):
+    matrix = np.array([[1.5, 2, 0], [2, 0, 0], [0, 0, 0]])
+    mmwrite("a.mtx", holder(matrix), symmetry=symmetry)
+    Path("a.mtx.gz").write_bytes(gzip.compress(Path("a.mtx").read_bytes()))
+    assert full("a.mtx").tolist() == full("a.mtx.gz").tolist() == matrix.tolist()
+
+
+def test_an_unquoted_header_may_lack_its_corner_as_in_r(text):
+    data = read(text("x\ty\tz\na\t1\t2\t3\nb\t4\t5\t6\n"))
+    assert data.labels == {0: ["a", "b"], 1: ["x", "y", "z"]}
+
+
+def test_a_second_column_of_values_is_not_taken_for_a_mode(text, full, refusal):
+    name = text("site,day,mean,sd\n" + "".join(f"s{n % 3},d{n // 3},{n}.5,1\n" for n in range(9)))
+    assert "column 'mean' holds values" in refusal(name)
+    assert full(name, columns="site,day,mean").shape == (3, 3)
+
+
+def test_a_first_row_of_rising_counts_is_not_lost_as_a_header(text, full, refusal):
+    assert full(text("s1,1,2,3\ns2,4,1,6\n")).shape == (2, 3)
+    assert full(text("land,2019,2020,2023\nPeru,4,1,6\nChad,2,9,3\n")).shape == (2, 3)
+    assert "could be data" in refusal(text("Ana,1,2,5\nBo,4,1,6\nCy,2,2,3\n"))
