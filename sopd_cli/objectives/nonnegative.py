@@ -1,4 +1,4 @@
-"""The objective with some factors kept non-negative, for a tensor with or without gaps.
+"""Objectives with some factors kept non-negative.
 
 The eliminated factor solves a non-negative least-squares problem in each row. Its optimum is unique
 and continuous, so the gradient in the other factors keeps its form (Danskin's theorem). A point is
@@ -9,19 +9,24 @@ reach its bound, and the preconditioner acts only on the rest.
 import numpy as np
 
 from sopd_cli.algebra import rowwise
-from sopd_cli.algebra.arrays import Array, Factors, unit_rows
+from sopd_cli.algebra.arrays import TINY, Array, Factors, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
-from sopd_cli.objectives.base import WEIGHTS, Evaluation, Operator
+from sopd_cli.objectives.base import WEIGHTS, Evaluation, Objective, Operator
+from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.objectives.incomplete import LEAST_DAMPING, IncompleteObjective
 from sopd_cli.tensors.base import Memo, Tensor
 
 
-class NonnegativeObjective(IncompleteObjective):
-    def __init__(self, tensor: Tensor, symmetry: Symmetry, ridge: float, letters: str) -> None:
-        super().__init__(tensor, symmetry, ridge)
-        self.bounded = set(letters) | ({WEIGHTS} if _bounds_weights(symmetry, letters) else set())
+class _Bounded(Objective):
+    eliminates: str | None = None
+
+    def __init__(self, tensor: Tensor, symmetry: Symmetry, ridge: float, named: str) -> None:
+        """`named` are the letters to keep non-negative."""
+        super().__init__(tensor, symmetry, ridge, linear=self.eliminates)
+        self.named = named
+        self.bounded = set(named) | ({WEIGHTS} if _bounds_weights(symmetry, named) else set())
         self.lowest = np.concatenate(
-            [np.full(self.sizes[name], 0 if name in letters else -np.inf) for name in self.letters]
+            [np.full(self.sizes[name], 0 if name in named else -np.inf) for name in self.letters]
         )
 
     def unit_point(self, factors: Factors) -> Array:
@@ -37,11 +42,36 @@ class NonnegativeObjective(IncompleteObjective):
                 break
         return super().unit_point(factors)
 
+    def clipped_share(self, factors: Factors) -> float:
+        """The most that `unit_point` would take from the squared length of a row."""
+        balances = [
+            np.abs(np.vecdot(rows, np.abs(rows))) / (np.vecdot(rows, rows) + TINY)
+            for rows in map(factors.__getitem__, self.named)
+        ]
+        return float(1 - np.min(balances)) / 2
+
+    def evaluate(
+        self, at: Array | Factors, memo: Memo | None = None, *, slope: bool = True
+    ) -> Evaluation:
+        at = at if isinstance(at, dict) else np.maximum(at, self.lowest)
+        return super().evaluate(at, memo, slope=slope)
+
+
+class NonnegativeTerms(_Bounded, CompleteObjective):
+    """For a complete tensor. Only the weights are eliminated, which needs no solve for each row."""
+
+    eliminates = WEIGHTS
+
     def _evaluate(self, point: Array, factors: Factors, memo: Memo, slope: bool) -> Evaluation:
-        if (point < self.lowest).any():
-            point = np.maximum(point, self.lowest)
-            factors = self.unpack(point)
-        return super()._evaluate(point, factors, memo, slope)
+        """A component whose weight would turn negative is dropped."""
+        at = super()._evaluate(point, factors, memo, slope)
+        if (at.linear < 0).any() and (WEIGHTS in self.bounded or self.symmetry.unshared):
+            return self.evaluate(point * (at.linear > 0), slope=slope)
+        return at
+
+
+class NonnegativeObjective(_Bounded, IncompleteObjective):
+    """For a tensor with or without gaps."""
 
     def _with_slope(self, evaluation: Evaluation, factors: Factors, memo: Memo) -> Evaluation:
         evaluation = super()._with_slope(evaluation, factors, memo)

@@ -9,13 +9,12 @@ model that it came from, and they race on the observed entries. Even then, the s
 along the eliminated mode can be compressed.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.models.cp.search import PATIENCE, SEARCH_ITERATIONS, Search
+from sopd_cli.models.cp.observed import ObservedSearch
+from sopd_cli.models.cp.search import Search, in_race
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Evaluation, Operator
 from sopd_cli.objectives.choice import least_squares
@@ -23,7 +22,7 @@ from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.objectives.incomplete import IncompleteObjective
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import Effort, Heat, race
+from sopd_cli.solvers.racing import Effort
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.incomplete import MaskedTensor
@@ -47,26 +46,41 @@ class _BorrowedCurvature(IncompleteObjective):
         return complete.gauss_newton(evaluation._replace(normals=normals))
 
 
-class FewGapsSearch(Search):
-    def descend(self, fits: Fits, heat: Heat | None = None) -> Fits:
-        if heat is not None:
-            return super().descend(fits, heat)
+class FewGapsSearch(ObservedSearch):
+    tensor: MaskedTensor
+
+    def trial(self, fits: Fits) -> Fits:
         return self._gauss_newton(fits, self.runner.stopping._replace(stage_iterations=TRIAL_STEPS))
 
-    def race(self, best: Fits, init: str | Result) -> Fits:
-        if self.workspace.settings.starts:
-            return super().race(best, init)
-        assert isinstance(self.tensor, MaskedTensor)
+    def resolve(self, best: Fits, init: str | Result) -> Fits:
         if stand_in := lightly_filled(self.tensor, self.model_rows(best), LIGHT_FILLING):
-            return self._race_on_core(best, stand_in)
-        if (shorter := self._without_redundant_slices()) is None:
-            return super().race(best, init)
-        workspace = self.aside(shorter, self.runner.stopping)
-        ridge, linear = self.objective.ridge, self.objective.linear
-        workspace.whole = least_squares(shorter, workspace.symmetry, ridge, linear)
-        winner = Search(workspace, self.method).race(workspace.runner.enter(best.factors), init)
-        point = {letter: winner.factors[letter] for letter in self.objective.letters}
-        return join(best, self.finish(self.runner.enter(point))).best()
+            finalists = self._race_on_core(stand_in)
+            rivals = self._gauss_newton(finalists, in_race(self.runner.stopping))
+        elif shorter := self._without_redundant_slices():
+            rivals = self.refine(self._race_on_shorter(shorter, best, init))
+        else:
+            return super().resolve(best, init)
+        return self.finish(join(best, rivals).best())
+
+    def _race_on_core(self, stand_in: Tensor) -> Fits:
+        workspace = self.aside(stand_in, ON_CORE)
+
+        def has_few_optima(_: Fits) -> Array:
+            """Starts that mostly end where another did leave little room for an unseen optimum."""
+            losses = np.concatenate([stage.fits.loss for stage in workspace.runner.stages])
+            is_repeat = np.diff(np.log(np.sort(losses))) < DISTINCT
+            return np.array([2 * is_repeat.sum() >= len(losses)])
+
+        search = Search(workspace, workspace.core, GaussNewton)
+        pool = search.race(None, "random", CORE_EFFORT, has_few_optima)
+        return self.runner.enter(search.lifted(take(pool, _two_best(pool.loss))).factors)
+
+    def _race_on_shorter(self, shorter: Tensor, best: Fits, init: str | Result) -> Fits:
+        workspace, own = self.aside(shorter, self.runner.stopping), self.objective
+        workspace.whole = least_squares(shorter, own.symmetry, own.ridge, own.linear)
+        search = ObservedSearch(workspace, self.method)
+        winner = search.race(workspace.runner.enter(best.factors), init, search.effort()).best()
+        return self.runner.enter({letter: winner.factors[letter] for letter in own.letters})
 
     def _without_redundant_slices(self) -> Tensor | None:
         """The tensor with the complete slices of its eliminated factor compressed, if many."""
@@ -77,39 +91,9 @@ class FewGapsSearch(Search):
         shorter = shortened(given, mode, 3 * self.rank)
         return shorter and shorter.symmetrized(symmetry)
 
-    def _race_on_core(self, best: Fits, stand_in: Tensor) -> Fits:
-        workspace = self.aside(stand_in, ON_CORE)
-        runner, core = workspace.runner, workspace.core
-        losses: list[float] = []
-
-        def run_heat(heat: Heat) -> Fits:
-            factors = workspace.random_start(core.sizes, heat.width, heat.members, heat.number)
-            starts, method = runner.enter(factors), GaussNewton(ON_CORE.tol, gives_up=True)
-            stopping = heat.stopping._replace(patience=PATIENCE)
-            fits = runner.run(method, core, starts, stopping, record=heat.record, name="start")
-            losses.extend(fits.loss)
-            return fits
-
-        def has_few_optima(_: Fits) -> Array:
-            """Starts that mostly end where another did leave little room for an unseen optimum."""
-            is_repeat = np.diff(np.log(np.sort(losses))) < DISTINCT
-            return np.array([2 * is_repeat.sum() >= len(losses)])
-
-        pool = race(runner, run_heat, CORE_EFFORT, is_convincing=has_few_optima)
-        finalists = take(pool, _two_best(pool.loss))
-        starts = self.runner.enter(workspace.compression.lift(finalists.factors, finalists.owners))
-        stopping = self.runner.stopping._replace(
-            patience=PATIENCE, stage_iterations=SEARCH_ITERATIONS
-        )
-        return join(best, self._gauss_newton(starts, stopping)).best()
-
     def _gauss_newton(self, fits: Fits, stopping: Stopping) -> Fits:
-        method = GaussNewton(stopping.tol, gives_up=True)
-        return self.runner.run(method, self._borrowing, fits, stopping)
-
-    @cached_property
-    def _borrowing(self) -> IncompleteObjective:
-        return _BorrowedCurvature(self.tensor, self.objective.symmetry, self.objective.ridge)
+        objective = _BorrowedCurvature(self.tensor, self.objective.symmetry, self.objective.ridge)
+        return self.runner.run(GaussNewton(stopping.tol, gives_up=True), objective, fits, stopping)
 
 
 def _two_best(losses: Array) -> Array:

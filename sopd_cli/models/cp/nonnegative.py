@@ -1,19 +1,25 @@
-"""The plan for `--nonnegative`: the search for tensors with gaps, under bounds.
+"""The plan for `--nonnegative`: the search on the observed entries, under bounds.
 
 The unconstrained model of the compressed tensor, turned positive and clipped, is the first start.
-A component that the bounds zero explains nothing, so it is the first to give way to a non-negative
-term of the residual. It stays at zero only if there is none.
+Where the data suits the constraint that is close, and Gauss-Newton ends in about three evaluations.
+Otherwise L-BFGS takes over. A component that the bounds zero explains nothing, so it is the first
+to give way to a non-negative term of the residual. It stays at zero only if there is none.
 """
 
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
-from sopd_cli.models.cp.search import Search
+from sopd_cli.models.cp.observed import ObservedSearch
+from sopd_cli.models.cp.search import is_unfinished
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
 from sopd_cli.models.result import Result
-from sopd_cli.objectives.nonnegative import NonnegativeObjective
+from sopd_cli.objectives.nonnegative import NonnegativeObjective, NonnegativeTerms
+from sopd_cli.solvers.active_set import ActiveSet
 from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.loop import Fits
+
+NEWTON_STEPS = 8
+CLIPPED = 0.1  # of a row's squared length, up to which a start is close to its bounds
 
 
 def plan(workspace: Workspace, init: str | Result) -> Fits:
@@ -21,7 +27,20 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     letters = checked_letters("--nonnegative", settings.nonnegative, symmetry)
     workspace.whole = NonnegativeObjective(workspace.tensor, symmetry, settings.ridge, letters)
     if settings.method == "auto":
-        return Search(workspace, BoundedLbfgs).run(init)
+        return _BoundedSearch(workspace, BoundedLbfgs).run(init, settings.starts)
     if settings.method == "als" and symmetry.shared:
         raise SopdError("als can't keep a factor shared under --nonnegative; use --method auto")
     return named.plan(workspace, init, BoundedLbfgs if settings.method == "lbfgs" else None)
+
+
+class _BoundedSearch(ObservedSearch):
+    objective: NonnegativeObjective
+
+    def trial(self, fits: Fits) -> Fits:
+        own, stopping = self.objective, self.runner.stopping
+        if self.tensor.has_gaps or not own.clipped_share(fits.factors) < CLIPPED:
+            return super().trial(fits)
+        terms = NonnegativeTerms(self.tensor, own.symmetry, own.ridge, own.named)
+        briefly = stopping._replace(stage_iterations=NEWTON_STEPS)
+        fits = self.runner.run(ActiveSet(stopping.tol), terms, fits, briefly)
+        return super().trial(fits) if is_unfinished(fits) else fits

@@ -1,0 +1,153 @@
+"""The search on the observed entries, for gaps or bounds, where a compression is only a start.
+
+The first start depends on the gaps. Where they are few, it is the model of the compressed tensor
+with zeros in them. Where they are many, it is each mode's leading subspace, and a fading ridge
+keeps components from running away into them.
+
+The fit is weighed against its residual as in `solvers.exchange`, but on the observed entries alone.
+Components that a term of the residual outweighs are exchanged, and if doubt remains, starts race.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.models.cp.search import Search, is_unfinished
+from sopd_cli.models.cp.workspace import Workspace
+from sopd_cli.models.result import Result
+from sopd_cli.objectives.base import component_sizes, rows_by_mode
+from sopd_cli.objectives.incomplete import IncompleteObjective
+from sopd_cli.solvers import exchange, starts
+from sopd_cli.solvers.cp_method import CpMethod
+from sopd_cli.solvers.gauss_newton import GaussNewton
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.racing import SAME_OPTIMUM, Heat
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.stopping import Stopping
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.incomplete import IncompleteTensor
+from sopd_cli.tensors.spectral import leading_subspace
+
+SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gaps
+STARTING_RIDGES = (0.3, 0.03)
+PROBE_STEPS = 3
+ROUGH = Stopping(1e-3, None, max_iterations=20)  # for what is only a start
+# A fit that outlasts its trial lies in a flat valley, beside which there may be others.
+SLOW_MARGIN = 100.0
+
+
+class ObservedSearch(Search):
+    objective: IncompleteObjective
+    trial_iterations = 22
+
+    def __init__(self, workspace: Workspace, method: type[CpMethod]) -> None:
+        super().__init__(workspace, workspace.whole, method)
+        self.is_scarce = self.tensor.coverage < SCARCE
+        self.lost = 0.0  # of the squared error: what a compression showed to be beyond any model
+
+    def opening(self, init: str | Result) -> Factors:
+        if init != "auto":
+            return self.workspace.start(init)
+        if self.is_scarce:
+            return starts.svd_start(self._subspaces, self.rank, self.runner.random("filler"))
+        tensor = self.tensor.values if isinstance(self.tensor, IncompleteTensor) else self.tensor
+        workspace = self.aside(tensor, ROUGH)
+        runner, core = workspace.runner, workspace.core
+        self.lost = 0.0 if self.tensor.has_gaps else core.lost[0]
+        _, factors = workspace.opening(init, core)
+        fits = runner.run(GaussNewton(ROUGH.tol), core, runner.enter(factors), name="start")
+        return workspace.compression.lift(fits.factors, fits.owners)
+
+    def draw(self, heat: Heat, init: str | Result) -> Factors:
+        """With little observed, only starts within the leading subspaces succeed."""
+        bases = self._subspaces if self.is_scarce and init != "random" else {}
+        sizes = self.objective.sizes | {name: basis.shape[1] for name, basis in bases.items()}
+        factors = self.workspace.random_start(sizes, heat.width, heat.members, heat.number + 1)
+        factors |= {name: factors[name] @ basis for name, basis in bases.items()}
+        return {name: factors[name] for name in self.objective.letters}
+
+    def descend(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
+        for ridge in STARTING_RIDGES if self.is_scarce else ():
+            if ridge > self.objective.ridge:
+                rough = self.runner.stopping._replace(tol=ROUGH.tol, stage_iterations=22)
+                objective = self.objective.with_ridge(ridge)
+                fits = self.runner.run(self.method(), objective, fits, rough, name="ridge")
+        return super().descend(fits, stopping, record)
+
+    def settle(self, best: Fits, init: str | Result) -> Fits:
+        """Replace weak components for as long as that helps, and race unless that convinces."""
+        for turn in range(self.rank + 1):
+            is_convincing, factors = self._examine(best, turn)
+            if factors is None:
+                break
+            rival = self.trial(self.runner.enter(factors))
+            if not rival.loss[0] < best.loss[0] * (1 - SAME_OPTIMUM):
+                break
+            best = rival
+        if is_convincing and not is_unfinished(best):
+            return best
+        if is_convincing and self._is_bounded(best := self.refine(best)).all():
+            return best
+        return self.resolve(best, init)
+
+    def resolve(self, best: Fits, init: str | Result) -> Fits:
+        """The final fit, from one that is still in doubt."""
+        return super().settle(best, init)
+
+    def aside(self, tensor: Tensor, stopping: Stopping) -> Workspace:
+        """For finding starts on another tensor. Its errors would mislead, so it isn't logged."""
+        runner = Runner(stopping, self.runner.seed, self.runner.monitor)
+        problem = self.workspace.problem._replace(tensor=tensor)
+        return Workspace(problem, self.rank, self.workspace.settings, runner, {})
+
+    def model_rows(self, best: Fits) -> list[Array]:
+        """A fit's model by mode, in the tensor's units."""
+        first, *rest = rows_by_mode(self.objective.symmetry, best.factors)
+        return [first * self.objective.norms, *rest]
+
+    def _examine(self, best: Fits, turn: int) -> tuple[bool, Factors | None]:
+        """Whether the fit convinces and, if not, any start that promises to do better."""
+        objective, total = self.objective, best.error[0] ** 2
+        model = exchange.as_terms(objective, best.factors)
+        energies = objective.own_energies(*model)[0] * self._is_bounded(best)
+        margin = SLOW_MARGIN if is_unfinished(best) else exchange.TOTAL_MARGIN
+        noise = exchange.noise_share(objective) * total
+        at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
+        if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):
+            return True, None
+        probes = self._probes(best, turn)
+        newcomers, offered = objective.remainders(best.factors, probes, PROBE_STEPS)
+        if offered[0] <= exchange.NOISE_SPREAD * noise and energies.all():
+            doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
+            if doubtful * noise < exchange.NEGLIGIBLE * total:
+                return True, None
+        weakest = np.argsort(energies)[: len(offered)]
+        # With little observed, a term that is there explains little before it is refined.
+        count = max(np.sum(energies[weakest] < offered[: len(weakest)]), self.is_scarce)
+        for letter, rows in model.rows.items():
+            rows[:, weakest[:count]] = newcomers[letter][:, :count]
+        return False, model.rows if count else None
+
+    @cached_property
+    def _subspaces(self) -> Factors:
+        self.runner.announce("subspace")
+        return self._leading_subspaces(self.rank + 1)
+
+    def _leading_subspaces(self, count: int, less: list[Array] | None = None) -> Factors:
+        assert isinstance(self.tensor, IncompleteTensor)
+        return {
+            letter: leading_subspace(self.tensor, modes[0], count, less)[None]
+            for letter, modes in self.objective.symmetry.modes.items()
+        }
+
+    def _probes(self, best: Fits, turn: int) -> Factors:
+        """Directions in which to look for terms of the residual."""
+        random = self.runner.random("probe", turn)
+        if not self.is_scarce:
+            return starts.random_start(self.objective.sizes, exchange.PROBES, 1, random)
+        subspaces = self._leading_subspaces(2, less=self.model_rows(best))
+        return starts.svd_start(subspaces, 2, random)
+
+    def _is_bounded(self, best: Fits) -> Array:
+        return component_sizes(self.objective.symmetry, best.factors)[0] < exchange.CANCELLING_SIZE
