@@ -4,7 +4,7 @@ A peer is judged by its own untied model, which has more freedom than our symmet
 the tensor at unit norm, since its tolerances are absolute, and in the memory order it works in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -28,6 +28,37 @@ TENSORLY_VARIANTS = (
 )
 
 
+def watched_parafac(
+    trial: Trial,
+    tensor: np.ndarray,
+    rank: int,
+    start: object,
+    linesearch: bool,
+    error: Callable[[Sequence[np.ndarray]], float],
+    mask: np.ndarray | None = None,
+) -> None:
+    """TensorLy's ALS from a given start."""
+    started = [trial.elapsed()]
+
+    def callback(model, _error) -> None:
+        if started:  # it rebuilds the start's tensor only because there is a callback
+            trial.discount(trial.elapsed() - started.pop())
+        else:
+            trial.check(lambda: error(model.factors))
+
+    parafac(
+        tensor,
+        rank,
+        n_iter_max=MAX_ITERATIONS,
+        init=start,
+        tol=0,
+        mask=mask,
+        return_errors=True,
+        linesearch=linesearch,
+        callback=callback,
+    )
+
+
 class Problem:
     """A tensor and a rank, and the ways to fit them."""
 
@@ -44,24 +75,7 @@ class Problem:
             start = (None, self._normal_factors(seed))
         else:
             start = initialize_cp(self.tensor, self.rank, init=init, random_state=seed)
-        started = [trial.elapsed()]
-
-        def callback(model, _error) -> None:
-            if started:  # it rebuilds the start's tensor only because there is a callback
-                trial.discount(trial.elapsed() - started.pop())
-            else:
-                trial.check(lambda: self.error(model.factors))
-
-        parafac(
-            self.tensor,
-            self.rank,
-            n_iter_max=MAX_ITERATIONS,
-            init=start,
-            tol=0,
-            return_errors=True,
-            linesearch=linesearch,
-            callback=callback,
-        )
+        watched_parafac(trial, self.tensor, self.rank, start, linesearch, self.error)
 
     def pyttb(self, trial: Trial, seed: int, init: object) -> None:
         error, sweeps = self.error, iter(range(MAX_ITERATIONS + 1))

@@ -7,7 +7,7 @@ import numpy as np
 import sopd_cli
 from benchmarks.cp_cases import load_real
 from benchmarks.harness import Row, reference_cases
-from benchmarks.race import MAX_ITERATIONS, Peer, Race, Trial, race_suite
+from benchmarks.race import Peer, Race, Trial, race_suite
 from benchmarks.residuals import observed_error
 
 VARIANTS = (("svd", True), ("svd", False), ("random", True), ("random", False))
@@ -16,24 +16,16 @@ VARIANTS = (("svd", True), ("svd", False), ("random", True), ("random", False))
 def masked_als(
     trial: Trial, seed: int, tensor: np.ndarray, rank: int, init: str, linesearch: bool
 ) -> None:
-    from tensorly.decomposition import parafac
+    from tensorly.decomposition._cp import initialize_cp
+
+    from benchmarks.cp_peers import watched_parafac
 
     with trial.paused():
         mask = np.isfinite(tensor).astype(float)
         tensor = tensor / np.sqrt(np.nansum(tensor**2))
         filled = np.nan_to_num(tensor)
-    parafac(
-        filled,
-        rank,
-        n_iter_max=MAX_ITERATIONS,
-        init=init,
-        random_state=seed,
-        tol=0,
-        mask=mask,
-        return_errors=True,
-        linesearch=linesearch,
-        callback=lambda model, _: trial.check(lambda: observed_error(tensor, model.factors)),
-    )
+    start = initialize_cp(filled, rank, init=init, random_state=seed, mask=mask)
+    watched_parafac(trial, filled, rank, start, linesearch, partial(observed_error, tensor), mask)
 
 
 def prepare(case: Row) -> Race:
