@@ -1,8 +1,13 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import sopd_cli
 from sopd_cli import SopdError
+from sopd_cli.api.fitting import fit
+from sopd_cli.models.indscal.settings import IndscalSettings
+from sopd_cli.tensors.data import Data
 
 
 def planted(objects=9, subjects=5):
@@ -69,6 +74,42 @@ def test_missing_pairs_are_estimated():
     assert matches(result, space)
     assert result.status == "converged"
     assert result.warnings[-1].startswith("4 dissimilarities are missing")
+    assert result.convergence["stage"][-1] == "refill"
+    limited = sopd_cli.indscal(distances, rank=2, tol=0, max_iterations=60)
+    assert (limited.status, limited.iterations) == ("max_iterations", 60)
+    projected = sopd_cli.project(result, distances, free="k")
+    np.testing.assert_allclose(projected.scores("k"), result.scores("k"), atol=1e-7)
+
+
+def test_a_fit_with_missing_pairs_resumes_exactly():
+    class Impatient(sopd_cli.Monitor):
+        is_time = False
+
+        def report(self, progress):
+            self.is_time = (progress.stage, progress.iteration) == ("refill", 3)
+
+        def should_stop(self):
+            return self.is_time
+
+    distances = planted()[2] ** 0.9
+    distances[[0, 1, 2, 7], [1, 0, 7, 2], 0] = np.nan
+    data, settings = Data(distances), IndscalSettings(rank=2)
+    partial = fit(data, settings, Impatient())
+    assert partial.status == "interrupted"
+    np.testing.assert_array_equal(
+        fit(data, settings, resume=partial).factors["i"], fit(data, settings).factors["i"]
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"scalar_products": True}])
+def test_the_data_is_copied_once(options):
+    distances = np.moveaxis(planted(150, 100)[2], 2, 0).copy()
+    sopd_cli.indscal(distances[:, :9, :9], rank=2, **options)  # whatever it imports
+    tracemalloc.start()
+    sopd_cli.indscal(distances, rank=2, starts=1, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * distances.nbytes
 
 
 def test_weights_stay_non_negative():

@@ -1,0 +1,54 @@
+"""The fit where some dissimilarities are missing.
+
+Double centring needs every pair, so the model's own distances stand in for the missing ones. Each
+iteration renews those, centres again, and takes a few steps on the new scalar products.
+"""
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import TINY, Array, Factors
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.models.indscal.products import Judgements
+from sopd_cli.objectives.base import Evaluation
+from sopd_cli.objectives.nonnegative import NonnegativeObjective
+from sopd_cli.solvers.cp_method import CpMethod, Measure, relative_change
+from sopd_cli.solvers.method import Method, State
+from sopd_cli.tensors.opening import open_dense
+
+GUESSES = "guesses"  # among the factors: the squared distances in the gaps
+STEPS = 3
+
+
+class Refilling(Method[Evaluation]):
+    name = "refill"
+
+    def __init__(self, method: CpMethod | None = None, target_error: float | None = None) -> None:
+        """`method` moves the space while the error is above the target. Without it, none does."""
+        self.method, self.target = method or Measure(), target_error or 0.0
+
+    def start(self, judgements: Judgements, factors: Factors) -> State[Evaluation]:
+        return self._fit(judgements, factors, None, steps=0)._replace(gain=np.full(1, np.inf))
+
+    def step(self, judgements: Judgements, state: State[Evaluation]) -> State[Evaluation]:
+        new = self._fit(judgements, {"i": state.at.point}, state.memory[1], STEPS)
+        return new._replace(gain=np.maximum(new.gain, relative_change(state.at, new.at)))
+
+    def solution(self, judgements: Judgements, state: State[Evaluation]) -> Factors:
+        return {"i": state.at.point, "k": state.at.linear, GUESSES: state.memory[0]}
+
+    def _fit(
+        self, judgements: Judgements, factors: Factors, guesses: Array | None, steps: int
+    ) -> State[Evaluation]:
+        """The memory is the guesses, and those that the new model implies."""
+        products, sizes = judgements.products(guesses)
+        tensor = open_dense(products.entries[None])
+        objective = NonnegativeObjective(tensor, parse_symmetry("iik"), 0.0, "k")
+        first = state = self.method.start(objective, factors)
+        for _ in range(steps if first.error[0] > self.target else 0):
+            state = self.method.step(objective, state)
+        (one, other, subjects), at = judgements.gaps, state.at
+        squares = (at.point[..., one] - at.point[..., other]) ** 2 * at.linear[..., subjects]
+        units = (sizes * tensor.units * tensor.norms)[subjects]
+        guesses, implied = judgements.values[judgements.gaps][None], units * squares.sum(axis=1)
+        unsettled = np.sum(((implied - guesses) / units) ** 2) / (at.loss**2 + TINY)
+        return State(at, unsettled + relative_change(first.at, at), (guesses, implied))
