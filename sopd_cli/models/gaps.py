@@ -69,6 +69,8 @@ def underdetermined_warnings(problem: Problem, rank: int) -> list[str]:
     """Name the slices that hold something, but fewer entries than their row has unknowns."""
     warnings = []
     for letter, modes in problem.symmetry.modes.items():
+        if letter in (problem.bases or {}):
+            continue  # its rows borrow from each other
         counts = problem.given.observed_by_slice(modes)
         if len(rows := np.flatnonzero((counts > 0) & (counts < rank))):
             warnings.append(

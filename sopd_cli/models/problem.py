@@ -23,6 +23,7 @@ class Problem(NamedTuple):
     warnings: list[str]
     # By letter, the rows of slices in which nothing is observed. None if the tensor has no gaps.
     unobserved: dict[str, Array] | None = None
+    bases: Factors | None = None  # with gaps: orthonormal rows whose spans confine these factors
 
     def blank_unobserved(self, factors: Factors) -> Factors:
         """(size, rank) factors with NaN in the rows of which the data says nothing."""

@@ -63,9 +63,9 @@ class IncompleteObjective(Objective):
     def unit_point(self, factors: Factors) -> Array:
         """Rows that no entry touches start at zero, and stay there."""
         fits, rank, _ = factors[self.letters[0]].shape
-        if self.mask.work:  # unless the mask is full or only lacks a diagonal
+        if isinstance(self.tensor, IncompleteTensor) and self.mask.work:  # not just a diagonal
             needed = 8 * ROW_MATRIX_COPIES * fits * rank**2 * sum(self.sizes.values())
-            require_memory(needed, f"a fit with gaps at rank {rank}")
+            require_memory(needed, f"a fit with gaps at rank {rank}", self.tensor.max_memory)
         seen = {name: factors[name] * self.seen[name] for name in self.seen if name in factors}
         return super().unit_point(factors | seen)
 

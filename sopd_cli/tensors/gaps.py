@@ -15,6 +15,7 @@ from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.factored import Diagonals
 from sopd_cli.tensors.incomplete import (
     FEW,
+    IncompleteTensor,
     ListedTensor,
     MaskedTensor,
     PuncturedTensor,
@@ -34,9 +35,11 @@ def open_with_gaps(data: Data, diagonals: Diagonals = ()) -> Tensor:
             f"the data has shape {format_shape(shape)}, but the mask has "
             f"{format_shape(data.observed.shape)}; give a mask of the same shape"
         )
-    if isinstance(data.entries, np.ndarray):
-        return _open_array(data, shape, diagonals)
-    return _open_list(data, shape, diagonals)
+    opener = _open_array if isinstance(data.entries, np.ndarray) else _open_list
+    tensor = opener(data, shape, diagonals)
+    if isinstance(tensor, IncompleteTensor):
+        tensor.max_memory = data.site.max_memory
+    return tensor
 
 
 def open_nonzeros(entries: Array, share: float) -> Tensor | None:
@@ -75,7 +78,8 @@ def _open_array(data: Data, shape: Shape, diagonals: Diagonals) -> Tensor:
     if count == observed.size:
         return open_dense(entries[None])
     copies = 1 if count > (1 - FEW) * observed.size else 2
-    require_memory(entries.nbytes + (8 * copies + 1) * entries.size, "the tensor with its mask")
+    needed = entries.nbytes + (8 * copies + 1) * entries.size
+    require_memory(needed, "the tensor with its mask", data.site.max_memory)
     filled = np.zeros(shape)
     np.copyto(filled, entries, where=observed)
     return MaskedTensor(open_dense(filled[None]), observed)

@@ -36,6 +36,7 @@ class Pairing(NamedTuple):
 
 class IncompleteTensor(Tensor):
     sketchable = False
+    max_memory: int | None = None  # the user's limit, for the arrays that gaps add to a fit
 
     def __init__(self, values: Tensor, mask: Mask, observed_count: int) -> None:
         self.values, self.mask, self._observed_count = values, mask, observed_count

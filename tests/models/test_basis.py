@@ -80,6 +80,30 @@ def test_a_basis_that_misses_the_tensor_is_finite_and_named():
     assert "no part within the basis" in result.warnings[0]
 
 
+@pytest.mark.parametrize("method", ["auto", "lbfgs", "gauss-newton"])
+def test_a_basis_bridges_gaps_and_unobserved_slices(method):
+    whole = planted()
+    given = np.where(np.random.default_rng(1).random(whole.shape) < 0.3, np.nan, whole)
+    given[..., [0, 7, 8]] = np.nan
+    result = sopd_cli.decompose(given, rank=3, basis={"k": CUBICS}, method=method, starts=4)
+    np.testing.assert_allclose(result.to_tensor(), whole, atol=1e-6)
+    np.testing.assert_allclose(CUBICS @ result.arrays["coefficients/k"], result.factors["k"])
+    assert result.warnings == []
+    with pytest.raises(SopdError, match="don't determine all 2"):
+        sopd_cli.decompose(given, rank=3, basis={"k": np.eye(20)[:, 6:8]})
+
+
+@pytest.mark.parametrize("options", [{}, {"nonnegative": "i"}, {"ridge": 0.01}])
+def test_gaps_that_hide_nothing_change_nothing(options):
+    """A last slice that is unobserved leaves the problem of the other slices."""
+    tensor = planted(0.3) ** 2
+    short = sopd_cli.decompose(tensor[..., :-1], rank=2, basis={"k": CUBICS[:-1]}, **options)
+    tensor[..., -1] = np.nan
+    result = sopd_cli.decompose(tensor, rank=2, basis={"k": CUBICS}, **options)
+    digits = 1e-3 if "ridge" in options else 1e-6  # the ridge also weighs the unobserved slice
+    assert result.relative_error == pytest.approx(short.relative_error, rel=digits)
+
+
 def test_ranks_can_be_compared_within_a_basis():
     result = sopd_cli.decompose(planted(0.01), rank=range(1, 5), basis={"k": CUBICS})
     assert result.rank == 3
@@ -95,7 +119,7 @@ def test_ranks_can_be_compared_within_a_basis():
         ({"basis": {"j": CUBICS}}, "isn't in the symmetry"),
         ({"basis": {"k": CUBICS * np.nan}}, "NaN"),
         ({"basis": {"k": CUBICS}, "nonnegative": "k"}, "both"),
-        ({"basis": {"k": CUBICS}, "ignore_diagonal": True}, "every entry"),
+        ({"basis": {"k": CUBICS}, "ignore_diagonal": True, "orthogonal": "i"}, "every entry"),
     ],
 )
 def test_impossible_requests_are_refused(options, message):

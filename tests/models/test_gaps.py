@@ -209,6 +209,26 @@ def test_a_large_network_is_never_dense(options):
     assert result.relative_error < 1e-9 and peak < 100e6
 
 
+def test_the_normal_matrices_obey_the_memory_limit():
+    tensor = np.random.default_rng(0).random((200, 30, 30))
+    tensor[tensor < 0.1] = np.nan
+    with pytest.raises(SopdError, match=r"gaps at rank 60 needs .* raise --max-memory"):
+        sopd_cli.decompose(tensor, rank=60, max_memory=20_000_000)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"nonnegative": "k"}, {"orthogonal": "i"}, {"basis": {"k": np.eye(30)[:, :9]}}]
+)
+@pytest.mark.parametrize("missing", [0, 0.01, 0.6])
+def test_a_tolerance_of_zero_never_converges(options, missing):
+    random = np.random.default_rng(0)
+    tensor = np.einsum("ir,jr,kr->ijk", *(random.random((size, 3)) for size in (70, 60, 30)))
+    tensor += 0.01 * random.standard_normal(tensor.shape)
+    tensor[random.random(tensor.shape) < missing] = np.nan
+    result = sopd_cli.decompose(tensor, rank=3, tol=0, max_iterations=70, **options)
+    assert (result.status, result.iterations) == ("max_iterations", 70)
+
+
 def test_the_command_suggests_and_ignores_a_diagonal(sopd):
     whole, _ = planted()
     given = whole.copy()

@@ -72,7 +72,8 @@ def _plan(workspace: Workspace, init: str | Result, lineage: "Lineage | None") -
     if settings.nonnegative or workspace.tensor.has_gaps:
         from sopd_cli.models.cp import incomplete, nonnegative
 
-        return (nonnegative if settings.nonnegative else incomplete).plan(workspace, init)
+        is_confined = settings.nonnegative or workspace.problem.bases
+        return (nonnegative if is_confined else incomplete).plan(workspace, init)
     if settings.method != "auto":
         return named.plan(workspace, init)
     if lineage is not None and lineage.suits(workspace):

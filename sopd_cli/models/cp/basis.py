@@ -6,7 +6,8 @@ M lies within the spans, so
     ‖T − M‖² = ‖T‖² − ‖G‖² + ‖G − QM‖².
 
 The constrained fit is therefore an ordinary fit of G, after one pass over the tensor, and only the
-errors and the factors need translating back.
+errors and the factors need translating back. With gaps there is no such G, so the factors
+themselves are confined (`objectives.spanned`).
 """
 
 from collections.abc import Callable
@@ -21,8 +22,9 @@ from sopd_cli.errors import SopdError
 from sopd_cli.models.cp.canonical import canonical
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.models.gaps import unobserved_warnings
 from sopd_cli.models.problem import Problem
-from sopd_cli.models.relay import Relay
+from sopd_cli.models.relay import Relay, verbatim
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor, Progress
 from sopd_cli.objectives.base import WEIGHTS, rows_by_mode
@@ -40,32 +42,71 @@ def fit_in_spans(
     monitor: Monitor,
     resume: Result | None,
 ) -> Result:
+    designs = _Designs(problem, settings)
+    if problem.tensor.has_gaps:
+        relay = Relay(monitor, progress=verbatim, checkpoint=designs.describe)
+        plain = replace(settings, basis={})
+        return designs.describe(fit_rank(designs.confined(), rank, plain, relay, resume))
     monitor.report(Progress("project"))
-    spans = _Spans(problem, settings)
+    spans = _Spans(designs)
     init = spans.lower(settings.init) if isinstance(settings.init, Result) else settings.init
     within = replace(settings, basis={}, init=init, target_error=spans.core_target())
     relay = Relay(monitor, progress=spans.whole_progress, checkpoint=spans.lift)
     return spans.lift(fit_rank(spans.core, rank, within, relay, resume and spans.lower(resume)))
 
 
+class _Designs:
+    def __init__(self, problem: Problem, settings: CpSettings) -> None:
+        self.problem, self.settings = problem, settings
+        self.matrices = {name: _checked(name, own, problem) for name, own in settings.basis.items()}
+        self.bases = {letter: _span(design) for letter, design in self.matrices.items()}
+        self.caveats = [
+            f"The basis of '{letter}' has {design.shape[1]} columns but rank {rank}, so its "
+            "coefficients are the smallest of many that give the same factor."
+            for letter, design in self.matrices.items()
+            if (rank := self.bases[letter].shape[1]) < design.shape[1]
+        ]
+
+    def confined(self) -> Problem:
+        """The problem with gaps, in which a design also gives the rows of unobserved slices."""
+        if self.settings.orthogonal or self.settings.method == "als":
+            option = "--orthogonal" if self.settings.orthogonal else "--method als"
+            raise SopdError(f"{option} with --basis needs every entry; drop it, or fill the gaps")
+        unobserved, moot = dict(self.problem.unobserved or {}), unobserved_warnings(self.problem)
+        for letter, (basis,) in self.bases.items():
+            observed = np.delete(basis, unobserved.pop(letter, []), axis=1)
+            if np.linalg.matrix_rank(observed, 1e-8) < len(basis):
+                raise SopdError(
+                    f"the observed slices of '{letter}' don't determine all {len(basis)} "
+                    "coefficients of its basis; give fewer columns"
+                )
+        stale = [moot.get(letter) for letter in self.bases]
+        warnings = [text for text in self.problem.warnings if text not in stale] + self.caveats
+        return self.problem._replace(warnings=warnings, unobserved=unobserved, bases=self.bases)
+
+    def describe(self, result: Result) -> Result:
+        """Add the coefficients."""
+        result.options = self.settings.options()
+        for letter, (basis,) in self.bases.items():
+            result.factors[letter][:, result.weights == 0] = basis[0, :, None]
+            inverse = np.linalg.pinv(basis @ self.matrices[letter], rtol=0)
+            result.arrays[f"coefficients/{letter}"] = inverse @ (basis @ result.factors[letter])
+            result.axes[f"coefficients/{letter}"] = (f"basis_{letter}", "component")
+        return result
+
+
 class _Spans:
     """The projected problem, and the way between its models and the whole tensor's."""
 
-    def __init__(self, problem: Problem, settings: CpSettings) -> None:
-        tensor, symmetry = problem.tensor, problem.symmetry
-        if tensor.has_gaps:
-            raise SopdError(
-                "--basis projects the tensor, which needs every entry; fill or drop the slices "
-                "with gaps, or fit without --basis"
-            )
-        self.problem, self.settings = problem, settings
-        self.designs = {
-            letter: _checked(letter, design, problem) for letter, design in settings.basis.items()
-        }
-        self.bases = {letter: _span(design) for letter, design in self.designs.items()}
-        entries = tensor.project([self.bases.get(letter) for letter in symmetry.spec])
-        core = DenseTensor(np.ascontiguousarray(entries), units=tensor.units)
-        self.core = Problem(core, core, symmetry, {}, [*problem.warnings, *self._caveats(core)])
+    def __init__(self, designs: _Designs) -> None:
+        self.designs, self.bases, self.settings = designs, designs.bases, designs.settings
+        problem = self.problem = designs.problem
+        entries = problem.tensor.project([*map(self.bases.get, problem.symmetry.spec)])
+        core = DenseTensor(np.ascontiguousarray(entries), units=problem.tensor.units)
+        warnings = problem.warnings + designs.caveats
+        if core.norms[0] < 100 * EPSILON * problem.given.norms[0]:
+            warnings.append("The tensor has no part within the basis, so every weight is zero.")
+        self.core = Problem(core, core, problem.symmetry, {}, warnings)
         self.kept = float(core.norms[0] / (problem.given.norms[0] + TINY)) ** 2
         is_whole = 1 - self.kept < 100 * EPSILON or not problem.given.norms[0]
         self.lost = 0.0 if is_whole else 1 - self.kept
@@ -104,8 +145,6 @@ class _Spans:
         rows = model_rows(fitted)
         rows |= {letter: rows[letter] @ basis for letter, basis in self.bases.items()}
         weights, factors = canonical(symmetry, rows, self.settings.nonnegative)
-        for letter, basis in self.bases.items():
-            factors[letter][weights == 0] = basis[0, 0]
         error = float(self.whole_error(fitted.relative_error))
         if ERROR_DIGITS * error**2 < EPSILON:  # ‖T‖² − ‖G‖² has cancelled
             model = factors | {WEIGHTS: (weights / given.units)[..., None]}
@@ -119,30 +158,14 @@ class _Spans:
             relative_error=error,
             norm=float(given.norms[0] * given.units[0]),
             labels=self.problem.labels,
-            options=self.settings.options(),
         )
         for table in (result.convergence, result.starts):
             table["relative_error"] = self.whole_error(table["relative_error"])
-        for letter, (basis,) in self.bases.items():
-            inverse = np.linalg.pinv(basis @ self.designs[letter], rtol=0)
-            result.arrays[f"coefficients/{letter}"] = inverse @ (basis @ result.factors[letter])
-            result.axes[f"coefficients/{letter}"] = (f"basis_{letter}", "component")
         result.details["error_outside_basis"] = min(self.lost**0.5, error)
         if result.status == Status.CONVERGED and error > (self.settings.target_error or error):
             result.status = Status.STALLED.value
             result.warnings.append("The basis leaves more than the target error; give a wider one.")
-        return result
-
-    def _caveats(self, core: DenseTensor) -> list[str]:
-        caveats = [
-            f"The basis of '{letter}' has {design.shape[1]} columns but rank {rank}, so its "
-            "coefficients are the smallest of many that give the same factor."
-            for letter, design in self.designs.items()
-            if (rank := self.bases[letter].shape[1]) < design.shape[1]
-        ]
-        if core.norms[0] < 100 * EPSILON * self.problem.given.norms[0]:
-            caveats.append("The tensor has no part within the basis, so every weight is zero.")
-        return caveats
+        return self.designs.describe(result)
 
 
 def _checked(letter: str, design: Array, problem: Problem) -> Array:

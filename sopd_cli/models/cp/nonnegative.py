@@ -1,4 +1,4 @@
-"""The plan for `--nonnegative`: the search on the observed entries, under bounds.
+"""The plan for `--nonnegative`, and for `--basis` with gaps: the search on the observed entries.
 
 The unconstrained model of the compressed tensor, turned positive and clipped, is the first start.
 Where the data suits the constraint that is close, and Gauss-Newton ends in about three evaluations.
@@ -14,6 +14,7 @@ from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.nonnegative import NonnegativeObjective, NonnegativeTerms
+from sopd_cli.objectives.spanned import SpannedObjective
 from sopd_cli.solvers.active_set import ActiveSet
 from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.loop import Fits
@@ -25,7 +26,8 @@ CLIPPED = 0.1  # of a row's squared length, up to which a start is close to its 
 def plan(workspace: Workspace, init: str | Result) -> Fits:
     settings, symmetry = workspace.settings, workspace.symmetry
     letters = checked_letters("--nonnegative", settings.nonnegative, symmetry)
-    workspace.whole = NonnegativeObjective(workspace.tensor, symmetry, settings.ridge, letters)
+    given, bases = (workspace.tensor, symmetry, settings.ridge, letters), workspace.problem.bases
+    workspace.whole = SpannedObjective(*given, bases) if bases else NonnegativeObjective(*given)
     if settings.method == "auto":
         return _BoundedSearch(workspace, BoundedLbfgs).run(init, settings.starts)
     if settings.method == "als" and symmetry.shared:
