@@ -50,7 +50,7 @@ class _Verdict(Enum):
 @dataclass(frozen=True)
 class _Found:
     verdict: _Verdict
-    summary: Any = None
+    summary: Any = None  # of a current result
     objection: str = ""
 
 

@@ -1,6 +1,7 @@
 """Many inputs as the slices of one tensor, along a new last mode."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.batch.job import Job, Task
 from sopd_cli.errors import SopdError
+from sopd_cli.files.container import shown
 from sopd_cli.files.reading import read_mask
 from sopd_cli.machine import require_memory
 from sopd_cli.tensors.data import Data
@@ -22,10 +24,7 @@ def read_joined(job: Job, task: Task) -> Data:
         _require_room((*first.entries.shape, len(job.sources)), task)
     slices = [first, *(task.reader(source, unmasked) for source in job.sources[1:])]
     _require_alike(job, slices, mask is not None)
-    labels = {
-        mode: list(dict.fromkeys(label for part in slices for label in part.labels[mode]))
-        for mode in first.labels
-    }
+    labels = {mode: _all_labels(job, slices, mode) for mode in first.labels}
     sizes = [len(labels.get(mode, range(size))) for mode, size in enumerate(first.entries.shape)]
     shape = (*sizes, len(slices))
     places = [_places(part, labels) for part in slices]
@@ -75,14 +74,28 @@ def _require_alike(job: Job, slices: list[Data], is_masked: bool) -> None:
             )
 
 
+def _all_labels(job: Job, slices: list[Data], mode: int) -> list[str]:
+    lists = [part.labels[mode] for part in slices]
+    if all(names == lists[0] for names in lists):
+        return lists[0]  # two rows may then have one name, as both sides of a brain do
+    for source, names in zip(job.sources, lists, strict=True):
+        if len(set(names)) < len(names):
+            raise SopdError(
+                f"{source} has the label {shown(Counter(names).most_common(1)[0][0])} twice, so "
+                "its rows can't be matched with those of the others; give each its own label"
+            )
+    return list(dict.fromkeys(label for names in lists for label in names))
+
+
 def _places(part: Data, labels: dict[int, list[str]]) -> list[Array] | None:
     """Where each index of a slice goes in the whole, or None where they all stay."""
     if part.labels == labels:
         return None
     places = [np.arange(size) for size in part.entries.shape]
     for mode, names in labels.items():
-        position = {name: index for index, name in enumerate(names)}
-        places[mode] = np.array([position[name] for name in part.labels[mode]])
+        if part.labels[mode] != names:
+            position = {name: index for index, name in enumerate(names)}
+            places[mode] = np.array([position[name] for name in part.labels[mode]])
     return places
 
 

@@ -117,7 +117,7 @@ def prepare_folders(outputs: Iterable[str], create: bool = False) -> None:
         try:
             if create:
                 folder.mkdir(parents=True, exist_ok=True)
-            check_writable(output, replace=True)
+            check_writable(output)
         except OSError as error:
             raise UsageError(f"{folder}: can't make this folder ({error.strerror})") from None
         except SopdError as error:

@@ -6,7 +6,7 @@ import click
 
 from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
-from sopd_cli.cli.text import print_json
+from sopd_cli.cli.writing import show_facts
 from sopd_cli.errors import SopdError
 
 
@@ -33,9 +33,5 @@ def compare(first: str, second: str, json: bool) -> None:
         facts = {"first": first, "second": second, **match(*results)}
     except SopdError as error:
         raise SopdError(f"{first} and {second}: {error}") from error
-    if json or not sys.stdout.isatty():
-        print_json(facts)
-    else:
-        from sopd_cli.cli.tables import fact_sheet, show
-
-        show(fact_sheet(facts | {"scores": None}))
+    is_for_people = sys.stdout.isatty() and not json
+    show_facts(facts | {"scores": None} if is_for_people else facts, json)

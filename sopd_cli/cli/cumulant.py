@@ -1,6 +1,5 @@
 """`sopd cumulant`: a recording's statistics as a tensor."""
 
-import sys
 from typing import Any
 
 import click
@@ -9,9 +8,10 @@ from sopd_cli.batch.outputs import check_outputs
 from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import OUTPUT_PATH, PATH
 from sopd_cli.cli.signal_options import signal_options
-from sopd_cli.cli.text import naming, print_json, say
+from sopd_cli.cli.text import naming, say
 from sopd_cli.cli.types import BYTES
-from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.cli.writing import force_option, refuse_terminal, show_facts
+from sopd_cli.errors import SopdError
 from sopd_cli.files.sources import STREAM, ReadOptions, Source
 
 
@@ -31,7 +31,7 @@ from sopd_cli.files.sources import STREAM, ReadOptions, Source
     default=STREAM,
     help="A .npy, .h5 or .mat file.  [default: .npy on stdout]",
 )
-@click.option("--force", is_flag=True, help="Replace an existing file.")
+@force_option
 @click.option("-q", "--quiet", is_flag=True, help="Leave only errors on stderr.")
 def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any) -> None:
     """Turn a recording of samples × channels into a symmetric tensor.
@@ -55,9 +55,8 @@ def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any
     (source,) = parse_arguments([signals], dataset)
     source = Source(source.path, source.dataset or dataset)
     array_format(output)
-    if output == STREAM and sys.stdout.isatty():
-        raise UsageError("the tensor is binary; give -o FILE, or pipe it to sopd decompose -")
-    check_outputs([output], force, [] if source.is_stdin else [source.path])
+    refuse_terminal(output)
+    check_outputs([output], force, [source.path])
     data = read_recording(source, reading, shaping.time_axis)
     try:
         tensor, warnings = tensor_of(data, order, whiten, shaping, reading.max_memory)
@@ -69,4 +68,4 @@ def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any
             say(f"warning: {naming(str(source), warning)}")
     if output != STREAM:
         facts = {"input": str(source), "output": output, "shape": tensor.shape}
-        print_json(facts | {"warnings": warnings})
+        show_facts(facts | {"warnings": warnings})

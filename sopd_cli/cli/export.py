@@ -1,26 +1,17 @@
 """`sopd export`: one part of a result, for another program."""
 
-import sys
-from pathlib import Path
-
 import click
 
 from sopd_cli.batch.outputs import check_outputs
 from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import OUTPUT_PATH, PATH
+from sopd_cli.cli.writing import choose_format, force_option, refuse_terminal
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import STREAM, Source
 
-# The keys of `files.export_formats.WRITERS`, with their suffixes.
-FORMATS = {
-    "csv": (".csv",),
-    "json": (".json",),
-    "npy": (".npy",),
-    "mat": (".mat",),
-    "h5": (".h5", ".hdf5"),
-    "ktensor": (".tns",),
-    "wav": (".wav",),
-}
+FORMATS = ("csv", "json", "npy", "mat", "h5", "ktensor", "wav")  # the keys of `WRITERS`
+BY_SUFFIX = {f".{name}": name for name in FORMATS if name != "ktensor"}
+BY_SUFFIX |= {".hdf5": "h5", ".tns": "ktensor"}
 TEXT_FORMATS = ("csv", "json", "ktensor")
 
 
@@ -29,11 +20,11 @@ TEXT_FORMATS = ("csv", "json", "ktensor")
 @click.argument("what")
 @click.option(
     "--format",
-    type=click.Choice(list(FORMATS)),
+    type=click.Choice(FORMATS),
     help="[default: by the output's suffix; else csv, but npy for tensor and json for model]",
 )
 @click.option("-o", "--output", type=OUTPUT_PATH, default=STREAM, help="A file. [default: stdout]")
-@click.option("--force", is_flag=True, help="Replace an existing file.")
+@force_option
 @click.option(
     "--sample-rate",
     type=click.IntRange(min=1),
@@ -62,10 +53,10 @@ def export(
       sopd export fit.sopd.h5 tensor -o completed.npy
     """
     source = Source.parse(result)
-    format = _choose_format(format, output)
+    format = choose_format(format, output, BY_SUFFIX)
     if sample_rate and format != "wav":
         raise UsageError("--sample-rate is for WAV; drop it, or give --format wav")
-    check_outputs([output], force, [] if source.is_stdin else [source.path])
+    check_outputs([output], force, [source.path])
     preset_threads()
     from sopd_cli.files.export_formats import WRITERS
     from sopd_cli.files.exports import find_export
@@ -79,16 +70,6 @@ def export(
     except SopdError as error:
         raise SopdError(f"{source}: {error}") from error
     format = format or part.usual_format
-    if format not in TEXT_FORMATS and output == STREAM and sys.stdout.isatty():
-        raise UsageError(f"{format} is binary; give -o FILE, pipe it, or give --format csv")
+    if format not in TEXT_FORMATS:
+        refuse_terminal(output)
     WRITERS[format](part, output, force)
-
-
-def _choose_format(format: str | None, output: str) -> str | None:
-    suffix = Path(output).suffix.lower()
-    implied = next((name for name, suffixes in FORMATS.items() if suffix in suffixes), None)
-    if format and implied and format != implied:
-        raise UsageError(f"--format {format} contradicts the name {output}; change one of them")
-    if suffix and not format and not implied:
-        raise UsageError(f"{output} doesn't name a format; give --format {'|'.join(FORMATS)}")
-    return format or implied

@@ -1,6 +1,5 @@
 """`sopd generate`: tensors with a known model, for trials."""
 
-import sys
 from typing import Any
 
 import click
@@ -8,9 +7,8 @@ import click
 from sopd_cli.batch.outputs import check_outputs
 from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import OUTPUT_PATH
-from sopd_cli.cli.text import print_json
 from sopd_cli.cli.types import SIZES
-from sopd_cli.errors import UsageError
+from sopd_cli.cli.writing import force_option, refuse_terminal, show_facts
 from sopd_cli.files.sources import STREAM
 
 
@@ -39,7 +37,7 @@ from sopd_cli.files.sources import STREAM
     help="A .npy, .h5 or .mat file, or - for .npy on stdout.",
 )
 @click.option("--truth", type=OUTPUT_PATH, help="Save the true model too, as a result.")
-@click.option("--force", is_flag=True, help="Replace existing files.")
+@force_option
 def generate(output: str, truth: str | None, force: bool, **recipe: Any) -> None:
     """Make a tensor from a random model.
 
@@ -54,20 +52,10 @@ def generate(output: str, truth: str | None, force: bool, **recipe: Any) -> None
 
     outputs = [output] if truth is None else [output, truth]
     array_format(output)
-    if STREAM in outputs and sys.stdout.isatty():
-        raise UsageError("- writes a binary file to stdout; redirect it or pipe it")
+    refuse_terminal(*outputs)
     check_outputs(outputs, force)
     tensor, model = plant(**recipe, write=lambda array: write_array(array, output, replace=force))
     if truth is not None:
         save(model, truth, replace=force)
     if STREAM not in outputs:
-        _report({"output": output, "truth": truth, **recipe, "shape": tensor.shape})
-
-
-def _report(facts: dict[str, Any]) -> None:
-    if sys.stdout.isatty():
-        from sopd_cli.cli.tables import fact_sheet, show
-
-        show(fact_sheet(facts))
-    else:
-        print_json(facts)
+        show_facts({"output": output, "truth": truth, **recipe, "shape": tensor.shape})

@@ -1,8 +1,6 @@
 """`sopd plot`: figures of results, or a whole report."""
 
-import sys
 import warnings
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,7 +10,8 @@ from sopd_cli.batch.outputs import check_outputs
 from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import OUTPUT_PATH, PATH
 from sopd_cli.cli.read_options import declare_read_options, pop_tensor, tensor_option
-from sopd_cli.cli.text import format_fact, print_json, printable, say
+from sopd_cli.cli.text import format_fact, say
+from sopd_cli.cli.writing import choose_format, force_option, refuse_terminal, show_facts
 from sopd_cli.errors import UsageError
 from sopd_cli.files.atomic import open_output
 from sopd_cli.files.sources import STREAM, Source
@@ -48,7 +47,7 @@ KINDS = (
     "-o", "--output", type=OUTPUT_PATH, help="A file, or - for stdout. [default: ./STEM.png]"
 )
 @click.option("--format", type=click.Choice(FORMATS), help="[default: by the output's suffix]")
-@click.option("--force", is_flag=True, help="Replace an existing file.")
+@force_option
 @tensor_option
 def plot(
     results: tuple[str, ...],
@@ -68,12 +67,11 @@ def plot(
       sopd plot fit.sopd.h5 -o report.html
     """
     sources = [Source.parse(result) for result in results]
-    format = _choose_format(format, output)
+    format = choose_format(format, output or "", {f".{name}": name for name in FORMATS}) or "png"
     output = output or f"{_stem(sources)}.{format}"
     if format == "html" and kinds:
         raise UsageError("a report holds every kind of plot; leave --kind out, or write a picture")
-    if output == STREAM and sys.stdout.isatty():
-        raise UsageError("- writes the whole file to stdout; redirect it or pipe it")
+    refuse_terminal(output)
     inputs = [*sources, Source.parse(reading["tensor"] or STREAM)]
     check_outputs([output], force, [source.path for source in inputs])
     preset_threads()
@@ -84,22 +82,11 @@ def plot(
         say("warning: the font lacks some of the labels' characters; an .svg or .html shows them")
     with open_output(output, force) as file:
         file.write(content)
-    if sys.stdout.isatty():
-        click.echo(printable(output))
-    elif output != STREAM:
-        print_json({"output": output, "format": format})
+    if output != STREAM:
+        show_facts({"output": output, "format": format})
 
 
 plot.params += declare_read_options()
-
-
-def _choose_format(format: str | None, output: str | None) -> str:
-    suffix = Path(output or "").suffix.lower().removeprefix(".")
-    if suffix in FORMATS and format not in (None, suffix):
-        raise UsageError(f"--format {format} contradicts the name {output}; change one of them")
-    if suffix not in FORMATS and not format and output not in (None, STREAM):
-        raise UsageError(f"{output} doesn't name a format; end it in .{', .'.join(FORMATS)}")
-    return format or suffix or "png"
 
 
 def _stem(sources: list[Source]) -> str:

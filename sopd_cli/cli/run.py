@@ -3,7 +3,6 @@
 NumPy sizes its thread pool as it loads, so everything that needs it is imported after `listening`.
 """
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +18,7 @@ from sopd_cli.cli.options import MODEL
 from sopd_cli.cli.read_options import pop_read_options
 from sopd_cli.cli.report import Style, open_report
 from sopd_cli.cli.text import say
+from sopd_cli.cli.writing import refuse_terminal
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import STREAM, ReadOptions, Source
 
@@ -46,8 +46,7 @@ class Run:
         if shared["quiet"] and shared["verbose"]:
             raise UsageError("--quiet and --verbose contradict each other; give one")
         if shared["output"] == STREAM and not shared["dry_run"]:
-            if sys.stdout.isatty():
-                raise UsageError("-o - writes an HDF5 file; redirect it, or pipe it to sopd export")
+            refuse_terminal(STREAM)
             if shared["json"]:
                 raise UsageError("with -o -, stdout holds only the result; drop --json")
 

@@ -1,14 +1,16 @@
 """Writing one array, in the format that its destination names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+from numpy.lib import format as npy_format
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.atomic import Destination, open_output
-from sopd_cli.files.npy import write_npy
+from sopd_cli.files.npy import raw_bytes
 from sopd_cli.tensors.stored import StoredArray
 
 ARRAY_FORMATS = {"": "npy", ".npy": "npy", ".h5": "h5", ".hdf5": "h5", ".mat": "mat"}
@@ -30,16 +32,35 @@ def write_array(
     format: str | None = None,
 ) -> None:
     """Write `npy`, `h5` or `mat`. The last two call the array `tensor`."""
-    format = format or array_format(destination)
-    if isinstance(array, StoredArray):
-        from sopd_cli.files.in_pieces import write_in_pieces
+    from sopd_cli.tensors.blocks import gather, pieces
 
-        write_in_pieces(array, destination, replace, format)
-    elif format == "npy":
-        with open_output(destination, replace) as file:
-            write_npy(array, file)
+    format = format or array_format(destination)
+    if format == "mat":
+        _require_small([array], destination)
+        whole = gather(array) if isinstance(array, StoredArray) else array
+        write_matlab({"tensor": whole}, destination, replace)
+    elif format == "h5":
+        with new_hdf5(destination, replace) as hdf5:
+            dataset = hdf5.create_dataset("tensor", array.shape, array.dtype)
+            for box, entries in pieces(array) if isinstance(array, StoredArray) else [(..., array)]:
+                dataset[box] = entries
     else:
-        {"h5": write_hdf5, "mat": write_matlab}[format]({"tensor": array}, destination, replace)
+        with open_output(destination, replace) as file:
+            _write_npy(array, file)
+
+
+def _write_npy(array: Array | StoredArray, file: IO[bytes]) -> None:
+    """`numpy.save` fails on a pipe, and needs the whole array."""
+    from sopd_cli.tensors.blocks import pieces
+
+    if isinstance(array, StoredArray):
+        header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+        parts: Iterable[Array] = (entries for _, entries in pieces(array))
+    else:
+        header = npy_format.header_data_from_array_1_0(array)
+        parts = [array.T if header["fortran_order"] else array]
+    npy_format.write_array_header_1_0(file, header)
+    file.writelines(raw_bytes(entries).data for entries in parts)
 
 
 def write_hdf5(arrays: dict[str, Array], destination: Destination, replace: bool) -> None:
@@ -51,10 +72,14 @@ def write_hdf5(arrays: dict[str, Array], destination: Destination, replace: bool
 def write_matlab(variables: dict[str, Any], destination: Destination, replace: bool) -> None:
     from scipy.io import savemat
 
-    if any(getattr(value, "nbytes", 0) >= MATLAB_MAX_BYTES for value in variables.values()):
-        raise SopdError(f"{destination}: a .mat array holds 2 GB at most; write .h5 instead")
+    _require_small(variables.values(), destination)
     with open_output(destination, replace, seekable=True) as file:
         savemat(file, variables, oned_as="column", long_field_names=True)
+
+
+def _require_small(values: Iterable[Any], destination: Destination) -> None:
+    if any(getattr(value, "nbytes", 0) >= MATLAB_MAX_BYTES for value in values):
+        raise SopdError(f"{destination}: a .mat array holds 2 GB at most; write .h5 instead")
 
 
 @contextmanager

@@ -60,18 +60,10 @@ def open_output(
                 yield stream
 
 
-def check_writable(destination: Destination, replace: bool = False) -> None:
-    """Raise now what `open_output` would raise after the work is done."""
-    with _reporting(destination):
-        if is_stream(destination):
-            return
-        path = Path(destination).resolve()
-        if path.is_dir():
-            raise SopdError(f"{destination} is a folder; name a file")
-        if path.exists() and not replace:
-            raise OutputExists(destination)
-        with _temporary(path.parent):
-            pass
+def check_writable(destination: Destination) -> None:
+    """Find out now, and not after the work, whether a file's folder takes it."""
+    with _reporting(destination), _temporary(Path(destination).resolve().parent):
+        pass
 
 
 def remove_stale(folder: Destination) -> None:

@@ -2,8 +2,10 @@
 
 import io
 import math
+import os
+from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -17,6 +19,7 @@ from sopd_cli.machine import require_memory
 from sopd_cli.tensors.data import Data
 
 BLOCK_BYTES = 2**20
+MANY_MEMBERS = 200  # such an archive stays open, or each member as an input would list them all
 
 
 class NpyFile(Container):
@@ -42,12 +45,10 @@ class NpyPipe(Container):
 
 class NpzFile(Container):
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        import zipfile
-
         super().__init__(path, options)
-        self.archive = zipfile.ZipFile(path)
-        members = self.archive.namelist()
-        self.members = {name.removesuffix(".npy") for name in members if name.endswith(".npy")}
+        status = path.stat()
+        version = os.getpid(), status.st_ino, status.st_size, status.st_ctime_ns
+        self.archive, self.members = _open_archive(path, version)
         if not self.members:
             raise SopdError(
                 "is a zip archive without NumPy arrays, such as a spreadsheet or a PyTorch file; "
@@ -64,7 +65,8 @@ class NpzFile(Container):
         return self._member(name) if name in self.members else None
 
     def close(self) -> None:
-        self.archive.close()
+        if len(self.members) < MANY_MEMBERS:
+            _open_archive.cache_clear()
 
     def _member(self, name: str) -> Variable:
         member = self.archive.open(f"{name}.npy")
@@ -80,11 +82,14 @@ class NpzFile(Container):
         return from_scipy(sparse.load_npz(self.path), self.options)
 
 
-def write_npy(array: Array, file: IO[bytes]) -> None:
-    """`numpy.save` for any stream: that function fails on a pipe."""
-    header = npy_format.header_data_from_array_1_0(array)
-    npy_format.write_array_header_1_0(file, header)
-    file.write(raw_bytes(array.T if header["fortran_order"] else array).data)
+@lru_cache(maxsize=1)
+def _open_archive(path: Path, version: object) -> tuple[Any, set[str]]:
+    """A forked process needs its own, since it would share the file's position."""
+    import zipfile
+
+    archive = zipfile.ZipFile(path)
+    names = archive.namelist()
+    return archive, {name.removesuffix(".npy") for name in names if name.endswith(".npy")}
 
 
 def raw_bytes(array: Array) -> Array:

@@ -29,31 +29,13 @@ from sopd_cli.files.result_layout import (
 from sopd_cli.files.result_writer import write_model
 from sopd_cli.files.sources import Source, SourceLike
 from sopd_cli.machine import require_memory
-from sopd_cli.models.result import MODELS, SCALARS, Result
+from sopd_cli.models.result import MODELS, SCALARS, Record, Result
 from sopd_cli.status import Status
 
 
-@dataclass(frozen=True, kw_only=True)
-class Summary:
-    """A result without its arrays. The names are those of `Result`."""
-
-    model: str
-    symmetry: str
-    shape: tuple[int, ...]
+@dataclass(kw_only=True)
+class Summary(Record):
     rank: int | tuple[int, ...]
-    each: bool
-    relative_error: Any
-    status: Any
-    iterations: Any
-    seconds: Any
-    norm: Any
-    method: str
-    seed: int
-    options: dict[str, Any]
-    source: str
-    source_digest: str
-    details: dict[str, Any]
-    warnings: list[str]
 
 
 def save(result: Result, destination: Destination, *, replace: bool = False) -> None:
@@ -77,8 +59,7 @@ def read_summary(source: SourceLike) -> Summary:
         facts = _read_facts(file, group)
         del facts["axes"]
         rank = group.attrs["rank"].tolist()
-        each = np.ndim(facts["relative_error"]) == 1
-        return Summary(**facts, rank=tuple(rank) if isinstance(rank, list) else rank, each=each)
+        return Summary(**facts, rank=tuple(rank) if isinstance(rank, list) else rank)
 
 
 def is_result(source: SourceLike) -> bool:

@@ -24,21 +24,16 @@ def model_module(name: str) -> ModuleType:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Result:
-    """A model of one tensor, or with `each` of many.
-
-    With `each`, every array gains a leading axis, the `SCALARS` become arrays, and `shape` is that
-    of one tensor.
-    """
+class Record:
+    """What a result says of itself, apart from its arrays."""
 
     model: str
     symmetry: str
     shape: tuple[int, ...]
-    factors: dict[str, Array]  # by letter: (size, rank)
-    weights: Array | None = None
 
+    # The `SCALARS`: a float, the value of a `Status`, an int and two floats, or arrays of those.
     relative_error: Any
-    status: Any  # the value of a `Status`
+    status: Any
     iterations: Any = 0
     seconds: Any = 0.0
     norm: Any
@@ -48,6 +43,25 @@ class Result:
     options: dict[str, Any] = field(default_factory=dict)
     source: str = ""
     source_digest: str = ""
+    # Further findings as strict JSON, such as "compression_ratio" and "rank_evidence".
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def each(self) -> bool:
+        return getattr(self.relative_error, "ndim", 0) == 1
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Result(Record):
+    """A model of one tensor, or with `each` of many.
+
+    With `each`, every array gains a leading axis, the `SCALARS` become arrays, and `shape` is that
+    of one tensor.
+    """
+
+    factors: dict[str, Array]  # by letter: (size, rank)
+    weights: Array | None = None
 
     # Columns iteration, stage, relative_error and seconds, for the winning start.
     convergence: dict[str, Array] = field(default_factory=dict)
@@ -57,17 +71,10 @@ class Result:
     # The model's own arrays by path, such as "core", and the names of their axes without `each`'s.
     arrays: dict[str, Array] = field(default_factory=dict)
     axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # Further findings as strict JSON, such as "compression_ratio" and "rank_evidence".
-    details: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
     labels: dict[str, list[str]] = field(default_factory=dict)  # by letter
     ranks: dict[int, "Result"] = field(default_factory=dict)  # each model of a rank range
     # The runner's journal by path, in an interrupted result only: numeric arrays of any shape.
     checkpoint: dict[str, Array] = field(default_factory=dict)
-
-    @property
-    def each(self) -> bool:
-        return getattr(self.relative_error, "ndim", 0) == 1
 
     @property
     def rank(self) -> int | tuple[int, ...]:

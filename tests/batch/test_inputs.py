@@ -147,3 +147,12 @@ def test_a_folder_of_unknown_suffixes_says_how_to_name_them(sopd):
     for command, code in {"inspect": 0, "decompose -r 1": 0, "decompose -r 1 --join": 2}.items():
         run = sopd(f"{command} text")
         assert run.exit_code == code and "*.txt" in run.stderr
+
+
+def test_joined_rows_that_share_a_name_stay_apart(sopd):
+    for name, rows in {"a": "xxy", "b": "xxy", "c": "yxx"}.items():
+        lines = [f"{row},{n}.5,{n * n}" for n, row in enumerate(rows)]
+        Path(f"{name}.csv").write_text("\n".join([",u,v", *lines]))
+    assert sopd("decompose a.csv b.csv --join -r 1 -o fit.h5").lines[0]["shape"] == [3, 2, 2]
+    assert "'x' twice" in sopd("decompose a.csv c.csv --join -r 1").stderr
+    assert "label twice" in sopd("project fit.h5 c.csv --free k").stderr

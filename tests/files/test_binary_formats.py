@@ -1,6 +1,7 @@
 import pickle
 import struct
 import tracemalloc
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -276,3 +277,12 @@ def test_a_matlab_file_on_which_scipy_would_crash_fails_alone(
     run = sopd("decompose bad.mat good.mat -r 1")
     errors = {line["input"]: line.get("error") for line in run.lines}
     assert "damaged" in errors["bad.mat"] and errors["good.mat"] is None
+
+
+def test_an_archive_of_many_arrays_is_listed_once_and_again_when_it_changes(monkeypatch, full):
+    listings, namelist = [], zipfile.ZipFile.namelist
+    monkeypatch.setattr(zipfile.ZipFile, "namelist", lambda z: listings.append(1) or namelist(z))
+    for count in (300, 301):
+        np.savez("many.npz", *(np.full((2, 2), count + n) for n in range(count)))
+        assert [full(f"many.npz::arr_{n}")[0, 0] - count for n in (0, 7, 299)] == [0, 7, 299]
+    assert len(listings) == 2

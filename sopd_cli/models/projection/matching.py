@@ -53,6 +53,11 @@ def matched(fitted: Result, data: Data, free: str) -> Result:
                 "labels that it was fitted with"
             )
         order = [places[label] for label in given]
+        if len(set(order)) < len(order):
+            raise SopdError(
+                f"mode '{letter}' has a label twice, so its rows can't be matched with the "
+                "model's; put them in the model's order"
+            )
         factors[letter] = factors[letter][order]
         arrays |= {
             path: own[order]
