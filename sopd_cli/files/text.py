@@ -72,7 +72,8 @@ class TextFile(Container):
             return False
         has_row_names = _has_row_names(layout, columns[0])
         names = layout.column(columns[0])
-        if has_row_names and len(set(names)) == len(names):
+        is_square = set(names) <= set(layout.header or ())  # whose names may repeat
+        if has_row_names and (is_square or len(set(names)) == len(names)):
             if _numbers_the_rows(layout, columns[0]):
                 return _lists_entries(layout, columns[1:], options.symmetry)
             return False

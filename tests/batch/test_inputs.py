@@ -151,8 +151,8 @@ def test_a_folder_of_unknown_suffixes_says_how_to_name_them(sopd):
 
 def test_joined_rows_that_share_a_name_stay_apart(sopd):
     for name, rows in {"a": "xxy", "b": "xxy", "c": "yxx"}.items():
-        lines = [f"{row},{n}.5,{n * n}" for n, row in enumerate(rows)]
-        Path(f"{name}.csv").write_text("\n".join([",u,v", *lines]))
-    assert sopd("decompose a.csv b.csv --join -r 1 -o fit.h5").lines[0]["shape"] == [3, 2, 2]
+        lines = [f"{row},{n}.5,{n * n},1" for n, row in enumerate(rows)]
+        Path(f"{name}.csv").write_text("\n".join([",".join(["", *rows]), *lines]))
+    assert sopd("decompose a.csv b.csv --join -r 1 -o fit.h5").lines[0]["shape"] == [3, 3, 2]
     assert "'x' twice" in sopd("decompose a.csv c.csv --join -r 1").stderr
     assert "label twice" in sopd("project fit.h5 c.csv --free k").stderr
