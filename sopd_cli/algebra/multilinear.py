@@ -5,7 +5,9 @@ serves all the fits of the other.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,29 +18,75 @@ from sopd_cli.algebra.arrays import Array, inner
 GRAM_REACH = 1e-7
 SLICE_WORK = 1_000_000  # multiplications, from which slice by slice is faster than one tall product
 SMALL_SVD = 300  # entries, up to which the SVD itself is fastest
+SMALL_GRAM = 14  # rows, up to which all eigenvectors cost no more than a power step
+SKETCHED_GRAM = 80  # rows, beyond which a few thin products cost less than the Gram matrix
 CLEAR_GAP = 0.02  # a ratio of energies, whose square is what a power step leaves of the error
+ROUGH_SINE = 0.1  # a bound on a start's angle, which is usually a tenth of it
+
+
+class Directions(NamedTuple):
+    """Left singular vectors, or an approximation to them."""
+
+    rows: Array
+    energies: Array  # the squared singular values, descending
+    left_out: Array | None = None  # the rest of the matrix's energy, where rows are approximate
+
+
+def fibres(stack: Array, mode: int) -> Array:
+    """`unfold` along one mode: each member as a matrix whose columns are its fibres."""
+    shape = stack.shape
+    if mode + 2 == len(shape):
+        return stack.reshape(shape[0], -1, shape[-1]).mT
+    if mode:
+        stack = stack.reshape(shape[0], prod(shape[1 : mode + 1]), shape[mode + 1], -1).swapaxes(
+            1, 2
+        )
+    return stack.reshape(shape[0], shape[mode + 1], -1)
+
+
+def sampled_fibres(stack: Array, mode: int, count: int) -> Array:
+    """A fixed scatter of the columns of `fibres`, which copies no others."""
+    entries = stack.swapaxes(mode + 1, -1)
+    places: tuple = (slice(None), *_scattered(entries.shape[1:-1], count))
+    return entries[places].mT
+
+
+@lru_cache(maxsize=16)
+def _scattered(shape: tuple[int, ...], count: int) -> tuple[Array, ...]:
+    places = np.random.default_rng(0).choice(prod(shape), count, replace=False)
+    return np.unravel_index(np.sort(places), shape)
 
 
 def mode_product(stack: Array, matrices: Array, mode: int) -> Array:
-    shape = stack.shape
-    view = stack.reshape(len(stack), prod(shape[1 : mode + 1]), shape[mode + 1], -1)
-    if view.shape[3] > 1:
-        product = matrices[:, None] @ view
-    elif mode > 1 and prod(shape[2:]) * matrices.shape[1] > SLICE_WORK:
-        product = stack.reshape(*shape[:2], -1, shape[mode + 1]) @ matrices.mT[:, None]
+    shape, height = stack.shape, matrices.shape[1]
+    count, size, after = shape[0], shape[mode + 1], shape[mode + 2 :]
+    if mode == 0:
+        product = matrices @ stack.reshape(count, size, -1)
+    elif (width := prod(after)) > 1:
+        product = matrices[:, None] @ stack.reshape(count, -1, size, width)
+    elif mode > 1 and prod(shape[2:]) * height > SLICE_WORK:
+        product = stack.reshape(count, shape[1], -1, size) @ matrices.mT[:, None]
     else:
-        product = view[..., 0] @ matrices.mT
-    return product.reshape(len(product), *shape[1 : mode + 1], -1, *shape[mode + 2 :])
+        product = stack.reshape(count, -1, size) @ matrices.mT
+    return product.reshape((len(product), *shape[1 : mode + 1], height, *after))
+
+
+def in_shrinking_order(matrices: Sequence[Array | None]) -> list[tuple[float, bool, int, Array]]:
+    """Each matrix after its growth, whether its mode is an inner one, and that mode.
+
+    This order keeps the intermediates small. Among equals the ends go first: they take one product.
+    """
+    last = len(matrices) - 1
+    return sorted([
+        (matrix.shape[1] / matrix.shape[2], 0 < mode < last, mode, matrix)
+        for mode, matrix in enumerate(matrices)
+        if matrix is not None
+    ])  # fmt: skip
 
 
 def multilinear(stack: Array, matrices: Sequence[Array | None]) -> Array:
-    """Multiply every mode that has a matrix, in the order that keeps the intermediates small."""
-    growths = [
-        (matrix.shape[1] / matrix.shape[2], 0 < mode < len(matrices) - 1, mode, matrix)
-        for mode, matrix in enumerate(matrices)
-        if matrix is not None
-    ]
-    for _, _, mode, matrix in sorted(growths):  # among equals the ends, which take one product
+    """Multiply every mode that has a matrix."""
+    for _, _, mode, matrix in in_shrinking_order(matrices):
         stack = mode_product(stack, matrix, mode)
     return stack
 
@@ -70,12 +118,12 @@ def rank_one_terms(core: Array, bases: Sequence[Array | None]) -> list[Array]:
     ranks = core.shape[1:]
     along = max(range(len(ranks)), key=lambda mode: (bases[mode] is None, ranks[mode]))
     places = np.indices([1 if mode == along else rank for mode, rank in enumerate(ranks)])
-    fibres = np.moveaxis(core, along + 1, -1).reshape(len(core), -1, ranks[along])
+    terms = np.moveaxis(core, along + 1, -1).reshape(len(core), -1, ranks[along])
 
     def factor(mode: int, rows: Array | None) -> Array:
         if rows is None:
-            return fibres
-        return fibres @ rows if mode == along else rows[:, places[mode].ravel()]
+            return terms
+        return terms @ rows if mode == along else rows[:, places[mode].ravel()]
 
     return [factor(mode, rows) for mode, rows in enumerate(bases)]
 
@@ -93,39 +141,83 @@ def orthonormal_rows(rows: Array) -> Array:
 
 def singular_rows(matrices: Array, count: int) -> Array:
     """The leading left singular vectors as rows, to full accuracy, however few the columns."""
+    return singular_directions(matrices, count).rows
+
+
+def singular_directions(matrices: Array, count: int, grams: Array | None = None) -> Directions:
+    """`singular_rows` with their energies. The Gram matrices may be at hand already."""
     fits, height, width = matrices.shape
     if width < count:
         matrices = np.concatenate([matrices, np.zeros((fits, height, count - width))], axis=2)
-    if height * width > SMALL_SVD:
-        rows, energies = batched.leading_rows(matrices, count)
-        if not (energies[:, count - 1] < GRAM_REACH * energies[:, 0]).any():
-            return rows
+    if height * width > SMALL_SVD or width > 2 * height:
+        if grams is None:
+            rows, energies = batched.leading_rows(matrices, count)
+        else:
+            energies, columns = (part[..., ::-1] for part in batched.eigh(grams))
+            rows = columns.mT[:, :count].copy()
+        if not np.count_nonzero(energies[:, count - 1] < GRAM_REACH * energies[:, 0]):
+            return Directions(rows, energies[:, :count])
         if width > height:
             matrices = np.asarray(np.linalg.qr(matrices.mT, mode="r")).mT
-    return np.ascontiguousarray(batched.svd(matrices)[0].mT[:, :count])
+    columns, values, _ = batched.svd(matrices)
+    return Directions(columns.mT[:, :count].copy(), values[:, :count] ** 2)
 
 
-def power_step(matrices: Array, rows: Array) -> tuple[Array, Array]:
-    """Approximate left singular vectors and values, by one subspace iteration from these rows."""
-    across = batched.svd((rows @ matrices).mT)[0]  # LAPACK is faster on the tall side
-    columns, values, _ = batched.svd(matrices @ across)
-    return np.ascontiguousarray(columns.mT), values
+def rough_rows(matrices: Array, count: int) -> Array:
+    """`singular_rows`, or where the spectrum has a clear gap, cheaper rows of nearly their span.
 
-
-def improved_rows(matrices: Array, rows: Array) -> Array:
-    """Nearly `singular_rows`, and at least as good as the given ones, without the cubic cost.
-
-    A power step serves where all that it leaves out is far weaker than what it keeps. Otherwise the
-    best rows in the span of the old and the new are taken.
+    Those span PG², for fixed orthonormal rows P and the Gram matrix G. The sine of their error is
+    at most the square of G's next eigenvalue over the least singular value of PG², and that square
+    is at most what they leave of ‖G‖².
     """
-    count, shorter = rows.shape[1], min(matrices.shape[1:])
-    if shorter <= count:
+    _, height, width = matrices.shape
+    if min(height, width) > max(SKETCHED_GRAM, 8 * count):
+        return batched.dominant_rows(matrices, count)
+    if not max(SMALL_GRAM, 2 * count) < height <= 2 * width:
         return singular_rows(matrices, count)
-    stepped, values = power_step(matrices, rows)
-    left_out = inner(matrices, matrices) - np.vecdot(values, values)
-    if (left_out < CLEAR_GAP * values[:, -1] ** 2).all():
-        return stepped
+    grams = matrices @ matrices.mT
+    columns, values, _ = batched.svd(grams @ (grams @ _fixed_columns(height, count)))
+    image = grams @ columns
+    if not np.count_nonzero(_left_out(grams, inner(image, image)) >= ROUGH_SINE * values[:, -1]):
+        return columns.mT
+    return singular_directions(matrices, count, grams).rows
+
+
+@lru_cache(maxsize=32)
+def _fixed_columns(height: int, count: int) -> Array:
+    return np.linalg.qr(np.random.default_rng(0).standard_normal((height, count)))[0]
+
+
+def _left_out(matrices: Array, kept: Array) -> Array:
+    """With a margin, so that no gap counts as clear which a Gram matrix would have lost."""
+    entries = (matrices if matrices.flags.c_contiguous else matrices.mT).reshape(len(kept), -1)
+    return (1 + GRAM_REACH * CLEAR_GAP) * np.vecdot(entries, entries) - kept
+
+
+def power_step(matrices: Array, rows: Array) -> Array:
+    """Approximate left singular vectors, by one subspace iteration from these rows."""
+    across = batched.svd((rows @ matrices).mT)[0]  # LAPACK is faster on the tall side
+    return batched.svd(matrices @ across)[0].mT.copy()
+
+
+def improved_directions(matrices: Array, rows: Array) -> Directions:
+    """Nearly `singular_directions`, and at least as good as the given rows, without the cubic cost.
+
+    One product with the Gram matrix serves where all that it leaves out is far weaker than what it
+    keeps. Otherwise the best rows in the span of the old ones and a power step's are taken.
+    """
+    count, (_, height, width) = rows.shape[1], matrices.shape
+    shorter = min(height, width)
+    if shorter <= count or height * width <= SMALL_SVD:
+        return singular_directions(matrices, count)
+    columns, energies, _ = batched.svd(matrices @ (matrices.mT @ rows.mT))
+    left_out = _left_out(matrices, np.add.reduce(energies, 1))
+    if not np.count_nonzero(left_out >= CLEAR_GAP * energies[:, -1]):
+        return Directions(columns.mT, energies, left_out)
     if shorter <= 5 * count + 32:
-        return singular_rows(matrices, count)
+        return singular_directions(matrices, count)
+    is_resolved = (energies[:, -1] > GRAM_REACH * energies[:, 0]).all()
+    stepped = columns.mT if is_resolved else power_step(matrices, rows)
     basis = orthonormal_rows(np.concatenate([rows, stepped], axis=1))
-    return singular_rows(basis @ matrices, count) @ basis
+    within, energies, _ = singular_directions(basis @ matrices, count)
+    return Directions(within @ basis, energies, left_out)

@@ -1,7 +1,7 @@
 """The one path from data to a result, for every model and every caller."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -55,19 +55,22 @@ def _fit_cp(data: Data, settings: Any, monitor: Monitor, resume: Result | None) 
     return result
 
 
-@contextmanager
-def _site(settings: Settings, monitor: Monitor) -> Iterator[Site]:
+def _site(settings: Settings, monitor: Monitor) -> AbstractContextManager[Site]:
     resources = settings.resources
     site = Site(resources.max_memory, monitor=monitor)
-    if resources.scheduler is not None:
+    is_here = resources.scheduler is None and resources.device == "cpu"
+    return nullcontext(site) if is_here else _elsewhere(site, resources.scheduler)
+
+
+@contextmanager
+def _elsewhere(site: Site, scheduler: str | None) -> Iterator[Site]:
+    if scheduler is not None:
         from sopd_cli.tensors.cluster import connect
 
-        with connect(resources.scheduler, memory=resources.max_memory) as site.cluster:
+        with connect(scheduler, memory=site.max_memory) as site.cluster:
             yield site
-    elif resources.device == "cuda":
+    else:
         from sopd_cli.tensors.device import open_card
 
         with open_card() as site.card:
             yield site
-    else:
-        yield site

@@ -102,7 +102,7 @@ def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings)
     result.convergence = journal.convergence_table(runner.stages, winner)
     result.iterations, result.seconds = int(best.iterations[0]), runner.seconds
     is_at_best = starts["relative_error"] <= result.relative_error * (1 + SAME_OPTIMUM) + 2 * EXACT
-    result.details["starts_at_best"] = int(is_at_best.sum())
-    if advice := Status(result.status).advice(result.model):
+    result.details["starts_at_best"] = int(np.count_nonzero(is_at_best))
+    if result.status != Status.CONVERGED and (advice := Status(result.status).advice(result.model)):
         result.warnings.append(advice)
     return result

@@ -1,6 +1,7 @@
 """A fitted model with its history: the same object for every model, in memory and from a file."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from math import prod
 from types import ModuleType
@@ -16,6 +17,7 @@ MODELS = ("cp", "tucker", "indscal", "dedicom", "separation", "projection")
 SCALARS = ("relative_error", "status", "iterations", "seconds", "norm")  # fields of `Result`
 
 
+@cache
 def model_module(name: str) -> ModuleType:
     """The module with a model's `fit(data, settings, monitor, resume)` and `rebuild(result)`."""
     if name not in MODELS:

@@ -13,6 +13,7 @@ INITS = ("auto", "algebraic", "svd", "random")
 MAX_RANK = 10_000
 MAX_STARTS = 100_000
 STREAMED_TOL = 1e-6  # a pass over a file that promises less than this doesn't pay
+_JSON_TYPES = frozenset((type(None), str, bool, int, float))
 
 
 class _Unstated(float):
@@ -103,7 +104,11 @@ class Settings:
 
     def options(self) -> dict[str, Any]:
         """The values that decide the result, as JSON. An array or a result stands as a digest."""
-        return {name: _plain(value) for name, value in vars(self).items() if name != "resources"}
+        return {
+            name: value if type(value) in _JSON_TYPES else _plain(value)
+            for name, value in vars(self).items()
+            if name != "resources"
+        }
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
@@ -123,28 +128,30 @@ def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None
 
 
 def require_count(option: str, value: Any, lowest: int, highest: float = math.inf) -> None:
-    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    is_whole = isinstance(value, (int, Integral)) and not isinstance(value, bool)
     if not is_whole or not lowest <= int(value) <= highest:
         limits = f"of {lowest} or more" if highest == math.inf else f"from {lowest} to {highest}"
         raise UsageError(f"{option} can't be {value!r}; give a whole number {limits}")
 
 
 def require_nonnegative(option: str, value: Any) -> None:
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+    if not isinstance(value, (float, Real)) or not 0 <= float(value) < math.inf:
         raise UsageError(f"{option} can't be {value!r}; give a finite number of 0 or more")
 
 
 def _plain(value: Any) -> Any:
-    if value is None or type(value) in (str, bool, int, float):
+    if type(value) in _JSON_TYPES:
         return value
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, (tuple, list, range)):
+        return [_plain(item) for item in value]
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, Result):
         return _plain(value.factors | value.arrays | {"weights": value.weights})
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | list | range):
-        return [_plain(item) for item in value]
     import hashlib
 
     return "sha256:" + hashlib.sha256(value.tobytes()).hexdigest()

@@ -13,15 +13,15 @@ takes two passes, or one where the lead letter is shared.
 
 from collections.abc import Iterable
 from copy import copy
-from math import prod
+from functools import lru_cache
+from math import prod, sqrt
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner
-from sopd_cli.algebra.multilinear import on_modes
-from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.multilinear import fibres, on_modes
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.tensors.base import Tensor, rows_but
@@ -46,18 +46,16 @@ class TuckerObjective:
     ) -> None:
         """For a compressed or symmetrised tensor, the original's `norms` make errors its own."""
         self.tensor, self.symmetry, self.ranks = tensor, symmetry, ranks
-        self.sizes = symmetry.sizes(tensor.shape)
+        self.sizes = dict(zip(symmetry.spec, tensor.shape, strict=True))
         self.norms = np.maximum(tensor.norms if norms is None else norms, TINY)
-        lost = 1 - (tensor.norms / self.norms) ** 2
-        self.lost = np.where((lost > 100 * EPSILON) & (self.norms > TINY), lost, 0.0)
-        self.lead = min(range(symmetry.order), key=self._cost_of_leading)
-        leader = symmetry.spec[self.lead]
-        # The lead letter comes last, so that the others can use what it left in the last sweep.
-        self.turns = (*(letter for letter in symmetry.letters if letter != leader), leader)
-        self.kept = {
-            letter: next((mode for mode in reversed(modes) if mode != self.lead), self.lead)
-            for letter, modes in symmetry.modes.items()
-        }
+        self.squares = np.maximum(self.norms**2, TINY)
+        self.total = (self.norms > TINY).astype(float)  # the squared error of no model at all
+        self.lost = np.zeros(tensor.count)
+        if norms is not None and norms is not tensor.norms:
+            lost = self.total - self.share(tensor.norms**2)
+            self.lost = np.where(lost > 100 * EPSILON, lost, 0.0)
+        shrinkages = tuple([ranks[letter] / self.sizes[letter] for letter in symmetry.spec])
+        self.lead, self.turns, self.kept = _schedule(symmetry, shrinkages, tensor.slowest_mode)
         self.partial: Any = None
 
     def select(self, members: Array) -> Self:
@@ -66,6 +64,7 @@ class TuckerObjective:
         selected = copy(self)
         selected.tensor, selected.partial = self.tensor.select(members), None
         selected.norms, selected.lost = self.norms[members], self.lost[members]
+        selected.total, selected.squares = self.total[members], self.squares[members]
         return selected
 
     def at_ranks(self, wanted: dict[str, int]) -> "TuckerObjective":
@@ -78,8 +77,8 @@ class TuckerObjective:
     @property
     def memory(self) -> int:
         """Bytes for the largest Y, its unfolding and its singular vectors."""
-        core = prod(self.ranks[letter] for letter in self.symmetry.spec)
-        return 24 * max(core // self.ranks[letter] * size for letter, size in self.sizes.items())
+        core = prod([self.ranks[letter] for letter in self.symmetry.spec])
+        return 24 * max([core // self.ranks[letter] * size for letter, size in self.sizes.items()])
 
     def open_at(self, letter: str, factors: Factors) -> Array:
         """Y for the mode `kept[letter]`."""
@@ -97,30 +96,50 @@ class TuckerObjective:
         factors = {letter: factors[letter] for letter in self.sizes}
         bases = [factors[letter] for letter in self.symmetry.spec]
         core = self.project([*bases]) if core is None else core
-        squares: Array = (self.norms > TINY) - self.share(inner(core, core))
-        if (squares < GRAM_FLOOR).any():
+        squares: Array = self.total - self.share(inner(core, core))
+        if np.count_nonzero(squares < GRAM_FLOOR):
             squares = self.share(self.tensor.tucker_residual_squares(core, bases)) + self.lost
         return Subspaces(factors, core, np.sqrt(squares))
 
     def share(self, energy: Array) -> Array:
         """A squared norm for each fit, relative to the tensor's."""
-        return energy / self.norms / self.norms
+        return energy / self.squares
 
-    def _cost_of_leading(self, mode: int) -> float:
+
+@lru_cache(maxsize=256)
+def _schedule(
+    symmetry: Symmetry, shrinkages: tuple[float, ...], slowest_mode: int | None
+) -> tuple[int, tuple[str, ...], dict[str, int]]:
+    """The lead mode, the letters in the order of a sweep, and the mode that each one's Y keeps."""
+
+    def cost_of_leading(mode: int) -> float:
         """The first mode takes a single matrix product, and a shared letter saves a pass."""
-        letter = self.symmetry.spec[mode]
-        if mode == self.tensor.slowest_mode:
+        if mode == slowest_mode:
             return np.inf
-        shrinkage = self.ranks[letter] / self.sizes[letter]
-        return shrinkage / self.symmetry.counts[letter] * (2 if mode else 1)
+        return shrinkages[mode] / symmetry.counts[symmetry.spec[mode]] * (2 if mode else 1)
+
+    def cost_of_holding(letter: str) -> tuple[float, int]:
+        mode = symmetry.modes[letter][-1]
+        return shrinkages[mode] * (2 if 0 < mode < symmetry.order - 1 else 1), -mode
+
+    lead = min(range(symmetry.order), key=cost_of_leading)
+    leader = symmetry.spec[lead]
+    # The lead letter comes last, so that the others can use what it left in the last sweep. A start
+    # holds the tensor on the first letter in the same way.
+    turns = (*sorted(set(symmetry.letters) - {leader}, key=cost_of_holding), leader)
+    kept = {
+        letter: next((mode for mode in reversed(modes) if mode != lead), lead)
+        for letter, modes in symmetry.modes.items()
+    }
+    return lead, turns, kept
 
 
-def weakest_energy(core: Array, symmetry: Symmetry, letters: Iterable[str]) -> Array:
-    """The least that a core loses with any one direction of these letters."""
-    unfoldings = (unfold(core, symmetry.modes[letter][:1]) for letter in letters)
+def weakest_energy(core: Array, modes: Iterable[int]) -> Array:
+    """The least that a core loses with any one direction of these modes."""
+    unfoldings = (fibres(core, mode) for mode in modes)
     return np.min([batched.eigh(own @ own.mT)[0][:, 0] for own in unfoldings], axis=0)
 
 
 def rounding(error: Array) -> Array:
     """How far rounding may move the square of this error."""
-    return 8 * EPSILON * np.where(error**2 < GRAM_FLOOR, error, 1)
+    return 8 * EPSILON * np.where(error < sqrt(GRAM_FLOOR), error, 1.0)

@@ -32,7 +32,8 @@ def convergence_table(stages: list[Stage], start: int) -> dict[str, Array]:
     rows = []
     for stage in stages:
         for place in (stage.fits.ids == start).nonzero()[0].tolist():
-            steps = np.arange(stage.starts.iterations[place], stage.fits.iterations[place] + 1)
+            first, last = stage.starts.iterations.item(place), stage.fits.iterations.item(place)
+            steps = np.arange(first, last + 1)
             names = np.array([stage.name] * len(steps))
             errors, seconds = stage.errors[: len(steps), place], stage.seconds[1 : len(steps) + 1]
             rows.append((steps, names, errors, seconds))

@@ -8,14 +8,15 @@ from the threshold, and any other figure, like every figure reported, is exact.
 """
 
 from collections.abc import Callable
-from functools import cached_property
-from math import ceil
+from functools import cached_property, lru_cache
+from itertools import combinations
+from math import ceil, sqrt
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array
 from sopd_cli.algebra.multilinear import gaussian_probes
-from sopd_cli.algebra.symmetry import MODE_NAMES, Symmetry, parse_symmetry
+from sopd_cli.algebra.symmetry import MODE_NAMES, Symmetry, equal_pairs, parse_symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
@@ -42,7 +43,7 @@ class Asymmetry:
         return self._exact[first, second]
 
     def within(self, limit: float, first: int, second: int) -> bool:
-        if self._corner_exceeds(limit, first, second):
+        if self._least.get((first, second), 0.0) > limit:
             return False
         if self._sketch is not None:
             estimate = self._relative(self._sketch.swap_squares(first, second)).max()
@@ -64,18 +65,14 @@ class Asymmetry:
         figures = [self.between(*pair) for pair in symmetry.swaps]
         return np.max([np.zeros(self.tensor.count), *figures], axis=0)
 
-    def _corner_exceeds(self, limit: float, first: int, second: int) -> bool:
-        """Whether a small block alone is that asymmetric, which spares most tensors a pass."""
-        tensor = self.tensor
-        if not tensor.is_array or tensor.count > 1 or tensor.size < CORNER_ABOVE:
-            return False
-        (entries,) = tensor.as_stack()
-        corner = entries[*map(slice, _corner_shape(entries.shape, first, second))]
-        difference = (corner - corner.swapaxes(first, second)).ravel()
-        return bool(difference @ difference > (2 * limit * tensor.norms[0]) ** 2)
-
     def _relative(self, swap_squares: Array) -> Array:
         return np.sqrt(swap_squares) / (2 * self.tensor.norms + TINY)
+
+    @cached_property
+    def _least(self) -> dict[tuple[int, int], float]:
+        tensor = self.tensor
+        is_worthwhile = tensor.is_array and tensor.count == 1 and tensor.size >= CORNER_ABOVE
+        return _shown_by_corners(tensor) if is_worthwhile else {}
 
     @cached_property
     def _sketch(self) -> Tensor | None:
@@ -86,6 +83,21 @@ class Asymmetry:
             return None
         sketch = tensor.project(gaussian_probes(tensor.shape, SKETCH_SIZE))
         return DenseTensor(np.ascontiguousarray(sketch))
+
+
+def _shown_by_corners(tensor: Tensor) -> dict[tuple[int, int], float]:
+    """The asymmetry that a small block alone proves, which spares most tensors a pass."""
+    entries, scale, least = tensor.as_stack()[0], 2 * float(tensor.norms[0]) + TINY, {}
+    for pair, block in _corners(tensor.shape).items():
+        corner = entries[block]
+        difference = (corner - corner.swapaxes(*pair)).ravel()
+        least[pair] = sqrt(difference.dot(difference)) / scale
+    return least
+
+
+@lru_cache(maxsize=256)
+def _corners(shape: tuple[int, ...]) -> dict[tuple[int, int], tuple[slice, ...]]:
+    return {pair: tuple(map(slice, _corner_shape(shape, *pair))) for pair in equal_pairs(shape)}
 
 
 def _corner_shape(shape: tuple[int, ...], first: int, second: int) -> list[int]:
@@ -103,11 +115,12 @@ def _corner_shape(shape: tuple[int, ...], first: int, second: int) -> list[int]:
 
 def group_modes(shape: tuple[int, ...], alike: Callable[[int, int], bool]) -> Symmetry:
     """The spec that ties each mode to the first earlier one of its size that is `alike`."""
-    leaders: list[int] = []
-    for mode, size in enumerate(shape):
-        earlier = (first for first in sorted(set(leaders)) if shape[first] == size)
-        leaders.append(next((first for first in earlier if alike(first, mode)), mode))
-    return parse_symmetry("".join(MODE_NAMES[leader] for leader in leaders))
+    names = list(MODE_NAMES[: len(shape)])
+    for first, mode in combinations(range(len(shape)), 2):
+        are_untied = names[first] == MODE_NAMES[first] and names[mode] == MODE_NAMES[mode]
+        if shape[first] == shape[mode] and are_untied and alike(first, mode):
+            names[mode] = names[first]
+    return parse_symmetry("".join(names))
 
 
 def settle_symmetry(tensor: Tensor, spec: str | None, symmetrize: bool) -> tuple[Symmetry, Tensor]:

@@ -1,6 +1,7 @@
 """The self-pairs of networks and correlation matrices, which `--ignore-diagonal` leaves out."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def _constant_diagonal(data: Data, symmetry: Symmetry) -> float | None:
     for first, second, *_ in _diagonals_of(symmetry, shape):
         if isinstance(entries, np.ndarray):
             values = entries.diagonal(0, first, second)
-            if values.flat[0] < values.flat[-1] or values.flat[0] > values.flat[-1]:
+            if (one := values.item(0)) < (other := values.item(-1)) or one > other:
                 continue
             if data.observed is not None:
                 values = values[data.observed.diagonal(0, first, second)]
@@ -73,6 +74,7 @@ def _constant_diagonal(data: Data, symmetry: Symmetry) -> float | None:
     return None
 
 
+@lru_cache(maxsize=256)
 def _diagonals_of(symmetry: Symmetry, shape: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
     shared = (symmetry.modes[letter] for letter in symmetry.shared)
     return tuple(modes for modes in shared if shape[modes[0]] > 1) or equal_pairs(shape)[:1]

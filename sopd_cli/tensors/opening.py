@@ -83,12 +83,13 @@ def check_entries(entries: Any, each: bool = False) -> None:
     if entries.dtype.kind not in "biuf":
         kind = "text" if entries.dtype.kind in "SUT" else f"of type {entries.dtype}"
         raise SopdError(f"the data is {kind}, not numbers; save it as an array of real numbers")
+    if 2 <= entries.ndim - each <= MAX_ORDER and 0 not in entries.shape:
+        return
     shape = format_shape(entries.shape)
-    if not 2 <= entries.ndim - each <= MAX_ORDER:
-        after = " after the axis that --each takes" if each else ""
-        raise SopdError(f"the data has shape {shape}; a tensor needs 2 to {MAX_ORDER} modes{after}")
-    if 0 in entries.shape:
+    if 2 <= entries.ndim - each <= MAX_ORDER:
         raise SopdError(f"the data is empty (shape {shape}); check the program that wrote it")
+    after = " after the axis that --each takes" if each else ""
+    raise SopdError(f"the data has shape {shape}; a tensor needs 2 to {MAX_ORDER} modes{after}")
 
 
 def open_dense(stack: Array) -> DenseTensor:
@@ -96,7 +97,7 @@ def open_dense(stack: Array) -> DenseTensor:
     stack = np.ascontiguousarray(stack, dtype=np.float64)
     with np.errstate(all="ignore"):
         squares = inner(stack, stack)
-    if SAFE_SQUARES[0] < squares.min() and squares.max() < SAFE_SQUARES[1]:
+    if all(SAFE_SQUARES[0] < square < SAFE_SQUARES[1] for square in squares.tolist()):
         return DenseTensor(stack, np.sqrt(squares))
     flat = stack.reshape(len(stack), -1)
     peaks = np.maximum(flat.max(axis=1), -flat.min(axis=1))

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.algebra.multilinear import multilinear, on_modes
+from sopd_cli.algebra.multilinear import in_shrinking_order, mode_product, multilinear
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
 
@@ -29,28 +29,27 @@ def projected_size(shape: Sequence[int], bases: Sequence[Array | None]) -> int:
 class Partial:
     """It is held where that is smaller than a pass. Otherwise each projection is a pass."""
 
-    def __init__(
-        self, tensor: Tensor, bases: Sequence[Array | None], held: Array | None = None
-    ) -> None:
+    def __init__(self, tensor: Tensor, bases: Sequence[Array | None]) -> None:
+        self.tensor, self.bases = tensor, bases
         is_small = projected_size(tensor.shape, bases) <= min(tensor.work, tensor.held_entries)
-        if held is None and is_small:
-            held = np.ascontiguousarray(project_fits(tensor, bases))
-        self.tensor, self.bases, self.held = tensor, bases, held
-
-    @classmethod
-    def of_slices(cls, tensor: Tensor, mode: int, count: int) -> "Partial | None":
-        """Evenly spaced slices of a tensor in memory, which take no pass."""
-        if not tensor.is_array:
-            return None
-        places = np.linspace(0, tensor.shape[mode] - 1, count).astype(int)
-        rows = (places[:, None] == np.arange(tensor.shape[mode]))[None]
-        index: tuple = (*[slice(None)] * (mode + 1), places)
-        slices = np.ascontiguousarray(tensor.as_stack()[index])
-        return cls(tensor, on_modes(rows, [mode], len(tensor.shape)), slices)
+        self.held = np.ascontiguousarray(project_fits(tensor, bases)) if is_small else None
+        self._onward: tuple[int, Array, Array] | None = None  # a mode, a basis, and `held` on it
 
     def project(self, bases: Sequence[Array | None]) -> Array:
         """Project on more modes. Bases for the modes that are done already have no effect."""
-        pairs = list(zip(self.bases, bases, strict=True))
+        pairs = zip(self.bases, bases, strict=True)
         if self.held is None:
             return project_fits(self.tensor, [new if old is None else old for old, new in pairs])
-        return multilinear(self.held, [new if old is None else None for old, new in pairs])
+        pending = [new if old is None else None for old, new in pairs]
+        if self._onward is None or pending[self._onward[0]] is not self._onward[1]:
+            steps = in_shrinking_order(pending)
+            if not steps:
+                return self.held
+            *_, mode, basis = steps[0]
+            product = mode_product(self.held, basis, mode)
+            if len(steps) == 1:
+                return product
+            self._onward = mode, basis, product  # the dearest step, which the next call may share
+        mode, _, product = self._onward
+        pending[mode] = None
+        return multilinear(product, pending)

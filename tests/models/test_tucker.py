@@ -86,6 +86,15 @@ def test_shared_factors_never_raise_the_error(spec, method):
         np.testing.assert_allclose(core, core.swapaxes(0, 1), atol=1e-13)
 
 
+def test_named_methods_share_their_start():
+    tensor = planted(*PATTERNS[0], noise=0.3)
+    direct = sopd_cli.tucker(tensor, rank=3, method="hosvd").relative_error
+    for init in ("auto", "random"):
+        fits = [sopd_cli.tucker(tensor, rank=3, method=name, init=init) for name in ITERATIVE[1:]]
+        (first,) = {fit.convergence["relative_error"][0] for fit in fits}
+        assert (first == pytest.approx(direct)) == (init == "auto")
+
+
 def test_newton_needs_far_fewer_iterations_on_a_flat_spectrum():
     tensor = np.random.default_rng(1).standard_normal((12, 12, 12))
     newton = sopd_cli.tucker(tensor, rank=4, method="newton", tol=1e-18)
@@ -96,7 +105,43 @@ def test_newton_needs_far_fewer_iterations_on_a_flat_spectrum():
     assert gradient_norm(tensor, list(hooi.factors.values())) > 1e-10
 
 
-def test_a_sample_of_slices_hides_nothing():
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize(
+    ("spec", "shape", "planted_ranks", "ranks"),
+    [
+        ("ijk", (40, 14, 15), (3, 8, 8), (3, 4, 4)),  # the lead letter has nothing to gain
+        ("ijkl", (9, 8, 8, 7), (1, 5, 5, 5), (1, 3, 3, 3)),
+        ("ijk", (90, 80, 70), (6, 6, 6), (5, 5, 5)),
+        ("iik", (14, 14, 40), (7, 7, 3), (4, 4, 3)),
+    ],
+)
+def test_a_converged_fit_has_little_left_to_gain(spec, shape, planted_ranks, ranks, noise):
+    for seed in range(3):
+        tensor = planted(spec, shape, planted_ranks, noise, seed)
+        result = sopd_cli.tucker(tensor, rank=ranks)
+        further = sopd_cli.tucker(tensor, rank=ranks, init=result, method="newton", tol=1e-14)
+        assert result.relative_error < further.relative_error * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(25, 30, 35), (90, 100, 110), (12, 14, 16, 18)])
+def test_a_clear_gap_takes_one_sweep(shape):
+    tensor = planted("ijkl"[: len(shape)], shape, [4] * len(shape), noise=0.05)
+    result = sopd_cli.tucker(tensor, rank=4)
+    further = sopd_cli.tucker(tensor, rank=4, method="hooi", tol=1e-14)
+    assert result.iterations == 1
+    assert result.relative_error == pytest.approx(further.relative_error, rel=1e-8)
+
+
+@pytest.mark.parametrize("size", [24, 100])
+def test_weak_directions_survive_the_gram_matrices(size):
+    random, weights = np.random.default_rng(0), 0.01 ** np.arange(6)
+    core = np.einsum("r,ri,rj,rk->ijk", weights, *[np.eye(6)] * 3)
+    tensor = multiply(core, [np.linalg.qr(random.standard_normal((size, 6)))[0].T for _ in "ijk"])
+    assert checked_error(tensor, sopd_cli.tucker(tensor, rank=6, tol=0, max_iterations=3)) < 1e-13
+    assert sopd_cli.tucker(tensor, rank=6).relative_error < 5e-11
+
+
+def test_a_sample_of_fibres_hides_nothing():
     tensor = planted("ijk", (200, 50, 50), (3, 3, 3))
     hidden = np.zeros_like(tensor)
     tensor[:, 0], tensor[:, :, 0], tensor[1] = 0, 0, 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import TINY, Array, Factors, unit_rows
-from sopd_cli.algebra.multilinear import improved_rows, on_modes, orthonormal_rows
+from sopd_cli.algebra.multilinear import improved_directions, on_modes, orthonormal_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, SCALES, DedicomObjective
 from sopd_cli.tensors.base import Tensor
@@ -30,7 +30,7 @@ def actor_space(
             unfold(tensor.project(on_modes(rows, (other,), len(tensor.shape))), [mode])
             for mode, other in (pair, pair[::-1])
         ]
-        rows = improved_rows(np.concatenate(sides, axis=2), rows)
+        rows = improved_directions(np.concatenate(sides, axis=2), rows).rows
     return rows
 
 

@@ -135,7 +135,7 @@ class GapPlanner:
     def _is_convincing(self, fits: Fits) -> Array:
         """Whether the residual is weak, and no part of the model hides in the gaps."""
         core, coverage = orthonormalised(self.symmetry, fits.factors)[CORE], self.tensor.coverage
-        weakest = weakest_energy(core, self.symmetry, self.sizes) * coverage
+        weakest = weakest_energy(core, range(self.symmetry.order)) * coverage
         is_modest = np.linalg.norm(core) ** 2 * coverage < 2
         return (fits.error <= self.searching.goal) | (is_modest & (fits.error**2 < weakest))
 

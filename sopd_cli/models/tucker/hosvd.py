@@ -1,32 +1,43 @@
 """The HOSVD of any tensor, at given ranks or at the smallest that meet a target error.
 
 A tensor that is small, or whose modes hardly shrink, is truncated exactly. Any other is sketched
-with a few spare vectors per letter, and the sketch's core is truncated.
+with a few spare vectors per letter, and the sketch's core is truncated. As the start of an
+iteration, the HOSVD needs less accuracy, so power steps and samples replace its eigenproblems.
 
 To meet a target, the sketch doubles until its own error does. In the core's HOSVD basis, leaving
 out trailing slices adds exactly their energy to the squared error. Running sums give that energy
 for every choice of ranks at once, and the choice that stores the fewest numbers wins.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors, inner
-from sopd_cli.algebra.multilinear import mode_product, power_step, singular_rows
-from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.multilinear import (
+    fibres,
+    mode_product,
+    on_modes,
+    orthonormal_rows,
+    power_step,
+    rough_rows,
+    sampled_fibres,
+    singular_rows,
+)
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.machine import require_memory
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.solvers.hooi import sweep, truncate
 from sopd_cli.solvers.runner import Runner
+from sopd_cli.tensors.base import rows_but
 from sopd_cli.tensors.compression import COPY_LIMIT, SKETCH_ABOVE, compress
 from sopd_cli.tensors.partial import Partial
 
 SPARE_VECTORS = 4
-SAMPLE_COLUMNS = 24  # per unit of rank
+SAMPLE_FIBRES, FEW_FIBRES = 60, 12  # per unit of rank: as they are, and before a power step
+SAMPLE_SHARE = 0.2  # of the fibres, beyond which a sample saves nothing
 FIRST_SKETCH = 16
 CORE_COPIES = 5  # that choosing the ranks holds at once
 ROUNDING = 1e-15  # kept between the chosen error and the target
@@ -41,63 +52,81 @@ def is_direct(objective: TuckerObjective) -> bool:
 
 def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
     """Factors to iterate from. The first iteration serves as the sketch's power step."""
-    if is_direct(objective) or objective.tensor.streamed:
+    if objective.tensor.streamed:
         return hosvd(objective, runner)
     runner.announce("hosvd")
+    if model := _from_sample(objective):
+        return model
+    if is_direct(objective):
+        return truncate(
+            objective.tensor.as_stack(), objective.symmetry, _by_size(objective), rough_rows
+        )
     factors = _gaussian(_with_spares(objective), runner)
-    return _from_sample(objective, factors) or _found(objective, factors, objective.turns)
+    if objective.symmetry.shared:
+        return _found(objective, factors, objective.turns, objective.project)
+    return _settled(objective, _found(objective, factors, objective.turns[:-1], objective.project))
 
 
-def _from_sample(objective: TuckerObjective, factors: Factors) -> Factors | None:
-    """A start for which a few slices of the lead mode replace the first pass.
+def _from_sample(objective: TuckerObjective) -> Factors | None:
+    """The HOSVD in one pass, for which samples of fibres stand in for the large unfoldings.
 
-    Slices can miss a part of the tensor for good. So this start counts only if it leaves less than
-    the weakest of its own directions, which proves that it has missed no stronger one.
+    A sample can miss a part of the tensor for good. So this start counts only if it leaves less
+    than the weakest of its own directions, which proves that it has missed no stronger one.
     """
-    *others, leader = objective.turns
-    tensor, symmetry, count = objective.tensor, objective.symmetry, _sample_size(objective)
-    if leader in symmetry.shared or 2 * count > objective.sizes[leader] or tensor.count > 1:
+    tensor, symmetry, (first, *others) = objective.tensor, objective.symmetry, objective.turns
+    rank, modes = objective.ranks[first], symmetry.modes[first]
+    is_wide = SAMPLE_FIBRES * rank * objective.sizes[first] <= SAMPLE_SHARE * tensor.size
+    if not (is_wide and tensor.is_array and tensor.count == 1):
         return None
-    sample: Any = Partial.of_slices(tensor, objective.lead, count)
-    if sample is None:
+    sample = sampled_fibres(tensor.as_stack(), modes[-1], SAMPLE_FIBRES * rank)
+    rows = rough_rows(sample, rank)
+    kept = rows @ sample
+    if not _dominates(kept, inner(sample.mT, sample.mT), [0]):
         return None
-    objective.partial = sample
-    turns = [*others, others[0]] if symmetry.order == 3 else others  # the first had few columns
-    model = _found(objective, factors | {leader: sample.bases[objective.lead]}, turns)
-    core = model[CORE] if CORE in model else sample.project([*map(model.get, symmetry.spec)])
-    if not _dominates(core, inner(sample.held, sample.held), symmetry, others):
-        return None
-    model = _found(objective, model | {leader: factors[leader]}, [leader])
-    return model if _dominates(model[CORE], objective.norms**2, symmetry, objective.turns) else None
+    held = tensor.project(on_modes(rows, modes, symmetry.order))
+    ranks = {letter: objective.ranks[letter] for letter in reversed(others)}
+    model = truncate(held, symmetry, ranks, _refined_sample) | {first: rows}
+    return model if _dominates(model[CORE], objective.squares, objective.kept.values()) else None
 
 
-def _sample_size(objective: TuckerObjective) -> int:
-    """Slices enough that each other letter's Y has many more columns than its rank."""
-    ranks = [
-        objective.ranks[name]
-        for mode, name in enumerate(objective.symmetry.spec)
-        if mode != objective.lead
-    ]
-    return max(SAMPLE_COLUMNS * max(ranks) ** 2 // prod(ranks), 4)
+def _refined_sample(matrices: Array, count: int) -> Array:
+    _, height, width = matrices.shape
+    if height <= 4 * count or FEW_FIBRES * count > SAMPLE_SHARE * width:
+        return rough_rows(matrices, count)
+    rows = rough_rows(sampled_fibres(matrices, 0, FEW_FIBRES * count), count)
+    return orthonormal_rows((rows @ matrices) @ matrices.mT)
 
 
-def _dominates(core: Array, energy: Array, symmetry: Symmetry, letters: Sequence[str]) -> bool:
-    return bool(energy[0] - inner(core, core)[0] < weakest_energy(core, symmetry, letters)[0])
+def _dominates(core: Array, energy: Array, modes: Iterable[int]) -> bool:
+    return bool(energy[0] - inner(core, core)[0] < weakest_energy(core, modes)[0])
 
 
-def _found(objective: TuckerObjective, factors: Factors, turns: Sequence[str]) -> Factors:
+def _settled(objective: TuckerObjective, factors: Factors) -> Factors:
+    """The lead letter by one pass, which also fits the others to the first, as a sweep likes."""
+    symmetry, (first, *others, leader) = objective.symmetry, objective.turns
+    objective.partial = None  # frees its memory
+    bases = on_modes(factors[first], symmetry.modes[first], symmetry.order)
+    partial = Partial(objective.tensor, bases)
+    turns = [leader] if partial.held is None else [leader, *others]
+    return _found(objective, factors, turns, partial.project)
+
+
+def _found(
+    objective: TuckerObjective, factors: Factors, turns: Sequence[str], project: Callable
+) -> Factors:
     """These letters' factors by one power step each, and the core if it comes free."""
     factors = {letter: factors[letter] for letter in objective.sizes}
     for letter in turns:
-        opened, rank = objective.open_at(letter, factors), objective.ranks[letter]
-        matrices = unfold(opened, [objective.kept[letter]])
+        mode, rank = objective.kept[letter], objective.ranks[letter]
+        opened = project(rows_but(mode, objective.symmetry, factors))
+        matrices = fibres(opened, mode)
         if matrices.shape[2] <= rank + SPARE_VECTORS:
             factors[letter] = singular_rows(matrices, rank)
         else:
-            factors[letter] = power_step(matrices, factors[letter])[0][:, :rank]
+            factors[letter] = power_step(matrices, factors[letter])[:, :rank]
     if letter in objective.symmetry.shared:
         return factors
-    return factors | {CORE: mode_product(opened, factors[letter], objective.kept[letter])}
+    return factors | {CORE: mode_product(opened, factors[letter], mode)}
 
 
 def hosvd(objective: TuckerObjective, runner: Runner) -> Factors:
@@ -105,10 +134,18 @@ def hosvd(objective: TuckerObjective, runner: Runner) -> Factors:
     runner.announce("hosvd")
     symmetry = objective.symmetry
     if is_direct(objective):
-        return truncate(objective.tensor.as_stack(), symmetry, objective.ranks)
+        return truncate(objective.tensor.as_stack(), symmetry, _by_size(objective))
     roomy = _with_spares(objective)
     sketch = _sketch(roomy, runner)
-    return lifted(truncate(sketch[CORE], symmetry, objective.ranks), sketch)
+    return lifted(truncate(sketch[CORE], symmetry, _by_size(objective)), sketch)
+
+
+def _by_size(objective: TuckerObjective) -> dict[str, int]:
+    """The ranks, with short and late letters first, whose Gram matrices cost least."""
+    letters = sorted(
+        objective.sizes, key=lambda name: (objective.sizes[name], -objective.kept[name])
+    )
+    return {letter: objective.ranks[letter] for letter in letters}
 
 
 def lifted(model: Factors, bases: Factors) -> Factors:
@@ -188,7 +225,7 @@ def smallest_ranks(
     return {letter: int(place) + 1 for letter, place in zip(symmetry.letters, places, strict=True)}
 
 
-def stored_numbers(symmetry: Symmetry, sizes: dict[str, int], ranks: dict) -> Array:
+def stored_numbers(symmetry: Symmetry, sizes: dict[str, int], ranks: dict) -> Any:
     """The entries of the core and the factors. The ranks may be arrays that broadcast."""
-    core = prod(ranks[letter] for letter in symmetry.spec)
-    return np.asarray(core + sum(sizes[letter] * ranks[letter] for letter in sizes))
+    core = prod([ranks[letter] for letter in symmetry.spec])
+    return core + sum([sizes[letter] * ranks[letter] for letter in sizes])

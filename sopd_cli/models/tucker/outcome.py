@@ -16,8 +16,7 @@ from sopd_cli.algebra.arrays import (
     inner,
     leading_signs,
 )
-from sopd_cli.algebra.multilinear import multilinear, orthonormal_rows, singular_rows
-from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.multilinear import fibres, multilinear, orthonormal_rows, singular_directions
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.problem import Problem
@@ -39,13 +38,13 @@ def build(problem: Problem, best: Fits, each: bool) -> Result:
         for letter, rows in problem.unobserved.items():
             model[letter][..., rows] = 0
         model = orthonormalised(symmetry, model | {CORE: model[CORE] * given.norms[0]})
-    core, factors = canonical(symmetry, model)
+    core, factors, energies = canonical(symmetry, model)
     errors, statuses = _true_errors(problem, core, factors), STATUS_NAMES[best.status]
     ranks = {letter: rows.shape[1] for letter, rows in factors.items()}
-    stored = stored_numbers(symmetry, symmetry.sizes(given.shape), ranks)
-    warnings = problem.warnings + ([] if each else _unused_vectors(symmetry, core))
+    stored = stored_numbers(symmetry, dict(zip(symmetry.spec, given.shape, strict=True)), ranks)
+    warnings = problem.warnings + ([] if each else _unused_vectors(energies))
     core, norms = (core.T * given.units).T, given.norms * given.units
-    if np.isinf(norms).any():
+    if np.inf in norms.tolist():
         raise SopdError("the tensor's norm exceeds the range of float64; scale it down")
     member = slice(None) if each else 0
     return Result(
@@ -72,14 +71,24 @@ def orthonormalised(symmetry: Symmetry, model: Factors) -> Factors:
     return bases | {CORE: multilinear(model[CORE], changes)}
 
 
-def canonical(symmetry: Symmetry, model: Factors) -> tuple[Array, Factors]:
-    core, turns, factors = model[CORE], {}, {}
-    for letter, modes in symmetry.modes.items():
-        turn = singular_rows(unfold(core, modes[:1]), core.shape[modes[0] + 1])
-        rows = turn @ model[letter]
-        signs = leading_signs(rows)[..., None]
-        turns[letter], factors[letter] = signs * turn, signs * rows
-    return symmetrize(multilinear(core, [turns[name] for name in symmetry.spec]), symmetry), factors
+def canonical(symmetry: Symmetry, model: Factors) -> tuple[Array, Factors, Factors]:
+    """The core, the factors, and by letter the squared norms of the core's slices."""
+    core, turns, energies = model[CORE], {}, {}
+    factors = {letter: model[letter] for letter in symmetry.letters}
+    alike: dict[tuple[int, ...], list[str]] = {}  # letters of one shape share each call
+    for letter, rows in factors.items():
+        alike.setdefault(rows.shape, []).append(letter)
+    for (fits, rank, _), letters in alike.items():
+        slices = np.concatenate([fibres(core, symmetry.modes[letter][0]) for letter in letters])
+        rows = np.concatenate([factors[letter] for letter in letters])
+        turn, energy, _ = singular_directions(slices, rank)
+        turn *= leading_signs(turn @ rows)[..., None]
+        rows = turn @ rows
+        for place, letter in enumerate(letters):
+            own = slice(place * fits, (place + 1) * fits)
+            turns[letter], factors[letter], energies[letter] = turn[own], rows[own], energy[own]
+    core = multilinear(core, [turns[letter] for letter in symmetry.spec])
+    return symmetrize(core, symmetry), factors, energies
 
 
 def _true_errors(problem: Problem, core: Array, factors: Factors) -> Array:
@@ -87,18 +96,20 @@ def _true_errors(problem: Problem, core: Array, factors: Factors) -> Array:
     given = problem.given
     norms = given.norms + TINY
     squares = 1 - inner(core, core) / norms / norms
-    if (ERROR_DIGITS * squares > 2 * EPSILON).all() and given.norms.all() and not given.has_gaps:
+    is_resolved = all(ERROR_DIGITS * square > 2 * EPSILON for square in squares.tolist())
+    if is_resolved and 0 not in given.norms.tolist() and not given.has_gaps:
         return np.sqrt(squares)
     bases = [factors[letter] for letter in problem.symmetry.spec]
     return np.sqrt(given.tucker_residual_squares(core, bases)) / norms
 
 
-def _unused_vectors(symmetry: Symmetry, core: Array) -> list[str]:
-    floor, warnings = UNUSED**2 * inner(core, core)[0], []
-    for letter, modes in symmetry.modes.items():
-        slices = unfold(core, modes[:1])[0]
-        used = int((np.vecdot(slices, slices) > floor).sum())
-        if 0 < used < len(slices):
+def _unused_vectors(energies: Factors) -> list[str]:
+    warnings = []
+    for letter, own in sorted(energies.items()):
+        slices = own[0].tolist()
+        floor = UNUSED**2 * sum(slices)
+        if slices[-1] <= floor < slices[0]:
+            used = sum(energy > floor for energy in slices)
             warnings.append(
                 f"The core uses only {used} of the {len(slices)} columns of factor '{letter}', so "
                 f"the rest are arbitrary; rank {used} fits that mode as well."

@@ -36,8 +36,8 @@ class Planner:
     def __init__(self, problem: Problem, settings: TuckerSettings, runner: Runner) -> None:
         self.settings, self.runner = settings, runner
         tensor, symmetry = problem.tensor, problem.symmetry
-        sizes = symmetry.sizes(tensor.shape)
-        ranks = settings.ranks_for(symmetry, tensor.shape) if settings.rank else sizes
+        shape = tensor.shape
+        ranks = settings.ranks_for(symmetry, shape) if settings.rank else symmetry.sizes(shape)
         self.whole = TuckerObjective(tensor, symmetry, ranks, problem.given.norms)
         if settings.rank:
             copies = 3 if tensor.streamed else 1  # there, this is all the memory that is used
@@ -75,7 +75,7 @@ class Planner:
         stopping = runner.stopping._replace(stage_iterations=QUICK_SWEEPS)
         fits = runner.run(Hooi(is_exact=False), self.whole, first, stopping)
         is_open = (fits.status == Status.MAX_ITERATIONS.code) | ((wanted or 1) > 1)
-        if not is_open.any():
+        if not np.count_nonzero(is_open):
             return fits
         finalists = take(fits, is_open)
         if wanted != 1 and (wanted or not isinstance(self.settings.init, Result)):

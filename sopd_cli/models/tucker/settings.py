@@ -39,27 +39,31 @@ class TuckerSettings(Settings):
     def in_lockstep(self) -> bool:
         return not self.ignore_diagonal
 
+    @property
+    def _asked(self) -> str:
+        return f"--rank {','.join(map(str, self.rank or ()))}"
+
     def ranks_for(self, symmetry: Symmetry, shape: tuple[int, ...]) -> dict[str, int]:
         """The stated ranks by letter, checked against the tensor."""
         assert self.rank is not None
         by_mode = self.rank * len(shape) if len(self.rank) == 1 else self.rank
-        asked = f"--rank {','.join(map(str, self.rank))}"
         if len(by_mode) != len(shape):
             raise SopdError(
-                f"{asked} has {len(by_mode)} numbers, but the tensor has {len(shape)} modes (shape "
-                f"{format_shape(shape)}); give one rank per mode, or one for all"
+                f"{self._asked} has {len(by_mode)} numbers, but the tensor has {len(shape)} modes "
+                f"(shape {format_shape(shape)}); give one rank per mode, or one for all"
             )
         ranks = dict(zip(symmetry.spec, map(int, by_mode), strict=True))
         for rank, size in zip(by_mode, shape, strict=True):
             if rank > size:
                 raise SopdError(
-                    f"{asked} asks for {rank} vectors in a mode of size {size} (shape "
+                    f"{self._asked} asks for {rank} vectors in a mode of size {size} (shape "
                     f"{format_shape(shape)}); give no rank above its mode's size"
                 )
         for letter, rank in zip(symmetry.spec, by_mode, strict=True):
             if rank != ranks[letter]:
                 raise SopdError(
-                    f"{asked} differs between modes that share a factor in '{symmetry.spec}'; give "
-                    f"them one rank, or untie them with --symmetry {symmetry.untied().spec}"
+                    f"{self._asked} differs between modes that share a factor in "
+                    f"'{symmetry.spec}'; give them one rank, or untie them with --symmetry "
+                    f"{symmetry.untied().spec}"
                 )
         return ranks
