@@ -162,26 +162,43 @@ def _find_header(
     if not body:
         return None, 0
     start = body[0]
-    below = [rows[p] for p in body[1:] if len(rows[p]) == width]
-    if len(names := rows.get(start - 1, [])) == width - 1 > 1:  # R names no corner
-        is_bare = separator and all(names) and not lines[start - 1].startswith(COMMENTS)
-        is_named = (is_bare and _is_header(["", *names], below)) or lines[start - 1][0] == '"'
-        has_numbers = any(any_number(cell) is not None for cell in rows[start][1:])
-        if is_named and (has_numbers or not _is_header(rows[start], below)):
-            return ["", *names], start
+    below = [
+        row
+        for p, row in rows.items()
+        if p > start and len(row) == width and not _is_comment(row, width)
+    ]
+    if start - 1 in rows and _lacks_corner(lines[start - 1], separator, [rows[start], *below]):
+        return ["", *rows[start - 1]], start
     if len(rows[start]) == width and _is_header(rows[start], below):
         return rows[start], start + 1
+    has_row_names = any_number(rows[start][0]) is None
     for above in [position for position in rows if position < start][::-1]:
         line, row = lines[above], rows[above]
         if line.startswith(COMMENTS):  # as `numpy.savetxt` writes a header
             names = _cells(line[1:], separator)
             return names if len(names) == width and _is_header(names, below) else None, start
-        if separator is None or sum(map(bool, row)) < max(2, len(usual) - 1):
+        has_gaps = has_row_names and len(row) == width and any(map(any_number, filter(None, row)))
+        if separator is None or (sum(map(bool, row)) < max(2, len(usual) - 1) and not has_gaps):
             break
         if len(row) == width and _is_header(row, below):
             return row, start
         start = above  # no title after all, but a row with a gap
     return None, start
+
+
+def _lacks_corner(line: str, separator: str | None, rows: list[Row]) -> bool:
+    """Whether a line names every column but the first, as R writes it, and is no title."""
+    names, (first, *below) = _cells(line, separator), rows
+    if not len(names) == len(first) - 1 > 1 or not all(names) or line.startswith(COMMENTS):
+        return False
+    if all(any_number(cell) is None for cell in first[1:]) and _is_header(first, below):
+        return False
+    leading = [row[0] for row in rows]
+    is_counted = first[0].isdecimal() and leading == [
+        str(int(first[0]) + n) for n in range(len(rows))
+    ]
+    names_rows = separator or is_counted or not _mostly_numbers(leading)
+    return line.startswith('"') or (bool(names_rows) and _is_header(["", *names], below))
 
 
 def _is_comment(row: Row, width: int) -> bool:
@@ -200,30 +217,38 @@ def _is_header(row: Row, below: list[Row]) -> bool:
         return True
     if len(row) > 2 and _is_axis(row[1:]):  # numbers for names, such as wavelengths or years
         if 0 not in numeric:
-            is_matrix = len(set(columns[0])) == len(below) and all(map(str.isdecimal, row[1:]))
+            is_matrix = len(set(columns[0])) == len(below)
             return is_matrix and (not row[0] or _differs_from_data(row, below))
         if not row[0] or words:
             return _is_axis(columns[0])
     counts_columns = len(row) > 1 and row == [str(index) for index in range(len(row))]
-    return counts_columns and not any(cell.isdigit() for cell in below[0])
+    is_no_data = len(row) > 5 and columns[0][:3] != ("1", "2", "3")  # as distances on a line are
+    return counts_columns and (is_no_data or not any(cell.isdigit() for cell in below[0]))
 
 
 def _differs_from_data(row: Row, below: list[Row]) -> bool:
-    """Whether a word and rising or falling whole numbers are a header, above named rows."""
+    """Whether a word and rising or falling numbers are a header, above named rows."""
     if len({re.sub("[0-9]+", "0", other[0]) for other in (row, *below)}) == 1:
         return False  # s1 above s2 and s3
-    numbers = [int(cell) for cell in row[1:]]
-    entries = [any_number(cell) for other in below for cell in other[1:]]
-    known = [value for value in entries if value is not None and math.isfinite(value)]
-    is_even = len({after - before for before, after in pairwise(numbers)}) == 1
-    if is_even or any(value % 1 for value in known):
-        return True
-    if min(known, default=math.inf) <= min(numbers) and max(numbers) <= max(known):
+    names = _finite(row[1:])
+    entries = _finite(cell for other in below for cell in other[1:]) or [math.inf]
+    is_even = len({round(after - before, 9) for before, after in pairwise(names)}) == 1
+    if not all(map(str.isdecimal, row[1:])):
+        return len(names) > 3 and (
+            is_even or min(names) > max(entries) or max(names) < min(entries)
+        )
+    is_within = min(entries) <= min(names) and max(names) <= max(entries)
+    if is_within and not is_even and not any(value % 1 for value in entries):
         raise SopdError(
             f"its first row, {shown(row[0])}, could be data or the columns' names; empty its first "
             "cell if they are names, or else put a row of names above it"
         )
     return True
+
+
+def _finite(cells: Iterable[str]) -> list[float]:
+    values = map(any_number, cells)
+    return [value for value in values if value is not None and math.isfinite(value)]
 
 
 def _is_axis(cells: Iterable[str]) -> bool:

@@ -88,15 +88,15 @@ class TextFile(Container):
             data.labels[0] = [names.labels[code] for code in names.codes.tolist()]
         if layout.header:
             data.labels[1] = [layout.header[index] for index in columns]
+        for *_, last in data.labels.values() if has_row_names else ():
+            if last.casefold().removeprefix("grand ") in ("total", "totals", "sum"):
+                raise SopdError(f"ends with {shown(last)}, which is no data; remove or rename it")
         return _aligned(data) if len(data.labels) == 2 else data
 
 
 def _aligned(data: Data) -> Data:
     """A labelled matrix. Where rows and columns have the same names, they get the same order."""
     rows, columns = data.labels[0], data.labels[1]
-    for last in (rows[-1], columns[-1]):
-        if last.casefold().removeprefix("grand ") in ("total", "totals", "sum"):
-            raise SopdError(f"ends with {shown(last)}, which is no data; remove or rename it")
     wanted = [name.casefold() for name in rows]
     positions = {name.casefold(): position for position, name in enumerate(columns)}
     if rows != columns and len(rows) == len(columns) and sorted(wanted) == sorted(positions):

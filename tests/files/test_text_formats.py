@@ -83,6 +83,7 @@ def test_a_table_as_people_save_it_equals_the_clean_one(text, monkeypatch, form,
         ("from,to,weight,year\na,b,1,2020\nb,a,1,2020\n", "--columns"),
         ("1,2,3\n4,5,6\n", "--layout"),
         (",a,b\na,1,2\nb,3,4\nTotal,4,6\n", "'Total'"),
+        ("a,1.5,.2\nb,3,.4\nTotal,4.5,.6\n", "'Total'"),
         (HEADER, "no rows of data"),
     ],
 )
@@ -275,3 +276,21 @@ def test_a_first_row_of_rising_counts_is_not_lost_as_a_header(text, full, refusa
     assert full(text("s1,1,2,3\ns2,4,1,6\n")).shape == (2, 3)
     assert full(text("land,2019,2020,2023\nPeru,4,1,6\nChad,2,9,3\n")).shape == (2, 3)
     assert "could be data" in refusal(text("Ana,1,2,5\nBo,4,1,6\nCy,2,2,3\n"))
+
+
+@pytest.mark.parametrize(
+    ("content", "shape"),
+    [
+        ("sample,400.0,402.5,405.0,407.5\nmilk,.1,.3,.2,.1\noil,.2,.1,.4,.3\n", (2, 4)),
+        (",400.0,402.5\nmilk,.1,.3\noil,.2,.1\n", (2, 2)),
+        ("milk,.1,.2,.4,.9\noil,.2,.1,.4,.3\ntea,.5,.1,.2,.3\n", (3, 4)),
+        ("milk,,,.4,\noil,.2,.1,.4,.3\ntea,.5,.1,.2,.3\n", (3, 4)),
+        (" u v w\n0 .1 .3 .2\n1 .2 .1 .4\n2 .5 .6 .7\n", (3, 3)),
+        ("land,2019,2020,2021\nPeru,,.1,.2\nChad,.2,,.3\nMali,.2,.4,\n", (3, 3)),
+        ("Two words\n.1 .3 .2\n.2 .1 .4\n", (2, 3)),
+        ("0,1,2,3,4,5\n" + "0,1,1,0,1,0\n" * 6, (6, 6)),
+        ("\n".join(",".join(str(abs(i - j)) for j in range(6)) for i in range(6)), (6, 6)),
+    ],
+)
+def test_a_matrix_neither_gains_nor_loses_a_row_or_column(text, full, content, shape):
+    assert full(text(content)).shape == shape
