@@ -77,7 +77,7 @@ class _Model:
             step = self._solve(step, step - slope / self.diagonal > self.lowest)
             slope = self.gradient + self._product(step)
             predicted = np.abs(inner(step, self.gradient + slope)) / 2
-            if (predicted < negligible).all():
+            if (predicted * ROUND_TOL**2 < negligible).all():  # about what this round has left
                 break
         letters = step.reshape(self.rows.shape)
         parts = [letters[:, n, :, : span.stop - span.start] for n, span in enumerate(self.spans)]

@@ -32,7 +32,8 @@ from sopd_cli.tensors.spectral import leading_subspace
 SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gaps
 STARTING_RIDGES = (0.3, 0.03)
 PROBE_STEPS = 3
-ROUGH = Stopping(1e-3, None, max_iterations=20)  # for what is only a start
+RIDGE_TOL = 1e-3
+ROUGH = Stopping(1e-2, None, max_iterations=20)  # for what is only a start
 # A fit that outlasts its trial lies in a flat valley, beside which there may be others.
 SLOW_MARGIN = 100.0
 
@@ -56,7 +57,7 @@ class ObservedSearch(Search):
         runner, core = workspace.runner, workspace.core
         self.lost = 0.0 if self.tensor.has_gaps else core.lost[0]
         _, factors = workspace.opening(init, core)
-        fits = runner.run(GaussNewton(ROUGH.tol), core, runner.enter(factors), name="start")
+        fits = runner.run(GaussNewton(ROUGH.tol / 10), core, runner.enter(factors), name="start")
         return workspace.compression.lift(fits.factors, fits.owners)
 
     def draw(self, heat: Heat, init: str | Result) -> Factors:
@@ -68,9 +69,9 @@ class ObservedSearch(Search):
         return {name: factors[name] for name in self.objective.letters}
 
     def descend(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
+        rough = self.runner.stopping._replace(tol=RIDGE_TOL, stage_iterations=self.trial_iterations)
         for ridge in STARTING_RIDGES if self.is_scarce else ():
             if ridge > self.objective.ridge:
-                rough = self.runner.stopping._replace(tol=ROUGH.tol, stage_iterations=22)
                 objective = self.objective.with_ridge(ridge)
                 fits = self.runner.run(self.method(), objective, fits, rough, name="ridge")
         return super().descend(fits, stopping, record)
