@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.models.cp.search import Search, is_unfinished
+from sopd_cli.models.cp.search import CHEAP_WORK, Search, is_unfinished
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import component_sizes, rows_by_mode
@@ -80,7 +80,9 @@ class ObservedSearch(Search):
         """Replace weak components for as long as that helps, and race unless that convinces."""
         for turn in range(self.rank + 1):
             is_convincing, factors = self._examine(best, turn)
-            if factors is None:
+            # Where starts are cheap, a slow fit gains more from the race than from one more trial.
+            is_slow = is_unfinished(best) and self.work <= CHEAP_WORK and not self.is_scarce
+            if factors is None or is_slow:
                 break
             rival = self.trial(self.runner.enter(factors))
             if not rival.loss[0] < best.loss[0] * (1 - SAME_OPTIMUM):

@@ -34,6 +34,8 @@ class Search:
         self.workspace, self.objective, self.method = workspace, objective, method
         self.runner, self.tensor, self.rank = workspace.runner, objective.tensor, workspace.rank
         self.lift = None if objective is workspace.whole else workspace.compression.lift
+        row_work = ROW_COST * self.rank * sum(objective.sizes.values())
+        self.work = self.rank * (self.tensor.work + row_work)
 
     def run(self, init: str | Result, wanted: int | None) -> Fits:
         """`wanted` is the number of starts. Without it, they are drawn until they agree."""
@@ -88,13 +90,11 @@ class Search:
         return race(self.runner, run_heat, effort, is_convincing=is_convincing)
 
     def effort(self, wanted: int | None = None) -> Effort:
-        row_work = ROW_COST * self.rank * sum(self.objective.sizes.values())
-        work = self.rank * (self.tensor.work + row_work)
-        widest = int(np.clip(SEARCH_WORK // (10 * work), 1, 32))
+        widest = int(np.clip(SEARCH_WORK // (10 * self.work), 1, 32))
         if wanted:
             return Effort.exactly(wanted, widest)
-        first = 16 if work <= CHEAP_WORK else 4
-        return Effort(first, widest, first, int(np.clip(SEARCH_WORK // work, 4, 48)), repeats=2)
+        first, most = 16 if self.work <= CHEAP_WORK else 4, np.clip(SEARCH_WORK // self.work, 4, 48)
+        return Effort(first, widest, first, int(most), repeats=2)
 
     def lifted(self, fits: Fits) -> Fits:
         return fits._replace(factors=self.lift(fits.factors, fits.owners)) if self.lift else fits
