@@ -71,3 +71,15 @@ def test_impossible_requests():
         sopd_cli.decompose(tensor, rank=3, nonnegative="k", method="als")
     with pytest.raises(UsageError, match="auto, als, lbfgs"):
         sopd_cli.decompose(tensor, rank=3, nonnegative="k", method="pcls")
+
+
+@pytest.mark.parametrize(("spec", "letters"), CASES)
+@pytest.mark.parametrize("ridge", [0.0, 0.01])
+def test_a_close_start_ends_in_a_few_newton_steps_at_the_optimum(spec, letters, ridge):
+    _, given = planted(spec, letters, noise=0.01)
+    options = {"symmetry": spec, "symmetrize": True, "nonnegative": letters, "ridge": ridge}
+    result = sopd_cli.decompose(given, rank=3, starts=1, **options)
+    assert set(result.convergence["stage"]) == {"gauss-newton"} and result.iterations <= 5
+    assert min(result.factors[letter].min() for letter in letters) >= 0
+    refined = sopd_cli.decompose(given, rank=3, init=result, tol=1e-14, **options)
+    np.testing.assert_allclose(result.to_tensor(), refined.to_tensor(), atol=1e-4 * given.max())

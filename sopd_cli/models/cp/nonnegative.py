@@ -9,7 +9,7 @@ to give way to a non-negative term of the residual. It stays at zero only if the
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.observed import ObservedSearch
-from sopd_cli.models.cp.search import is_unfinished
+from sopd_cli.models.cp.search import CHEAP_WORK, is_unfinished
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
 from sopd_cli.models.result import Result
@@ -20,6 +20,7 @@ from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.loop import Fits
 
 NEWTON_STEPS = 8
+VECTORS = 10  # that a step keeps, each with every factor padded to the longest
 CLIPPED = 0.1  # of a row's squared length, up to which a start is close to its bounds
 
 
@@ -40,9 +41,14 @@ class _BoundedSearch(ObservedSearch):
 
     def trial(self, fits: Fits) -> Fits:
         own, stopping = self.objective, self.runner.stopping
-        if self.tensor.has_gaps or not own.clipped_share(fits.factors) < CLIPPED:
+        if not (self._suits_newton() and own.clipped_share(fits.factors) < CLIPPED):
             return super().trial(fits)
         terms = NonnegativeTerms(self.tensor, own.symmetry, own.ridge, own.named)
         briefly = stopping._replace(stage_iterations=NEWTON_STEPS)
         fits = self.runner.run(ActiveSet(stopping.tol), terms, fits, briefly)
         return super().trial(fits) if is_unfinished(fits) else fits
+
+    def _suits_newton(self) -> bool:
+        """Not with a mode so long that the solver's vectors would outweigh the tensor."""
+        entries = VECTORS * self.rank * len(self.objective.sizes) * max(self.tensor.shape)
+        return not self.tensor.has_gaps and entries < max(self.tensor.work, CHEAP_WORK)
