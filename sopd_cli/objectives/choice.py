@@ -1,7 +1,9 @@
 """Which objective serves a tensor."""
 
+from collections.abc import Container
+
 from sopd_cli.algebra.symmetry import Symmetry
-from sopd_cli.objectives.base import Objective
+from sopd_cli.objectives.base import WEIGHTS, Objective
 from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.tensors.base import Tensor
 
@@ -18,3 +20,9 @@ def least_squares(
     from sopd_cli.objectives.incomplete import IncompleteObjective
 
     return IncompleteObjective(tensor, symmetry, ridge, linear)
+
+
+def largest_free(tensor: Tensor, symmetry: Symmetry, confined: Container[str]) -> str:
+    """What to eliminate, where a constraint couples the rows of the `confined` factors."""
+    free = [letter for letter in symmetry.unshared if letter not in confined]
+    return max(free, key=symmetry.sizes(tensor.shape).__getitem__, default=WEIGHTS)

@@ -9,7 +9,8 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.symmetry import Symmetry
-from sopd_cli.objectives.base import WEIGHTS, Evaluation, Operator
+from sopd_cli.objectives.base import Evaluation, Operator
+from sopd_cli.objectives.choice import largest_free
 from sopd_cli.objectives.nonnegative import NonnegativeObjective
 from sopd_cli.tensors.base import Memo, Tensor
 
@@ -19,8 +20,7 @@ class SpannedObjective(NonnegativeObjective):
         self, tensor: Tensor, symmetry: Symmetry, ridge: float, named: str, bases: Factors
     ) -> None:
         """`bases` are orthonormal rows. Other letters may be `named` as non-negative."""
-        free = [letter for letter in symmetry.unshared if letter not in bases]
-        self.eliminates = max(free, key=symmetry.sizes(tensor.shape).__getitem__, default=WEIGHTS)
+        self.eliminates = largest_free(tensor, symmetry, bases)
         super().__init__(tensor, symmetry, ridge, named)
         self.bases = bases
         self.seen = {letter: own for letter, own in self.seen.items() if letter not in bases}

@@ -52,14 +52,15 @@ class FewGapsSearch(ObservedSearch):
     def trial(self, fits: Fits) -> Fits:
         return self._gauss_newton(fits, self.runner.stopping._replace(stage_iterations=TRIAL_STEPS))
 
-    def resolve(self, best: Fits, init: str | Result) -> Fits:
+    def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
+        if wanted:
+            return super().resolve(best, init, wanted)
         if stand_in := lightly_filled(self.tensor, self.model_rows(best), LIGHT_FILLING):
-            finalists = self._race_on_core(stand_in)
-            rivals = self._gauss_newton(finalists, in_race(self.runner.stopping))
+            rivals = self._gauss_newton(self._race_on_core(stand_in), in_race(self.runner.stopping))
         elif shorter := self._without_redundant_slices():
             rivals = self.refine(self._race_on_shorter(shorter, best, init))
         else:
-            return super().resolve(best, init)
+            return super().resolve(best, init, wanted)
         return self.finish(join(best, rivals).best())
 
     def _race_on_core(self, stand_in: Tensor) -> Fits:

@@ -56,8 +56,8 @@ class ObservedSearch(Search):
         workspace = self.aside(tensor, ROUGH)
         runner, core = workspace.runner, workspace.core
         self.lost = 0.0 if self.tensor.has_gaps else core.lost[0]
-        _, factors = workspace.opening(init, core)
-        fits = runner.run(GaussNewton(ROUGH.tol / 10), core, runner.enter(factors), name="start")
+        first = runner.enter(workspace.opening(init, core)[1])
+        fits = runner.run(GaussNewton(ROUGH.tol / 10), core, first, name="start")
         return workspace.compression.lift(fits.factors, fits.owners)
 
     def draw(self, heat: Heat, init: str | Result) -> Factors:
@@ -76,8 +76,8 @@ class ObservedSearch(Search):
                 fits = self.runner.run(self.method(), objective, fits, rough, name="ridge")
         return super().descend(fits, stopping, record)
 
-    def settle(self, best: Fits, init: str | Result) -> Fits:
-        """Replace weak components for as long as that helps, and race unless that convinces."""
+    def settle(self, best: Fits) -> tuple[Fits, bool]:
+        """Replace weak components for as long as that helps."""
         for turn in range(self.rank + 1):
             is_convincing, factors = self._examine(best, turn)
             # Where starts are cheap, a slow fit gains more from the race than from one more trial.
@@ -88,15 +88,9 @@ class ObservedSearch(Search):
             if not rival.loss[0] < best.loss[0] * (1 - SAME_OPTIMUM):
                 break
             best = rival
-        if is_convincing and not is_unfinished(best):
-            return best
-        if is_convincing and self._is_bounded(best := self.refine(best)).all():
-            return best
-        return self.resolve(best, init)
-
-    def resolve(self, best: Fits, init: str | Result) -> Fits:
-        """The final fit, from one that is still in doubt."""
-        return super().settle(best, init)
+        if is_convincing and is_unfinished(best):
+            return (best := self.refine(best)), self._is_bounded(best).all()
+        return best, is_convincing
 
     def aside(self, tensor: Tensor, stopping: Stopping) -> Workspace:
         """For finding starts on another tensor. Its errors would mislead, so it isn't logged."""

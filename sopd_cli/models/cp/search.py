@@ -44,9 +44,8 @@ class Search:
         best = self.trial(self.runner.enter(self.opening(init)))
         if wanted == 1 or self.has_arrived(best):
             return self.finish(best)
-        if wanted:
-            return self.refine(self.lifted(self.race(best, init, self.effort(wanted)).best()))
-        return self.settle(best, init)
+        best, is_final = (best, False) if wanted else self.settle(best)
+        return best if is_final else self.resolve(best, init, wanted)
 
     def opening(self, init: str | Result) -> Factors:
         return self.workspace.opening(init, self.objective)[1]
@@ -54,9 +53,12 @@ class Search:
     def draw(self, heat: Heat, init: str | Result) -> Factors:
         return self.workspace.heat_starts(self.objective, heat, init)
 
-    def settle(self, best: Fits, init: str | Result) -> Fits:
-        """From the first start's trial to the final fit."""
-        return self.refine(self.lifted(self.race(best, init, self.effort()).best()))
+    def settle(self, best: Fits) -> tuple[Fits, bool]:
+        """The first start, perhaps improved, and whether the evidence spares it a race."""
+        return best, False
+
+    def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
+        return self.refine(self.lifted(self.race(best, init, self.effort(wanted)).best()))
 
     def trial(self, fits: Fits) -> Fits:
         stopping = self.runner.stopping._replace(stage_iterations=self.trial_iterations)
