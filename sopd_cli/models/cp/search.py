@@ -20,6 +20,7 @@ from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.status import Status
 
 CHEAP_WORK = 300_000  # multiplications per pass, below which a pass costs less than its calls
+CHEAP_HEAT = 12 * CHEAP_WORK  # the same for all the starts of a heat
 ROW_COST = 40  # of an entry of a row's normal matrix, in multiplications
 SEARCH_WORK = 100_000_000  # for one pass of all the starts of a search
 SEARCH_ITERATIONS = 200
@@ -95,8 +96,8 @@ class Search:
         widest = int(np.clip(SEARCH_WORK // (10 * self.work), 1, 32))
         if wanted:
             return Effort.exactly(wanted, widest)
-        first, most = 16 if self.work <= CHEAP_WORK else 4, np.clip(SEARCH_WORK // self.work, 4, 48)
-        return Effort(first, widest, first, int(most), repeats=2)
+        first = int(np.clip(CHEAP_HEAT // self.work, 4, 16))
+        return Effort(first, widest, first, int(np.clip(SEARCH_WORK // self.work, 4, 48)), 2)
 
     def lifted(self, fits: Fits) -> Fits:
         return fits._replace(factors=self.lift(fits.factors, fits.owners)) if self.lift else fits
