@@ -89,7 +89,7 @@ class ObservedSearch(Search):
                 break
             best = rival
         if is_convincing and is_unfinished(best):
-            return (best := self.refine(best)), self._is_bounded(best).all()
+            return (best := self.refine(best)), bool(self._is_bounded(best).all())
         return best, is_convincing
 
     def aside(self, tensor: Tensor, stopping: Stopping) -> Workspace:
