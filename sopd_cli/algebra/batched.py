@@ -44,6 +44,7 @@ def _each_output(function: Callable[..., Array], *results: Any) -> Any:
 inv = _failing_alone(np.linalg.inv)
 solve = _failing_alone(np.linalg.solve)
 eig = _failing_alone(np.linalg.eig)
+eigvals = _failing_alone(np.linalg.eigvals)
 eigh = _failing_alone(np.linalg.eigh)
 qr = _failing_alone(np.linalg.qr)
 svd = _failing_alone(lambda matrices: np.linalg.svd(matrices, full_matrices=False))

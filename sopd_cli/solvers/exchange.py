@@ -1,13 +1,13 @@
 """Evidence that a fit is the best one, and the move to make where it isn't.
 
 A poor local minimum has left a true component in its residual and spent one of its own on little.
-So two energies are compared. What component r alone explains is the rise in squared error if it
-were removed and the other weights refitted: wᵣ² / (G⁻¹)ᵣᵣ, for the Gram matrix G of the unit
-components. A close neighbour could also move to make up for it, so that is discounted by the
-squared sine between them. What the residual still offers is the square of its strongest rank-one
-term, found by a few power steps from several directions. If the weakest component far outweighs
-that term, the fit is convincing. If the term outweighs the component, exchanging them gives a
-promising new start.
+So what each component is worth is compared with the whole residual, and with the strongest term
+that the residual offers (`probes`). If the weakest component far outweighs the residual, or that is
+noise and the component outweighs the best term of noise, the fit is convincing. If the term
+outweighs the component, exchanging them gives a promising new start.
+
+At too high a rank, several components may share the work of one, and each then seems indispensable.
+The model's own spectrum shows that fewer would do.
 """
 
 from collections.abc import Callable
@@ -15,70 +15,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors, row_norms, unit_rows
-from sopd_cli.algebra.trees import take
-from sopd_cli.objectives.base import WEIGHTS, Objective
-from sopd_cli.objectives.complete import invert_gram
-from sopd_cli.solvers.starts import random_start
+from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.objectives.base import Objective
+from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders, spanned
 
 PROBES = 6
 POWER_STEPS = 6
 # A sound component explains this many times the whole residual or, if that is noise, its best term.
 TOTAL_MARGIN, NOISE_MARGIN = 3.0, 12.0
-NOISE_SPREAD = 2  # a term up to this many times the expected best of noise may still be noise
+NOISE_SPREAD = 1.5  # a term up to this many times the expected best of noise may still be noise
 CANCELLING_SIZE = 5.0  # a component this many times the tensor is never sound
 NEGLIGIBLE = 3e-4  # of the squared error: fitting this much noise better isn't worth a search
-SPLIT_PULL = 3.0
-
-
-class Terms(NamedTuple):
-    """Rank-one terms: unit factors, and signed weights (fits, terms)."""
-
-    rows: Factors
-    weights: Array
-
-
-def as_terms(objective: Objective, factors: Factors) -> Terms:
-    weights = factors[WEIGHTS][..., 0] if WEIGHTS in factors else np.ones(1)
-    rows = {}
-    for letter, count in objective.symmetry.counts.items():
-        weights = weights * row_norms(factors[letter]) ** count
-        rows[letter] = unit_rows(factors[letter])
-    return Terms(rows, weights)
-
-
-def own_energies(objective: Objective, model: Terms) -> Array:
-    """What each component alone explains, (fits, rank)."""
-    gram = overlaps(objective, model.rows, model.rows)
-    closest = np.abs(gram - np.eye(gram.shape[-1])).max(axis=-1)
-    return model.weights**2 / invert_gram(gram).diagonal(0, 1, 2) * (1 - closest**2)
-
-
-def remainders(
-    objective: Objective, model: Terms, random: "np.random.Generator", probes: int, steps: int
-) -> Terms:
-    """The rank-one terms of each fit's residual that power steps from random directions reach."""
-    tensor, symmetry, fits = objective.tensor, objective.symmetry, len(model.weights)
-    draws = random_start(objective.sizes, probes, 1, random)
-    rows = {letter: unit_rows(draw).repeat(fits, axis=0) for letter, draw in draws.items()}
-    for _ in range(steps):
-        memo: dict = {}
-        for letter in symmetry.letters:
-            image = tensor.contract_but(letter, symmetry, rows, memo) / objective.norms
-            shares = overlaps(objective, rows, model.rows, letter) * model.weights[:, None]
-            image -= shares @ model.rows[letter]
-            rows[letter] = unit_rows(image)
-    strengths = row_norms(image)
-    order = np.arange(fits)[:, None], np.argsort(-strengths, axis=1)
-    return Terms(take(rows, order), strengths[order])
+FAINT_DIRECTIONS = 3  # a nearly square factor has a few, however needful its components
 
 
 class Evidence(NamedTuple):
     is_convincing: Array
     is_noise: Array  # whether the residual offers no more than white noise would
     is_outweighed: Array  # whether it offers more than the weakest component explains
+    needed: Array  # how many components fit more than noise
+    strong: Array  # how many stand far above it
     model: Terms
-    energies: Array  # (fits, rank), infinite for a component that is beyond doubt
+    energies: Array  # (fits, rank)
     newcomers: Terms  # from the residual, strongest first
 
 
@@ -99,56 +57,35 @@ def examine(
     model = as_terms(objective, factors)
     energies, squares = own_energies(objective, model), errors[:, None] ** 2
     total, noise = np.abs(squares - objective.lost[:, None]), noise_share * squares
+    rank, sizes = energies.shape[1], objective.sizes
     # A core holds only a little of the noise, which may still hide a component from it.
     floor = np.minimum(TOTAL_MARGIN * squares, NOISE_MARGIN * noise)
-    is_bounded = np.abs(model.weights) < CANCELLING_SIZE
+    directions = spanned(objective, model, NOISE_SPREAD * np.minimum(noise, squares / 10))
+    is_redundant = directions < min(rank, max(sizes.values()) - FAINT_DIRECTIONS)
+    above_noise = (energies > NOISE_SPREAD * noise).sum(axis=1)
+    needed = np.minimum(np.where(is_redundant, directions, rank), above_noise)
+    is_strong = energies > floor
+    counts = needed, is_strong.sum(axis=1)
+    is_strong &= (np.abs(model.weights) < CANCELLING_SIZE) & ~is_redundant[:, None]
     # Above the dimension the others can nearly make up for a missing term, so little is left of it.
-    is_crowded = energies.shape[1] > max(objective.sizes[letter] for letter in objective.letters)
-    is_strong = energies > np.maximum(TOTAL_MARGIN * total, floor)
-    is_sound = (is_bounded & is_strong & (not is_crowded)) | (squares == 0)
+    is_crowded = rank > max(sizes[letter] for letter in objective.letters)
+    is_sound = (is_strong & (energies > TOTAL_MARGIN * total) & (not is_crowded)) | (squares == 0)
     if is_sound.all():
         certain = is_sound[:, 0]
-        return Evidence(certain, certain, ~certain, model, energies, model)
+        return Evidence(certain, certain, ~certain, *counts, model, energies, model)
     newcomers = remainders(objective, model, random(), PROBES, POWER_STEPS)
-    offered = newcomers.weights[:, :1] ** 2
-    is_noise = offered <= NOISE_SPREAD * noise
-    is_sound |= is_bounded & is_noise & (energies > floor)
-    at_stake = noise * (~is_sound).sum(axis=1, keepdims=True)
-    is_convincing = is_sound.all(axis=1) | (is_noise & (at_stake < NEGLIGIBLE * squares))[:, 0]
-    is_outweighed = is_crowded | (offered[:, 0] > energies.min(axis=1))
-    energies = np.where(is_sound, np.inf, energies)
-    return Evidence(is_convincing, is_noise[:, 0], is_outweighed, model, energies, newcomers)
+    offered = newcomers.weights[:, 0] ** 2
+    is_noise = offered <= NOISE_SPREAD * noise[:, 0]
+    is_trifle = noise_share * np.maximum(rank - needed, 1) < NEGLIGIBLE
+    is_convincing = is_sound.all(axis=1) | (is_noise & (is_strong.all(axis=1) | is_trifle))
+    is_outweighed = is_crowded | (offered > energies.min(axis=1))
+    return Evidence(is_convincing, is_noise, is_outweighed, *counts, model, energies, newcomers)
 
 
-def exchanged(
-    evidence: Evidence, share: float = 0.0, first: int = 0, split: bool = False
-) -> Factors:
-    """The model with that share of its doubtful components replaced, or else the weakest.
-
-    The newcomers take their places, from the `first` on. With `split` they are pulled towards the
-    strong components, any of which may be two that have merged.
-    """
-    model, newcomers = evidence.model, evidence.newcomers
-    fits, rank = np.arange(len(model.weights))[:, None], model.weights.shape[1]
-    by_weakness = np.argsort(evidence.energies, axis=1, kind="stable")
-    places = np.argsort(by_weakness, axis=1)
-    doubtful = np.isfinite(evidence.energies).sum(axis=1, keepdims=True)
-    is_replaced = places < np.maximum(share * doubtful, 1)
-    parents = by_weakness[fits, rank - 1 - (places + first) % np.maximum(rank - doubtful, 1)]
-    factors = {}
-    for letter, rows in model.rows.items():
-        fresh = newcomers.rows[letter][fits, (places + first) % newcomers.weights.shape[1]]
-        if split:
-            fresh = fresh + SPLIT_PULL * rows[fits, parents]
-        factors[letter] = np.where(is_replaced[..., None], fresh, rows)
+def exchanged(model: Terms, energies: Array, newcomers: Terms, count: int = 1) -> Factors:
+    """The model with so many of its weakest components replaced by the strongest newcomers."""
+    fits, weakest = np.arange(len(energies))[:, None], np.argsort(energies, axis=1)[:, :count]
+    factors = {letter: rows.copy() for letter, rows in model.rows.items()}
+    for letter, rows in factors.items():
+        rows[fits, weakest] = newcomers.rows[letter][:, :count]
     return factors
-
-
-def overlaps(objective: Objective, left: Factors, right: Factors, but: str = "") -> Array:
-    """Inner products between two sets of terms, over every mode but one of the letter `but`."""
-    product = np.ones(1)
-    for letter, count in objective.symmetry.counts.items():
-        cosines = left[letter] @ right[letter].mT
-        for _ in range(count - (letter == but)):
-            product = product * cosines
-    return product

@@ -28,10 +28,12 @@ LEAST_DAMPING = 1e-13
 STRAGGLERS = 16  # a solve in lockstep doesn't wait for one fit in this many
 SMALL_LOSS = 0.03
 FEW_PRODUCTS, MANY_PRODUCTS = 20, 80  # in one solve, above and below that loss
+ROUGH_PRODUCTS = 3
 
 
 class GaussNewton(CpMethod):
     name = "gauss-newton"
+    products = FEW_PRODUCTS
 
     def start(self, objective: Objective, factors: Factors) -> CpState:
         evaluation = objective.evaluate(objective.unit_point(factors))
@@ -45,7 +47,7 @@ class GaussNewton(CpMethod):
         old, (damping, secants) = state.at, state.memory
         is_corrected = secants.inverse.any(axis=(1, 2))
         corrections = secants if is_corrected.any() else None
-        direction, predicted = _damped_step(objective, old, damping, corrections)
+        direction, predicted = _damped_step(objective, old, damping, corrections, self.products)
         squared_loss = old.loss**2 + TINY
         gain = predicted / squared_loss
         if (gain < self.tol).all():  # no pass is spent on a step that can't matter
@@ -66,19 +68,25 @@ class GaussNewton(CpMethod):
         return State(new, gain, (damping, secants))
 
 
+class RoughGaussNewton(GaussNewton):
+    """For a race. Far from an optimum, a few products make as good a step as a full solve."""
+
+    products = ROUGH_PRODUCTS
+
+
 def _next_damping(damping: Array, ratio: Array) -> Array:
     eased = damping * np.fmax(1 - (2 * ratio - 1) ** 3, 1 / 3)
     return np.where(ratio > 0, eased + LEAST_DAMPING, 5 * np.maximum(damping, 1e-6))
 
 
 def _damped_step(
-    objective: Objective, at: Evaluation, damping: Array, secants: Secants | None
+    objective: Objective, at: Evaluation, damping: Array, secants: Secants | None, products: int
 ) -> tuple[Array, Array]:
     """The step, and the decrease of ½ loss² that the linearised model predicts for it."""
     gauss_newton, precondition = objective.gauss_newton(at), objective.preconditioner(at, damping)
     shift = damping[:, None, None] * objective.diagonal(at)
     tolerance = np.minimum(np.sqrt(at.loss) + 1e-3, 0.15)
-    products = MANY_PRODUCTS if at.loss.min() < SMALL_LOSS else FEW_PRODUCTS
+    products = MANY_PRODUCTS if at.loss.min() < SMALL_LOSS else products
 
     def damped(vector: Array) -> Array:
         return gauss_newton(vector) + shift * vector

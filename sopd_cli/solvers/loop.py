@@ -8,10 +8,12 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.solvers.method import Method, Stack
-from sopd_cli.solvers.stopping import RACE_WINDOW, RUNNING, Stopping, lost_race
+from sopd_cli.solvers.stopping import BRISK, RACE_WINDOW, RUNNING, Stopping, lost_race
 from sopd_cli.status import Status
 
 DIVERGENCE_PERIOD = 8  # iterations between checks
+# By code. `RUNNING` indexes the last.
+IS_UNFINISHED = np.isin([*Status], [Status.MAX_ITERATIONS, Status.DROPPED, Status.INTERRUPTED])
 
 
 class Fits(NamedTuple):
@@ -24,6 +26,10 @@ class Fits(NamedTuple):
     loss: Array
     status: Array  # codes of `Status`, or `RUNNING`
     iterations: Array  # over all stages so far
+
+    @property
+    def is_unfinished(self) -> Array:
+        return IS_UNFINISHED[self.status]
 
     def best(self) -> "Fits":
         """The fit of lowest loss for each tensor, in the order of the tensors."""
@@ -62,6 +68,8 @@ class Loop:
             errors = self.errors[-1].copy() if iteration else np.empty(len(self.running))
             errors[self.running] = state.error
             self.errors.append(errors)
+            if iteration >= BRISK:
+                least_gain = max(least_gain, self.stopping.crawl or -1)
             is_uneventful = (
                 iteration < soonest_limit
                 and (iteration == 0 or iteration % RACE_WINDOW)
@@ -87,6 +95,8 @@ class Loop:
     def _verdict(self, iteration: int) -> Array:
         state = self.state
         codes = self.stopping.verdict(state, iteration >= self.limits[self.running])
+        if iteration >= BRISK and self.stopping.crawl:
+            codes[(state.gain < self.stopping.crawl) & (codes == RUNNING)] = Status.DROPPED.code
         if iteration and iteration % DIVERGENCE_PERIOD == 0:
             diverging = self.method.diverging(self.objective, state)
             if diverging is not None:

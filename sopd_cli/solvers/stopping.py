@@ -11,6 +11,7 @@ from sopd_cli.status import Status
 RUNNING = -1  # among the codes of `Status`
 EXACT = 5e-11  # a relative error that rounding, amplified by conditioning, can explain
 AGREEMENT = 1e-5  # losses this close, relatively, belong to the same optimum
+BRISK = 8  # iterations within which an easy fit converges
 RACE_WINDOW = 4  # iterations over which a racer's pace is measured
 
 
@@ -21,6 +22,7 @@ class Stopping(NamedTuple):
     stage_iterations: int | None = None
     # In a race, a fit is dropped if it can't catch the leader in this many iterations at its pace.
     patience: float | None = None
+    crawl: float = 0.0  # a gain at which a fit that isn't brisk is dropped, to be examined
 
     @property
     def goal(self) -> float:

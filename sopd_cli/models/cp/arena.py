@@ -1,6 +1,6 @@
 """The stages of the default plan, on one objective: the core's or the whole tensor's."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,40 +11,48 @@ from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Objective
 from sopd_cli.solvers.als import Als
 from sopd_cli.solvers.cp_method import CpMethod, Measure
-from sopd_cli.solvers.exchange import Evidence, examine, exchanged, noise_share, remainders
-from sopd_cli.solvers.gauss_newton import GaussNewton
-from sopd_cli.solvers.lbfgs import Lbfgs
+from sopd_cli.solvers.exchange import Evidence, examine, exchanged, noise_share
+from sopd_cli.solvers.gauss_newton import GaussNewton, RoughGaussNewton
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.pcls import PclsWhileItGains, choose_group
-from sopd_cli.solvers.racing import HEAT_TOL, SAME_OPTIMUM, Effort, Heat, race
-from sopd_cli.solvers.stopping import Stopping
-from sopd_cli.status import Status
+from sopd_cli.solvers.racing import (
+    HEAT_TOL,
+    PATIENCE,
+    SAME_OPTIMUM,
+    Effort,
+    Heat,
+    for_ranking,
+    race,
+)
+from sopd_cli.solvers.stopping import RUNNING, Stopping
 
 CLOSE = 0.03  # an error from which Gauss-Newton needs only a few steps
 ALTERNATION_TOL = 3e-2
 ALTERNATIONS = 8
 SEARCH_ITERATIONS = 200
-LARGE_RESIDUAL = 0.1  # above this, racing by L-BFGS costs less than by Gauss-Newton
-CHEAP_WORK = 1_500_000  # multiplications per pass, below which a pass costs less than its calls
+# A descent crawls once it gains this share of the best term of noise, and at most this much.
+CRAWL, FASTEST_CRAWL = 3e-3, 1e-4
+LARGE_RESIDUAL = 0.1  # above this, starts make steady progress, so they can be judged early
+ROUGH_TOL, ROUGH_PATIENCE = 1e-5, 12.0
+# Multiplications per pass, below which a pass costs much less, or just less, than its calls.
+SLIGHT_WORK, CHEAP_WORK = 200_000, 1_500_000
 SEARCH_WORK = 150_000_000  # for one pass of all the starts of a search
+LEAST_STARTS = 12  # where they disagree
 # Alone, a tensor's extra starts ride in the same NumPy calls. In a stack each is paid for in full.
 STACK_EFFORT = Effort(first_heat=2, widest_heat=4, least=2, most=6, repeats=2)
-DEEP_PROBE = (64, 30)  # directions and power steps, to find a term that noise nearly hides
-# The share of the doubtful components to replace, the first newcomer to use, and whether to split.
-RENEWALS = (
-    (0.0, 0, False),
-    (0.0, 0, True),
-    (0.5, 0, False),
-    (0.5, 1, True),
-    (1.0, 0, False),
-    (1.0, 0, True),
-)
-RENEWAL_PATIENCE = 400.0  # a bold renewal starts far behind a timid one
 
 
-class Doubt(NamedTuple):
+@dataclass
+class Doubt:
+    """It is true if there are members. The other fields are a single tensor's `Evidence`."""
+
     members: Array  # the tensors whose best fit doesn't convince
-    is_noise: bool = False  # whether their residuals look like white noise
+    is_noise: bool = False
+    needed: int = 0
+    strong: int = 0
+
+    def __bool__(self) -> bool:
+        return len(self.members) > 0
 
 
 class Arena:
@@ -59,12 +67,13 @@ class Arena:
     def lifted(self, fits: Fits) -> Fits:
         if not self.is_core:
             return fits
-        return fits._replace(factors=self.workspace.compression.lift(fits.factors, fits.owners))
+        factors = self.workspace.compression.lift(fits.factors, fits.owners)
+        return unfinished(fits._replace(factors=factors))
 
     def lowered(self, fits: Fits) -> Fits:
-        """Fits of the whole tensor as new starts, at their optima on the core."""
-        factors = self.workspace.compression.lower(fits.factors, fits.owners)
-        return self.descend(self.runner.enter(factors, fits.owners))
+        if not self.is_core:
+            return fits
+        return fits._replace(factors=self.workspace.compression.lower(fits.factors, fits.owners))
 
     def open(self, init: str | Result) -> Fits:
         """One start per tensor, improved by alternation while that gains quickly."""
@@ -78,18 +87,18 @@ class Arena:
 
     def descend(self, fits: Fits, patience: float | None = None) -> Fits:
         """Towards an optimum, but not for long, and only roughly on a core or in a race."""
-        tol = max(self.stopping.tol, HEAT_TOL) if self.is_core or patience else self.stopping.tol
-        stopping = self.stopping._replace(
-            tol=tol, stage_iterations=SEARCH_ITERATIONS, patience=patience
+        stopping = (
+            for_ranking(self.stopping, patience) if self.is_core or patience else self.stopping
         )
-        return self.run(GaussNewton(tol, gives_up=True), fits, stopping)
+        crawl = min(max(CRAWL * self.noise_share, HEAT_TOL), FASTEST_CRAWL)
+        stopping = stopping._replace(stage_iterations=SEARCH_ITERATIONS, crawl=crawl)
+        return self.run(GaussNewton(stopping.tol, gives_up=True), fits, stopping)
 
     def refine(self, fits: Fits) -> Fits:
         return self.run(GaussNewton(self.stopping.tol, gives_up=True), fits, self.stopping)
 
-    def finish(self, fits: Fits, have_raced: Array | bool = False) -> Fits:
-        """Complete the descents that were cut short, or that ran to a race's looser tolerance."""
-        is_short = have_raced | (fits.status == Status.MAX_ITERATIONS.code)
+    def finish(self, fits: Fits) -> Fits:
+        is_short = fits.is_unfinished
         if is_short.all():
             return self.refine(fits)
         if not is_short.any():
@@ -106,65 +115,60 @@ class Arena:
         if wanted := self.workspace.settings.starts:  # the user has chosen how far to search
             return fits, Doubt(np.flatnonzero(~(fits.error <= self.stopping.goal) & (wanted > 1)))
         members = np.arange(len(fits.ids))
-        is_doubtful, is_noise = np.zeros((2, len(members)), bool)
+        is_doubtful = np.zeros(len(members), bool)
         for turn in range(self.workspace.rank + 1):
             evidence = self._examine(take(fits, members) if turn else fits, turn)
-            is_doubtful[members], is_noise[members] = ~evidence.is_convincing, evidence.is_noise
+            is_doubtful[members] = ~evidence.is_convincing
             is_promising = evidence.is_outweighed & ~evidence.is_convincing & ~evidence.is_noise
             members = members[is_promising]
             if len(members):
-                starts = self.runner.enter(exchanged(take(evidence, is_promising)), members)
+                parts = evidence.model, evidence.energies, evidence.newcomers
+                starts = self.runner.enter(exchanged(*take(parts, is_promising)), members)
                 fits, members = _improved(fits, self.descend(starts))
             if not len(members):
                 break
-        return fits, Doubt(np.flatnonzero(is_doubtful), bool(is_noise[is_doubtful].all()))
+        facts = evidence.is_noise, evidence.needed, evidence.strong
+        return fits, Doubt(np.flatnonzero(is_doubtful), *(fact.item(0) for fact in facts))
 
-    def renew(self, fits: Fits, members: Array) -> Fits:
-        """Race several exchanges of the components that the noise may hide, while they gain."""
-        fruitless = np.zeros(len(fits.ids), int)
-        for turn in range(min(3 * SEARCH_WORK // self.work, 10)):
-            current, random = take(fits, members), self.runner.random("renew", turn)
-            evidence = self._examine(current, turn)
-            objective = self.objective.select(members)
-            newcomers = remainders(objective, evidence.model, random, *DEEP_PROBE)
-            evidence = evidence._replace(newcomers=newcomers)
-            renewals = [
-                exchanged(evidence, share, first + turn * split, split)
-                for share, first, split in RENEWALS
-            ]
-            starts = self.runner.enter(join(*renewals), np.tile(members, len(RENEWALS)))
-            fits, gainers = _improved(fits, self.descend(starts, RENEWAL_PATIENCE).best())
-            fruitless[members] += 1
-            fruitless[gainers] = 0
-            members = members[(fruitless[members] < 3) & ~evidence.is_convincing]
-            if not len(members):
-                break
-        return fits
-
-    def race(self, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
-        """Every fit of a search among more starts, the given ones included."""
-        is_large = np.median(self._residuals(take(fits, doubt.members))) > LARGE_RESIDUAL
+    def race(self, fits: Fits, members: Array, init: str | Result) -> Fits:
+        """Every fit of a search for these tensors. Their own `fits` join the first heat."""
+        is_rough = np.median(fits.error[members]) > LARGE_RESIDUAL
 
         def run_heat(heat: Heat) -> Fits:
             factors = self.workspace.heat_starts(self.objective, heat, init)
             starts = self.runner.enter(factors, heat.owners)
-            kind = Lbfgs if is_large != (heat.number % 2) else GaussNewton
-            stopping = heat.stopping._replace(stage_iterations=SEARCH_ITERATIONS)
-            return self.run(kind(stopping.tol, gives_up=True), starts, stopping, heat.record)
+            if not heat.number:
+                own = fits._replace(factors={name: fits.factors[name] for name in factors})
+                starts = join(take(own, members), starts)
+            return self.heat(starts, is_rough, heat.record)
 
         def is_convincing(best: Fits) -> Array:
             return self._examine(best).is_convincing
 
         work = self.work
-        widest = int(np.clip(SEARCH_WORK // (10 * work * len(doubt.members)), 3, 32))
+        widest = int(np.clip(SEARCH_WORK // (10 * work * len(members)), 3, 32))
         if wanted := self.workspace.settings.starts:
-            effort = Effort.exactly(wanted - 1, widest)
-            return race(self.runner, run_heat, effort, fits, doubt.members)
+            return race(self.runner, run_heat, Effort.exactly(wanted - 1, widest), members=members)
         most = int(np.clip(SEARCH_WORK // (4 * work), 6, 56))
-        effort = Effort(8 if work <= CHEAP_WORK else 3, widest, min(most, 20), most)
+        first = LEAST_STARTS if work <= SLIGHT_WORK else 8 if work <= CHEAP_WORK else 3
+        effort = Effort(first, widest, min(most, LEAST_STARTS), most)
         if self.workspace.settings.each and self.workspace.pencil:
             effort = STACK_EFFORT
-        return race(self.runner, run_heat, effort, fits, doubt.members, is_convincing)
+        return race(self.runner, run_heat, effort, None, members, is_convincing)
+
+    def heat(self, starts: Fits, is_rough: bool, record: Array | None = None) -> Fits:
+        """Race these starts, with no more accuracy than ranks their optima."""
+        stopping = for_ranking(self.stopping, PATIENCE)._replace(stage_iterations=SEARCH_ITERATIONS)
+        if not is_rough:
+            return self.run(GaussNewton(stopping.tol, gives_up=True), starts, stopping, record)
+        stopping = stopping._replace(
+            tol=stopping.tol and max(stopping.tol, ROUGH_TOL), patience=ROUGH_PATIENCE
+        )
+        return self.run(RoughGaussNewton(stopping.tol, gives_up=True), starts, stopping, record)
+
+    @property
+    def noise_share(self) -> float:
+        return noise_share(self.workspace.whole)
 
     @property
     def work(self) -> int:
@@ -178,13 +182,9 @@ class Arena:
             self.objective.select(fits.owners),
             fits.factors,
             errors,
-            noise_share(self.workspace.whole),
+            self.noise_share,
             lambda: self.runner.random("probe", turn),
         )
-
-    def _residuals(self, fits: Fits) -> Array:
-        """The part of each error that lies within this arena's tensor."""
-        return np.sqrt(np.abs(fits.error**2 - self.objective.lost[fits.owners]))
 
     def _alternation(self) -> CpMethod | None:
         symmetry, tensor = self.objective.symmetry, self.objective.tensor
@@ -211,6 +211,11 @@ class Arena:
         return self.runner.run(
             method, self.objective, fits, stopping, lift=lift, record=record, name=name
         )
+
+
+def unfinished(fits: Fits) -> Fits:
+    """Marked for `Arena.finish`: what ended on a core or in a race isn't yet at its optimum."""
+    return fits._replace(status=np.full(len(fits.ids), RUNNING))
 
 
 def _improved(fits: Fits, rivals: Fits) -> tuple[Fits, Array]:

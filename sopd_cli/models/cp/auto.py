@@ -4,23 +4,25 @@ One start goes first, algebraic where the shape allows. Exact data ends there. O
 ALS where no letter is shared, improves it on the core, and Gauss-Newton takes it to an optimum. If
 every component then far outweighs what the residual still offers (`solvers.exchange`), no more
 starts are drawn. Otherwise weak components are exchanged, and where that doesn't settle it, starts
-race.
+race. A large tensor's race on a roomier core, and the best few go on to the whole tensor.
 
-A large tensor's starts race on a roomier core, and the best few go on to the whole tensor. Where
-the residual is noise, the doubtful components are those that the noise may hide, and that a core
-would have lost. They alone are renewed, on the whole tensor.
+Doubt about components at the level of the noise is a matter for `renewal`, and for a race only
+where starts are cheap.
 """
 
 import numpy as np
 
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.models.cp.arena import CHEAP_WORK, Arena, Doubt
+from sopd_cli.models.cp.arena import Arena, Doubt, unfinished
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import PATIENCE, SAME_OPTIMUM
 
 TINY_WORK = 250_000  # multiplications per pass, below which the core saves nothing
+# The same, up to which starts race over components that only fit noise, or that it may hide.
+SPARE_RACE_WORK, FAINT_RACE_WORK = 300_000, 15_000_000
+WHOLE_RACE_WORK = 500_000  # up to which they race on the whole tensor
 CONFIRMED = 4  # starts that reached the best optimum
 FINALISTS = 5
 FINALIST_MARGIN = 1.02  # of the best loss on the core
@@ -40,42 +42,58 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     is_plain_matrix = workspace.symmetry.order == 2 and not workspace.symmetry.shared
     if is_plain_matrix and not (workspace.settings.ridge or wanted):
         return whole.refine(core.lifted(fits))  # a matrix's only local minimum is the global one
-    if core.is_core:
-        fits, doubt = core.exchange(fits)
-        if workspace.tensor.streamed:  # a search would read the file hundreds of times
-            best = core.race(fits, doubt, init).best() if len(doubt.members) else fits
-            return whole.refine(core.lifted(best))
-        if wanted and len(doubt.members):
-            return whole.refine(_finalists(core, whole, core.race(fits, doubt, init)).best())
-        fits = whole.descend(core.lifted(fits))
-        if not len(doubt.members):
-            return whole.finish(fits)
-    fits, doubt = whole.exchange(fits)
-    if not len(doubt.members):
-        return whole.finish(fits)
-    best = _search(core, whole, fits, doubt, init)
-    return whole.finish(best, best.ids != fits.ids)
+    fits, doubt = core.exchange(fits)
+    fits = core.lifted(fits)
+    if wanted or workspace.tensor.streamed:  # whose search would read the file hundreds of times
+        return whole.finish(_race(whole, fits, doubt, init)[0] if doubt else fits)
+    if core.is_core and not _calls_for_a_race(whole, doubt):
+        fits = whole.descend(fits)
+        if doubt or fits.is_unfinished.any():
+            fits, doubt = whole.exchange(fits)
+    return whole.finish(_search(whole, fits, doubt, init) if doubt else fits)
 
 
-def _search(core: Arena, whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
-    if doubt.is_noise and whole.work > 10 * CHEAP_WORK:
-        return whole.renew(fits, doubt.members)
-    if core.is_core and whole.work > CHEAP_WORK:
+def _search(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
+    if _calls_for_a_race(whole, doubt):
+        fits, is_confirmed = _race(whole, fits, doubt, init)
+        if is_confirmed or len(fits.ids) > 1:
+            return fits
+        fits, doubt = whole.exchange(fits)
+    if doubt and _is_near_noise(whole, doubt):
+        from sopd_cli.models.cp.renewal import renew
+
+        return renew(whole, fits, doubt.needed)
+    return fits
+
+
+def _is_near_noise(whole: Arena, doubt: Doubt) -> bool:
+    is_single = whole.workspace.tensor.count == 1
+    return is_single and (doubt.is_noise or doubt.needed < whole.workspace.rank)
+
+
+def _calls_for_a_race(whole: Arena, doubt: Doubt) -> bool:
+    limit = SPARE_RACE_WORK if doubt.is_noise and doubt.strong >= doubt.needed else FAINT_RACE_WORK
+    return bool(doubt) and (whole.work <= limit or not _is_near_noise(whole, doubt))
+
+
+def _race(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> tuple[Fits, bool]:
+    """Each tensor's best fit after a race, and for a single one whether many starts agreed."""
+    track = whole
+    if whole.work > WHOLE_RACE_WORK or whole.workspace.tensor.streamed:
         roomy = whole.workspace.roomier()
-        core = Arena(roomy, roomy.core)
-        pool = join(fits, _finalists(core, whole, core.race(core.lowered(fits), doubt, init)))
+        track = Arena(roomy, roomy.core)
+    pool = track.race(track.lowered(fits), doubt.members, init)
+    if track.is_core and not whole.workspace.tensor.streamed:
+        winners = whole.descend(track.lifted(_finalists(pool)), PATIENCE).best()
     else:
-        pool = whole.race(fits, doubt, init)
-    best, doubt = whole.exchange(pool.best())
-    repeats = np.bincount(pool.owners, pool.loss <= best.loss[pool.owners] * (1 + SAME_OPTIMUM))
-    lonely = doubt.members[repeats[doubt.members] < CONFIRMED]
-    if doubt.is_noise and len(lonely) and len(best.ids) == 1:
-        return whole.renew(best, lonely)
-    return best
+        winners = track.lifted(pool.best())
+    others = take(fits, ~np.isin(fits.owners, doubt.members))
+    repeats = np.count_nonzero(pool.loss <= np.nanmin(pool.loss) * (1 + SAME_OPTIMUM))
+    return join(others, unfinished(winners)).best(), bool(repeats >= CONFIRMED)
 
 
-def _finalists(core: Arena, whole: Arena, pool: Fits) -> Fits:
-    """The core's best few distinct optima, raced on the whole, since it may rank them wrongly."""
+def _finalists(pool: Fits) -> Fits:
+    """The best few distinct optima of a core, since it may rank them wrongly."""
     pool = take(pool, np.lexsort((pool.loss, pool.owners)))
     is_first = np.diff(pool.owners, prepend=-1) > 0
     is_new = is_first | (np.diff(pool.loss, prepend=0) > SAME_OPTIMUM * pool.loss)
@@ -83,5 +101,4 @@ def _finalists(core: Arena, whole: Arena, pool: Fits) -> Fits:
     leader = np.searchsorted(pool.owners, pool.owners)
     place = np.arange(len(leader)) - leader
     is_close = pool.loss < FINALIST_MARGIN * pool.loss[leader]
-    finalists = take(pool, (place == 0) | ((place < FINALISTS) & is_close))
-    return whole.descend(core.lifted(finalists), PATIENCE)
+    return take(pool, (place == 0) | ((place < FINALISTS) & is_close))

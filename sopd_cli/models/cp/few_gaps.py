@@ -64,7 +64,7 @@ class FewGapsSearch(ObservedSearch):
         return self.finish(join(best, rivals).best())
 
     def _race_on_core(self, stand_in: Tensor) -> Fits:
-        workspace = self.aside(stand_in, ON_CORE)
+        workspace = self.workspace.aside(stand_in, ON_CORE)
 
         def has_few_optima(_: Fits) -> Array:
             """Starts that mostly end where another did leave little room for an unseen optimum."""
@@ -77,7 +77,7 @@ class FewGapsSearch(ObservedSearch):
         return self.runner.enter(search.lifted(take(pool, _two_best(pool.loss))).factors)
 
     def _race_on_shorter(self, shorter: Tensor, best: Fits, init: str | Result) -> Fits:
-        workspace, own = self.aside(shorter, self.runner.stopping), self.objective
+        workspace, own = self.workspace.aside(shorter, self.runner.stopping), self.objective
         workspace.whole = least_squares(shorter, own.symmetry, own.ridge, own.linear)
         search = ObservedSearch(workspace, self.method)
         winner = search.race(workspace.runner.enter(best.factors), init, search.effort()).best()

@@ -22,9 +22,9 @@ from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS, Objective
-from sopd_cli.solvers.exchange import Terms, as_terms, overlaps, own_energies, remainders
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.probes import Terms, as_terms, overlaps, own_energies, remainders
 from sopd_cli.solvers.racing import SAME_OPTIMUM, Heat, for_ranking
 from sopd_cli.tensors.compression import Compression
 

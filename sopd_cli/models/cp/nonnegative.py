@@ -9,7 +9,7 @@ to give way to a non-negative term of the residual. It stays at zero only if the
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.observed import ObservedSearch
-from sopd_cli.models.cp.search import CHEAP_WORK, is_unfinished
+from sopd_cli.models.cp.search import CHEAP_WORK
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
 from sopd_cli.models.result import Result
@@ -46,7 +46,7 @@ class _BoundedSearch(ObservedSearch):
         terms = NonnegativeTerms(self.tensor, own.symmetry, own.ridge, own.named)
         briefly = stopping._replace(stage_iterations=NEWTON_STEPS)
         fits = self.runner.run(ActiveSet(stopping.tol), terms, fits, briefly)
-        return super().trial(fits) if is_unfinished(fits) else fits
+        return super().trial(fits) if fits.is_unfinished[0] else fits
 
     def _suits_newton(self) -> bool:
         """Not with a mode so long that the solver's vectors would outweigh the tensor."""

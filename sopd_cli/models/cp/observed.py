@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.models.cp.search import CHEAP_WORK, Search, is_unfinished
+from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import component_sizes, rows_by_mode
@@ -22,10 +22,9 @@ from sopd_cli.solvers import exchange, starts
 from sopd_cli.solvers.cp_method import CpMethod
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.probes import as_terms
 from sopd_cli.solvers.racing import SAME_OPTIMUM, Heat
-from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
-from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.incomplete import IncompleteTensor
 from sopd_cli.tensors.spectral import leading_subspace
 
@@ -53,7 +52,7 @@ class ObservedSearch(Search):
         if self.is_scarce:
             return starts.svd_start(self._subspaces, self.rank, self.runner.random("filler"))
         tensor = self.tensor.values if isinstance(self.tensor, IncompleteTensor) else self.tensor
-        workspace = self.aside(tensor, ROUGH)
+        workspace = self.workspace.aside(tensor, ROUGH)
         runner, core = workspace.runner, workspace.core
         self.lost = 0.0 if self.tensor.has_gaps else core.lost[0]
         first = runner.enter(workspace.opening(init, core)[1])
@@ -81,22 +80,16 @@ class ObservedSearch(Search):
         for turn in range(self.rank + 1):
             is_convincing, factors = self._examine(best, turn)
             # Where starts are cheap, a slow fit gains more from the race than from one more trial.
-            is_slow = is_unfinished(best) and self.work <= CHEAP_WORK and not self.is_scarce
+            is_slow = best.is_unfinished[0] and self.work <= CHEAP_WORK and not self.is_scarce
             if factors is None or is_slow:
                 break
             rival = self.trial(self.runner.enter(factors))
             if not rival.loss[0] < best.loss[0] * (1 - SAME_OPTIMUM):
                 break
             best = rival
-        if is_convincing and is_unfinished(best):
+        if is_convincing and best.is_unfinished[0]:
             return (best := self.refine(best)), bool(self._is_bounded(best).all())
         return best, is_convincing
-
-    def aside(self, tensor: Tensor, stopping: Stopping) -> Workspace:
-        """For finding starts on another tensor. Its errors would mislead, so it isn't logged."""
-        runner = Runner(stopping, self.runner.seed, self.runner.monitor)
-        problem = self.workspace.problem._replace(tensor=tensor)
-        return Workspace(problem, self.rank, self.workspace.settings, runner, {})
 
     def model_rows(self, best: Fits) -> list[Array]:
         """A fit's model by mode, in the tensor's units."""
@@ -106,9 +99,9 @@ class ObservedSearch(Search):
     def _examine(self, best: Fits, turn: int) -> tuple[bool, Factors | None]:
         """Whether the fit convinces and, if not, any start that promises to do better."""
         objective, total = self.objective, best.error[0] ** 2
-        model = exchange.as_terms(objective, best.factors)
+        model = as_terms(objective, best.factors)
         energies = objective.own_energies(*model)[0] * self._is_bounded(best)
-        margin = SLOW_MARGIN if is_unfinished(best) else exchange.TOTAL_MARGIN
+        margin = SLOW_MARGIN if best.is_unfinished[0] else exchange.TOTAL_MARGIN
         noise = exchange.noise_share(objective) * total
         at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
         if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):

@@ -17,7 +17,6 @@ from sopd_cli.solvers.cp_method import CpMethod
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import Effort, Heat, race
 from sopd_cli.solvers.stopping import Stopping
-from sopd_cli.status import Status
 
 CHEAP_WORK = 300_000  # multiplications per pass, below which a pass costs less than its calls
 CHEAP_HEAT = 12 * CHEAP_WORK  # the same for all the starts of a heat
@@ -108,7 +107,7 @@ class Search:
 
     def finish(self, best: Fits) -> Fits:
         """Refine a fit unless it has already converged on the whole tensor."""
-        return self.refine(self.lifted(best)) if self.lift or is_unfinished(best) else best
+        return self.refine(self.lifted(best)) if self.lift or best.is_unfinished[0] else best
 
     def has_arrived(self, best: Fits) -> bool:
         return bool(best.error[0] <= self.runner.stopping.goal)
@@ -116,7 +115,3 @@ class Search:
 
 def in_race(stopping: Stopping) -> Stopping:
     return stopping._replace(patience=PATIENCE, stage_iterations=SEARCH_ITERATIONS)
-
-
-def is_unfinished(best: Fits) -> bool:
-    return best.status[0] in (Status.MAX_ITERATIONS.code, Status.DROPPED.code)

@@ -18,6 +18,8 @@ from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.solvers import starts
 from sopd_cli.solvers.racing import Heat
 from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.stopping import Stopping
+from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.compression import Compression, compress
 
 SPARE_VECTORS = 4
@@ -43,9 +45,23 @@ class Workspace:
 
     def roomier(self) -> "Workspace":
         """The same with a larger core, which ranks rival optima more as the whole tensor does."""
+        if self.is_roomy:
+            return self
         roomy = Workspace(self.problem, self.rank, self.settings, self.runner, self.details)
         roomy.is_roomy = True
         return roomy
+
+    def lesser(self, rank: int) -> "Workspace":
+        """For finding a start at a lower rank, on the same core."""
+        lesser = self.aside(self.tensor, self.runner.stopping, rank)
+        lesser.compression = self.compression
+        return lesser
+
+    def aside(self, tensor: Tensor, stopping: Stopping, rank: int | None = None) -> "Workspace":
+        """For finding starts from another problem. Its fits would mislead, so none is logged."""
+        runner = Runner(stopping, self.runner.seed, self.runner.monitor)
+        problem = self.problem._replace(tensor=tensor)
+        return Workspace(problem, rank or self.rank, self.settings, runner, {})
 
     @cached_property
     def compression(self) -> Compression:

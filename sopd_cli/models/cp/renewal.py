@@ -1,0 +1,62 @@
+"""The search at the level of the noise, where random starts seldom find anything.
+
+Components that fit noise, or true ones that it nearly hides, lie outside any core and have tiny
+basins. Many power steps on the residual find them far sooner than a race does. So the components
+that stand above the noise are fitted again by themselves, undisturbed by the rest, and the best
+terms of their residual fill up the rank. Weak ones then give way to better terms while that gains.
+"""
+
+import numpy as np
+
+from sopd_cli.algebra.trees import join
+from sopd_cli.models.cp.arena import Arena
+from sopd_cli.solvers.exchange import exchanged, noise_share
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders
+
+PROBES, POWER_STEPS = 48, 20
+TURNS = 4
+EDGE = 0.95  # of a component's worth, from which a term is tried, since refinement adds to it
+LEAST_GAIN = 0.15  # of the best term of noise, for another turn
+
+
+def renew(whole: Arena, fit: Fits, needed: int) -> Fits:
+    """A single tensor's fit, or a better one. `needed` of its components fit more than noise."""
+    objective, rank = whole.objective, whole.workspace.rank
+    if needed < rank:
+        fit = join(fit, _regrown(whole, max(needed, 1))).best()
+    for turn in range(1, TURNS + 1):
+        model = as_terms(objective, fit.factors)
+        energies, newcomers = own_energies(objective, model), _probe(whole, model, turn)
+        count = int((EDGE * np.sort(energies) < newcomers.weights[:, :rank] ** 2).sum())
+        if not count:
+            break
+        rival = whole.descend(whole.runner.enter(exchanged(model, energies, newcomers, count)))
+        gain = 1 - (rival.loss[0] / fit.loss[0]) ** 2
+        fit = join(fit, rival).best()
+        if not gain > LEAST_GAIN * noise_share(objective):
+            break
+    return fit
+
+
+def _regrown(whole: Arena, needed: int) -> Fits:
+    lesser = whole.workspace.lesser(needed)
+    core = Arena(lesser, lesser.core)
+    base, _ = core.exchange(core.descend(core.open("auto")))
+    if core.is_core:
+        base = Arena(lesser, lesser.whole).descend(core.lifted(base))
+    model = as_terms(whole.objective, base.factors)
+    newcomers, spare = _probe(whole, model, 0).rows, whole.workspace.rank - needed
+    factors = {
+        letter: np.hstack([rows, newcomers[letter][:, :spare]])
+        for letter, rows in model.rows.items()
+    }
+    return whole.descend(whole.runner.enter(factors))
+
+
+def _probe(whole: Arena, model: Terms, turn: int) -> Terms:
+    """The residual's terms, with the best way to split each component among them."""
+    parents = np.arange(model.weights.shape[1])[None]
+    probes = max(PROBES, 2 * (whole.workspace.rank - parents.size))
+    random = whole.runner.random("renew", turn)
+    return remainders(whole.objective, model, random, probes, POWER_STEPS, parents)
