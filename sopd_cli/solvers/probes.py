@@ -78,20 +78,19 @@ def remainders(
     random: "np.random.Generator",
     probes: int,
     steps: int,
-    parents: Array | None = None,
+    splits: bool = False,
 ) -> Terms:
     """Terms of each fit's residual, strongest first, with the roots of their worth as weights.
 
-    `parents` (fits, splits) are components to split, besides the `probes` from random directions.
-    A term that repeats a stronger one has weight zero.
+    With `splits`, one probe per component joins those from random directions. A term that repeats
+    a stronger one has weight zero.
     """
     tensor, symmetry, fits = objective.tensor, objective.symmetry, len(model.weights)
-    anchors = {} if parents is None else take(model.rows, (np.arange(fits)[:, None], parents))
-    width = probes + (0 if parents is None else parents.shape[1])
+    width = probes + splits * model.weights.shape[1]
 
     def held(letter: str, rows: Array) -> Array:
-        if anchors:
-            rows[:, probes:] = _at_an_angle(anchors[letter], rows[:, probes:])
+        if splits:
+            rows[:, probes:] = _at_an_angle(model.rows[letter], rows[:, probes:])
         return unit_rows(rows)
 
     draws = random_start(objective.sizes, width, 1, random)

@@ -83,6 +83,11 @@ def race(
     return pool
 
 
+def count_at_best(pool: Fits) -> int:
+    """How many fits of a single tensor reached the best optimum."""
+    return int(np.count_nonzero(pool.loss <= np.fmin.reduce(pool.loss) * (1 + SAME_OPTIMUM)))
+
+
 def _lowest_losses(pool: Fits | None, count: int) -> Array:
     lowest = np.full(count, np.inf)
     if pool is not None:

@@ -37,7 +37,9 @@ ROUGH_TOL, ROUGH_PATIENCE = 1e-5, 12.0
 # Multiplications per pass, below which a pass costs much less, or just less, than its calls.
 SLIGHT_WORK, CHEAP_WORK = 200_000, 1_500_000
 SEARCH_WORK = 150_000_000  # for one pass of all the starts of a search
-LEAST_STARTS = 12  # where they disagree
+LEAST_STARTS = 15  # where they disagree
+FINALISTS = 5
+FINALIST_MARGIN = 1.02  # of the best loss on the core
 # Alone, a tensor's extra starts ride in the same NumPy calls. In a stack each is paid for in full.
 STACK_EFFORT = Effort(first_heat=2, widest_heat=4, least=2, most=6, repeats=2)
 
@@ -68,7 +70,7 @@ class Arena:
         if not self.is_core:
             return fits
         factors = self.workspace.compression.lift(fits.factors, fits.owners)
-        return unfinished(fits._replace(factors=factors))
+        return _unfinished(fits._replace(factors=factors))
 
     def lowered(self, fits: Fits) -> Fits:
         if not self.is_core:
@@ -166,6 +168,14 @@ class Arena:
         )
         return self.run(RoughGaussNewton(stopping.tol, gives_up=True), starts, stopping, record)
 
+    def winners(self, track: "Arena", pool: Fits) -> Fits:
+        """Each tensor's best fit here, of those that raced on the `track`."""
+        if not track.is_core or self.workspace.tensor.streamed:
+            return _unfinished(track.lifted(pool.best()))
+        finalists = track.lifted(_finalists(pool))
+        is_decided = len(finalists.ids) == 1
+        return finalists if is_decided else _unfinished(self.descend(finalists, PATIENCE).best())
+
     @property
     def noise_share(self) -> float:
         return noise_share(self.workspace.whole)
@@ -213,9 +223,21 @@ class Arena:
         )
 
 
-def unfinished(fits: Fits) -> Fits:
+def _unfinished(fits: Fits) -> Fits:
     """Marked for `Arena.finish`: what ended on a core or in a race isn't yet at its optimum."""
     return fits._replace(status=np.full(len(fits.ids), RUNNING))
+
+
+def _finalists(pool: Fits) -> Fits:
+    """The best few distinct optima of a core, since it may rank them wrongly."""
+    pool = take(pool, np.lexsort((pool.loss, pool.owners)))
+    is_first = np.diff(pool.owners, prepend=-1) > 0
+    is_new = is_first | (np.diff(pool.loss, prepend=0) > SAME_OPTIMUM * pool.loss)
+    pool = take(pool, is_new)
+    leader = np.searchsorted(pool.owners, pool.owners)
+    place = np.arange(len(leader)) - leader
+    is_close = pool.loss < FINALIST_MARGIN * pool.loss[leader]
+    return take(pool, (place == 0) | ((place < FINALISTS) & is_close))
 
 
 def _improved(fits: Fits, rivals: Fits) -> tuple[Fits, Array]:

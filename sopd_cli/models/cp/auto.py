@@ -13,19 +13,17 @@ where starts are cheap.
 import numpy as np
 
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.models.cp.arena import Arena, Doubt, unfinished
+from sopd_cli.models.cp.arena import Arena, Doubt
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import PATIENCE, SAME_OPTIMUM
+from sopd_cli.solvers.racing import count_at_best
 
 TINY_WORK = 250_000  # multiplications per pass, below which the core saves nothing
 # The same, up to which starts race over components that only fit noise, or that it may hide.
 SPARE_RACE_WORK, FAINT_RACE_WORK = 300_000, 15_000_000
 WHOLE_RACE_WORK = 500_000  # up to which they race on the whole tensor
 CONFIRMED = 4  # starts that reached the best optimum
-FINALISTS = 5
-FINALIST_MARGIN = 1.02  # of the best loss on the core
 
 
 def plan(workspace: Workspace, init: str | Result) -> Fits:
@@ -58,7 +56,7 @@ def _search(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
         fits, is_confirmed = _race(whole, fits, doubt, init)
         if is_confirmed or len(fits.ids) > 1:
             return fits
-        fits, doubt = whole.exchange(fits)
+        fits, doubt = whole.exchange(whole.descend(fits))
     if doubt and _is_near_noise(whole, doubt):
         from sopd_cli.models.cp.renewal import renew
 
@@ -83,22 +81,5 @@ def _race(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> tuple[F
         roomy = whole.workspace.roomier()
         track = Arena(roomy, roomy.core)
     pool = track.race(track.lowered(fits), doubt.members, init)
-    if track.is_core and not whole.workspace.tensor.streamed:
-        winners = whole.descend(track.lifted(_finalists(pool)), PATIENCE).best()
-    else:
-        winners = track.lifted(pool.best())
     others = take(fits, ~np.isin(fits.owners, doubt.members))
-    repeats = np.count_nonzero(pool.loss <= np.nanmin(pool.loss) * (1 + SAME_OPTIMUM))
-    return join(others, unfinished(winners)).best(), bool(repeats >= CONFIRMED)
-
-
-def _finalists(pool: Fits) -> Fits:
-    """The best few distinct optima of a core, since it may rank them wrongly."""
-    pool = take(pool, np.lexsort((pool.loss, pool.owners)))
-    is_first = np.diff(pool.owners, prepend=-1) > 0
-    is_new = is_first | (np.diff(pool.loss, prepend=0) > SAME_OPTIMUM * pool.loss)
-    pool = take(pool, is_new)
-    leader = np.searchsorted(pool.owners, pool.owners)
-    place = np.arange(len(leader)) - leader
-    is_close = pool.loss < FINALIST_MARGIN * pool.loss[leader]
-    return take(pool, (place == 0) | ((place < FINALISTS) & is_close))
+    return join(others, whole.winners(track, pool)).best(), count_at_best(pool) >= CONFIRMED

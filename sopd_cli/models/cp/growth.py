@@ -1,42 +1,47 @@
 """The plan for one rank of a sweep: grow the model of the rank below by a component.
 
-The strongest distinct rank-one terms of that model's residual each make one start. These begin so
-near an optimum that one heat does the work of several from random points. An optimum need not
-contain the one below it, so they race with starts in which an old component gives way to another
-such term, and with fresh ones. Where the best is found only once, or slowly, further heats vary it
-likewise for as long as they improve on it.
+The strongest terms of that model's residual each make one start, so near an optimum that a few
+steps reach it. How much more is searched depends on how far the components overlap:
 
-A large tensor is compressed once for many ranks, and the race is run on that core while the new
-term is signal. A term that fits noise lies outside any core, and gets a single start on the whole.
+- Where they lie apart, each gains the same whatever the others do, so the best model contains the
+  one below it. If the residual holds further strong terms, this rank is only a step on the way, and
+  no other start is drawn.
+- Otherwise a few fresh starts race with these, and show whether starts agree.
+- Where components are tangled there are many optima. More fresh starts join, and copies of the
+  model with some neighbouring components drawn anew. If few agree, a second heat follows.
+
+A large tensor is compressed once for many ranks, and is searched on that core while the new term is
+signal. A term that fits noise lies outside any core, and takes many probes of the whole to find.
 """
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors, are_repeats
+from sopd_cli.algebra.arrays import Array, Factors, unit_rows
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp import auto
-from sopd_cli.models.cp.arena import Arena
+from sopd_cli.models.cp.arena import SLIGHT_WORK, Arena
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS, Objective
-from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.probes import Terms, as_terms, overlaps, own_energies, remainders
-from sopd_cli.solvers.racing import SAME_OPTIMUM, Heat, for_ranking
+from sopd_cli.solvers.probes import as_terms, overlaps, remainders
+from sopd_cli.solvers.racing import Heat, count_at_best
+from sopd_cli.solvers.starts import random_start
 from sopd_cli.tensors.compression import Compression
 
 SHARED_RANKS = 10  # that one compression serves
-SMALL_WORK = 500_000  # multiplications per pass, below which many starts cost little more than one
-PROBES, POWER_STEPS = 24, 10
-SAME_TERM = 0.8  # the cosine from which two probes count as one
-OFFSPRING, VARIANTS, FRESH = 3, 5, 6  # starts of each kind in a heat
-HEAT_ITERATIONS, PATIENCE = 100, 30.0
-HEATS = 4
-HARD_ITERATIONS = 30  # a winner that took more crossed a landscape with many optima
-SIGNAL = 12.0  # entries' worth of error per unknown; the strongest term of noise explains 3
+PROBES, DEEP_PROBES = (24, 6), (40, 20)  # directions and power steps
+# A term is signal if it is worth this many of the best of noise, or this share of the residual.
+SIGNAL, PLAIN_SIGNAL = 4.0, 0.2
+OFFSPRING, RIVAL = 3, 0.7  # the most terms to try, and their least weight beside the strongest
+APART, TANGLED, KNOTTED = 0.15, 0.3, 0.7  # the largest cosine between two components
+FEW, FRESH, LOOSENED = 6, 8, 6  # starts in a heat
+NEIGHBOURS = 3
+WIDER = 3  # a heat for a hard rank, if starts are so cheap that one wide heat beats several
+AGREED = 3
 
 ONLY = np.zeros(1, int)  # the owner of a fit to a single tensor
 
@@ -79,79 +84,77 @@ class Lineage:
 
 
 def _grow(workspace: Workspace, parent: Factors, error: float) -> Fits:
-    whole, core = Arena(workspace, workspace.whole), Arena(workspace, workspace.core)
-    is_small = workspace.tensor.work * workspace.rank <= SMALL_WORK
-    if core.is_core and not is_small:
-        model, terms = _probe(core, workspace.compression.lower(parent, ONLY), PROBES)
-        entries = workspace.symmetry.dimension(workspace.tensor.shape)
-        if terms.weights[0, 0] ** 2 * entries > SIGNAL * error**2 * sum(workspace.sizes.values()):
-            return whole.refine(core.lifted(_race(core, model, terms)))
-    model, terms = _probe(whole, parent, PROBES if is_small else PROBES // 2)
-    if is_small:
-        return whole.refine(_race(whole, model, terms))
-    return whole.refine(_heat(whole, _offspring(whole.objective, model, terms, 1)))
+    track = whole = Arena(workspace, workspace.whole)
+    if workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK:
+        track = Arena(workspace, workspace.core)
+    lowered = workspace.compression.lower(parent, ONLY) if track.is_core else parent
+    starts, weights = _offspring(track, lowered, *PROBES)
+    least = SIGNAL * whole.noise_share
+    signals = np.count_nonzero(weights**2 > min(least, PLAIN_SIGNAL) * error**2)
+    is_noise = not signals and least < PLAIN_SIGNAL
+    if is_noise:
+        track, starts = whole, _offspring(whole, parent, *DEEP_PROBES, splits=True)[0]
+    overlap = _largest_overlap(track.objective, starts)
+    is_step = overlap < APART and (signals > 1 or workspace.rank == 1)
+    if is_step or (is_noise and whole.work > auto.SPARE_RACE_WORK):
+        pool = _heat(track, starts)
+    else:
+        pool = _race(track, starts, overlap)
+    return whole.refine(whole.winners(track, pool))
 
 
-def _probe(arena: Arena, factors: Factors, probes: int, turn: int = 0) -> tuple[Terms, Terms]:
-    """A model's terms, and the distinct ones of its residual, strongest first."""
-    objective, model = arena.objective, as_terms(arena.objective, factors)
-    found = remainders(objective, model, arena.runner.random("grow", turn), probes, POWER_STEPS)
-    order = np.argsort(-found.weights[0])
-    cosines = overlaps(objective, found.rows, found.rows)[0][np.ix_(order, order)]
-    return model, take(found, (slice(None), order[~are_repeats(cosines, SAME_TERM)]))
+def _offspring(
+    arena: Arena, parent: Factors, probes: int, steps: int, splits: bool = False
+) -> tuple[Factors, Array]:
+    """The parent with each of its residual's strongest terms added, and the weights of all."""
+    model, random = as_terms(arena.objective, parent), arena.runner.random("grow")
+    rows, weights = remainders(arena.objective, model, random, probes, steps, splits)
+    count = 1 + int((weights[0, 1:OFFSPRING] > RIVAL * weights[0, 0]).sum())
+    starts = {
+        letter: np.hstack([own.repeat(count, axis=0), rows[letter][0, :count, None]])
+        for letter, own in model.rows.items()
+    }
+    return starts, weights
 
 
-def _race(arena: Arena, model: Terms, terms: Terms) -> Fits:
-    objective = arena.objective
-    starts = _offspring(objective, model, terms, OFFSPRING)
-    if not model.weights.size:
-        return _heat(arena, starts).best()
-    variants = _variants(objective, model, terms, take(starts, ONLY), VARIANTS)
-    fits = _heat(arena, join(starts, variants, _fresh(arena, 0, FRESH)))
-    best = fits.best()
-    repeats = (fits.loss <= best.loss * (1 + SAME_OPTIMUM)).sum()
-    is_hard = repeats == 1 or best.iterations[0] > HARD_ITERATIONS
-    for turn in range(1, HEATS):
-        if not is_hard or arena.has_arrived(best):
-            break
-        model, terms = _probe(arena, best.factors, PROBES, turn)
-        variants = _variants(objective, model, terms, model.rows, 2 * VARIANTS)
-        rival = _heat(arena, join(variants, _fresh(arena, turn, 2 * FRESH)), best.loss).best()
-        is_hard = rival.loss[0] < best.loss[0] * (1 - SAME_OPTIMUM)
-        best = join(best, rival).best()
-    return best
+def _race(arena: Arena, offspring: Factors, overlap: float) -> Fits:
+    if overlap > TANGLED:
+        pool = _heat(arena, offspring, _rivals(arena, take(offspring, ONLY), 0, overlap > KNOTTED))
+    else:
+        pool = _heat(arena, offspring, _fresh(arena, 0, FEW))
+    best = pool.best()
+    is_plain = _largest_overlap(arena.objective, best.factors) < TANGLED
+    if is_plain or count_at_best(pool) >= AGREED or arena.has_arrived(best):
+        return pool
+    return join(pool, _heat(arena, _rivals(arena, best.factors, 1, True), record=best.loss))
 
 
-def _heat(arena: Arena, starts: Factors, record: Array | None = None) -> Fits:
-    stopping = for_ranking(arena.stopping, PATIENCE)._replace(stage_iterations=HEAT_ITERATIONS)
-    method = Lbfgs(stopping.tol, gives_up=True)
-    return arena.run(method, arena.runner.enter(starts), stopping, record)
+def _rivals(arena: Arena, factors: Factors, turn: int, is_hard: bool) -> Factors:
+    """Fresh starts, and copies of a model in each of which a few neighbours are drawn anew."""
+    objective, rank = arena.objective, arena.workspace.rank
+    random = arena.runner.random("loosen", turn)
+    rows = {letter: unit_rows(factors[letter]) for letter in objective.symmetry.letters}
+    scale = WIDER if is_hard and arena.work <= SLIGHT_WORK else 1
+    count = scale * LOOSENED
+    nearness = np.abs(overlaps(objective, rows, rows))[0, random.integers(rank, size=count)]
+    order = np.argsort(-nearness * random.uniform(0.5, 1, nearness.shape))
+    is_drawn = (np.argsort(order) < NEIGHBOURS)[..., None]
+    drawn = random_start(objective.sizes, rank, count, random)
+    loosened = {name: np.where(is_drawn, drawn[name], rows[name]) for name in objective.letters}
+    return join(loosened, _fresh(arena, turn, scale * FRESH))
 
 
 def _fresh(arena: Arena, turn: int, count: int) -> Factors:
-    heat = Heat(turn + 1, count, ONLY, arena.stopping, np.full(1, np.inf))
+    heat = Heat(turn, count, ONLY, arena.stopping, np.full(1, np.inf))
     return arena.workspace.heat_starts(arena.objective, heat, "auto")
 
 
-def _offspring(objective: Objective, model: Terms, terms: Terms, most: int) -> Factors:
-    """The model with each of the strongest terms added."""
-    count = min(most, terms.weights.shape[1])
-    return {
-        name: np.hstack([model.rows[name].repeat(count, axis=0), terms.rows[name][0, :count, None]])
-        for name in objective.letters
-    }
+def _heat(arena: Arena, *kinds: Factors, record: Array | None = None) -> Fits:
+    starts = join(*({letter: kind[letter] for letter in arena.objective.letters} for kind in kinds))
+    return arena.heat(arena.runner.enter(starts), True, record)
 
 
-def _variants(
-    objective: Objective, model: Terms, terms: Terms, start: Factors, count: int
-) -> Factors:
-    """Copies of a start, in each of which one of the model's components gives way to a term."""
-    fits = np.arange(count)
-    weakest_first = np.argsort(own_energies(objective, model)[0])
-    leaving = weakest_first[fits % len(weakest_first)]
-    is_grown = start[objective.letters[0]].shape[1] > len(weakest_first)
-    entering = (is_grown + fits // 2) % terms.weights.shape[1]
-    variants = {name: start[name].repeat(count, axis=0) for name in objective.letters}
-    for name, rows in variants.items():
-        rows[fits, leaving] = terms.rows[name][0, entering] + 0.1 * rows[fits, leaving]
-    return variants
+def _largest_overlap(objective: Objective, factors: Factors) -> float:
+    """Between two components of the first fit."""
+    rows = {letter: unit_rows(factors[letter][:1]) for letter in objective.symmetry.letters}
+    return np.abs(np.tril(overlaps(objective, rows, rows), -1)).max()

@@ -56,7 +56,6 @@ def _regrown(whole: Arena, needed: int) -> Fits:
 
 def _probe(whole: Arena, model: Terms, turn: int) -> Terms:
     """The residual's terms, with the best way to split each component among them."""
-    parents = np.arange(model.weights.shape[1])[None]
-    probes = max(PROBES, 2 * (whole.workspace.rank - parents.size))
+    probes = max(PROBES, 2 * (whole.workspace.rank - model.weights.size))
     random = whole.runner.random("renew", turn)
-    return remainders(whole.objective, model, random, probes, POWER_STEPS, parents)
+    return remainders(whole.objective, model, random, probes, POWER_STEPS, splits=True)
