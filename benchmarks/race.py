@@ -38,6 +38,7 @@ REPEAT_SECONDS = 0.5  # runs are repeated for at least this long
 STALL, STALL_WINDOW = 1e-7, 10
 SECOND_CHANCE = 0.25  # of the cut-off, for a second seed where the first used it all
 ROUGHLY_EXACT = 1e-6  # below this, only the whole tensor shows that a fit has arrived
+WARM_UP_SECONDS = 0.02
 SETTLE_SECONDS = 0.05  # idle BLAS threads spin for a while, and would slow the next contestant
 
 
@@ -140,6 +141,8 @@ def run_trial(peer: Peer, seed: int, target: float, limit: float) -> Trial:
 
 def time_peer(peer: Peer, target: float, cutoff: float) -> Timing:
     time.sleep(SETTLE_SECONDS)
+    if cutoff < REPEAT_SECONDS:  # so short a run would show cold caches, which ours is spared
+        run_trial(peer, 0, target, min(cutoff, WARM_UP_SECONDS))
     trials: list[Trial] = []
     spent, limit = 0.0, cutoff
     for seed in range(SEEDS):
@@ -204,7 +207,8 @@ def time_arrival(race: Race, whole_call: float, repeats: int) -> float:
 def time_ours(race: Race) -> Row:
     time.sleep(SETTLE_SECONDS)
     first, result = timed(race.ours)  # also loads whatever the call imports
-    repeats = min(max(round(REPEAT_SECONDS / first), 1), 1000)
+    usual = timed(race.ours)[0] if first < REPEAT_SECONDS else first
+    repeats = min(max(round(REPEAT_SECONDS / usual), 1), 1000)
     seconds = statistics.mean(timed(race.ours)[0] for _ in range(repeats))
     row = {"target": race.target, "error": race.error(result), "seconds": seconds}
     return row | ({"arrival": time_arrival(race, seconds, repeats)} if race.watched else {})

@@ -22,6 +22,11 @@ ERROR_DIGITS = 1e-11  # the relative rounding error allowed in a reported error
 TIE = 1 - 1e-6
 
 
+def is_all(conditions: Array) -> bool:
+    """`conditions.all()` in half the time, which shows in the loops over tiny tensors."""
+    return np.count_nonzero(conditions) == conditions.size
+
+
 def row_norms(rows: Array) -> Array:
     return np.sqrt(np.vecdot(rows, rows))
 

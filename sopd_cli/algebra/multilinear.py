@@ -21,6 +21,8 @@ SMALL_SVD = 300  # entries, up to which the SVD itself is fastest
 SMALL_GRAM = 14  # rows, up to which all eigenvectors cost no more than a power step
 SKETCHED_GRAM = 80  # rows, beyond which a few thin products cost less than the Gram matrix
 CLEAR_GAP = 0.02  # a ratio of energies, whose square is what a power step leaves of the error
+SKETCH_SPARES = 3
+WIDE = 10  # columns per row
 ROUGH_SINE = 0.1  # a bound on a start's angle, which is usually a tenth of it
 
 
@@ -181,6 +183,20 @@ def rough_rows(matrices: Array, count: int) -> Array:
     if not np.count_nonzero(_left_out(grams, inner(image, image)) >= ROUGH_SINE * values[:, -1]):
         return columns.mT
     return singular_directions(matrices, count, grams).rows
+
+
+def sketched_rows(matrices: Array, count: int) -> Array:
+    """Still rougher, for a wide matrix, where two thin products cost less than its Gram matrix.
+
+    The sketch has spare columns. If they come out far weaker than the rest, the gap is clear.
+    """
+    _, height, width = matrices.shape
+    if height >= 3 * (count + SKETCH_SPARES) and width >= WIDE * height:
+        sketch = _fixed_columns(height, count + SKETCH_SPARES).T @ matrices
+        columns, values, _ = batched.svd((sketch @ matrices.mT).mT)
+        if not np.count_nonzero(values[:, count] >= CLEAR_GAP * values[:, count - 1]):
+            return columns.mT[:, :count]
+    return rough_rows(matrices, count)
 
 
 @lru_cache(maxsize=32)

@@ -30,6 +30,7 @@ from sopd_cli.algebra.multilinear import (
     mode_product,
     singular_directions,
     singular_rows,
+    sketched_rows,
 )
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import prefer
@@ -97,7 +98,7 @@ class Hooi(TuckerMethod):
             damping = adapted_damping(damping, decrease, promised, noise)
             new = prefer(decrease >= -noise, new, old)
         else:
-            promised, expected = decrease, objective.share(_next_gain(objective, old, turns.found))
+            promised, expected = decrease, _next_gain(objective, old, turns.found, decrease)
         # Among equal singular values the subspace may keep moving, to no effect.
         gain = np.minimum(expected, np.abs(promised) + noise) / (2 * new.error**2 + TINY)
         return State(new, gain, damping)
@@ -110,8 +111,10 @@ def _moved(before: Array, after: Directions, most: Array | None = None) -> Array
     return np.vecdot(weights, np.vecdot(outside, outside))
 
 
-def _next_gain(objective: TuckerObjective, old: Subspaces, found: dict[str, Directions]) -> Array:
-    """The rise in ‖C‖² to expect of another sweep."""
+def _next_gain(
+    objective: TuckerObjective, old: Subspaces, found: dict[str, Directions], decrease: Array
+) -> Array:
+    """The decrease in the squared error to expect of another sweep, after this one's."""
     first, *others, leader = objective.turns
     within = residual = old.error**2 * objective.squares
     if others and (held := objective.partial.held) is not None:
@@ -122,10 +125,9 @@ def _next_gain(objective: TuckerObjective, old: Subspaces, found: dict[str, Dire
         gain += _moved(old.factors[letter], found[letter], ALIGNMENT * within)
     _, energies, left_out = found[first]
     if left_out is None:
-        return gain
-    moved = _moved(old.factors[first], found[first])
-    rest = np.abs(left_out - moved / 2)  # a power step's energies lack half of what it gained
-    return gain + ALIGNMENT * moved * (rest / (rest + energies[:, -1] + TINY)) ** 2
+        return objective.share(gain)
+    missed = (left_out / (left_out + energies[:, -1] + TINY)) ** 2
+    return objective.share(gain) + ALIGNMENT * missed * decrease
 
 
 def adapted_damping(damping: Array, decrease: Array, promised: Array, noise: Array) -> Array:
@@ -163,19 +165,22 @@ def truncate(
     symmetry: Symmetry,
     ranks: dict[str, int],
     choose_rows: Callable[[Array, int], Array] = singular_rows,
+    rough: str = "",
 ) -> Factors:
-    """The sequentially truncated HOSVD of tensors in memory, over these letters in turn."""
+    """The sequentially truncated HOSVD of tensors in memory, over these letters in turn.
+
+    The letter `rough` is the first that a sweep will revisit, so a sketch is enough for it.
+    """
     model: Factors = {}
     layout = list(range(symmetry.order))  # a product moves its mode to the front, to spare a copy
     for letter in ranks:
         for mode in symmetry.modes[letter][::-1]:
             place = layout.index(mode)
-            matrices, rest = (
-                fibres(stack, place),
-                stack.shape[1 : place + 1] + stack.shape[place + 2 :],
-            )
+            matrices = fibres(stack, place)
+            rest = stack.shape[1 : place + 1] + stack.shape[place + 2 :]
             if letter not in model:
-                model[letter] = choose_rows(matrices, ranks[letter])
+                choose = sketched_rows if letter == rough else choose_rows
+                model[letter] = choose(matrices, ranks[letter])
             stack = (model[letter] @ matrices).reshape(len(stack), -1, *rest)
             layout.insert(0, layout.pop(place))
     axes = [layout.index(mode) + 1 for mode in range(symmetry.order)]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.arrays import Array, Factors, is_all
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.solvers.method import Method, Stack
 from sopd_cli.solvers.stopping import BRISK, RACE_WINDOW, RUNNING, Stopping, lost_race
@@ -59,7 +59,7 @@ class Loop:
 
     def __iter__(self) -> Iterator[int]:
         """Run to the end, yielding each iteration's number while some fits still run."""
-        soonest_limit = self.limits.min()
+        soonest_limit = self.limits.item(self.limits.argmin())
         goal, least_gain = self.stopping.goal, self.stopping.least_gain
         while True:
             iteration, state = len(self.errors), self.state
@@ -73,7 +73,7 @@ class Loop:
             is_uneventful = (
                 iteration < soonest_limit
                 and (iteration == 0 or iteration % RACE_WINDOW)
-                and ((state.error > goal) & (state.gain > least_gain)).all()
+                and is_all((state.error > goal) & (state.gain > least_gain))
             )
             if not is_uneventful:
                 self._retire(self._verdict(iteration))
@@ -121,7 +121,7 @@ class Loop:
 
     def _retire(self, codes: Array) -> None:
         done = codes != RUNNING
-        if done.all():
+        if is_all(done):
             self.retired.append((self.running, self._as_fits(self.state, self.running, codes)))
             self.running = self.running[:0]
         elif done.any():

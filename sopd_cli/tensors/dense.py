@@ -100,17 +100,11 @@ class DenseTensor(Tensor):
         tiles = (unfold(self.entries[*lead, at : at + step], modes) for at in starts)
         return namespace(block).concatenate([block @ tile for tile in tiles], axis=2)
 
-    def project(self, bases: Sequence[Array | None]) -> Array:
-        stack, last = self.entries, len(self.shape) - 1
-        given = {mode: basis for mode, basis in enumerate(bases) if basis is not None}
-
-        def cost(mode: int) -> float:
-            """Modes that shrink most go first, and the ends, which take a single product."""
-            new_size, size = given[mode].shape[1:]
-            return new_size / size * (1 if mode == 0 else 1.5 if mode == last else 3)
-
-        for mode in sorted(given, key=cost):
-            stack = mode_product(stack, given[mode], mode)
+    def project(self, bases: Sequence[Any]) -> Array:
+        stack = self.entries
+        shapes = tuple([None if basis is None else basis.shape for basis in bases])
+        for mode in _projection_order(shapes):
+            stack = mode_product(stack, bases[mode], mode)
         return stack
 
     def residual_squares(
@@ -210,6 +204,17 @@ def _has_short_ends(shape: tuple[int, ...], short: int) -> bool:
     before, after = prod(shape[:longest]), prod(shape[longest + 1 :])
     is_inner = 0 < longest < len(shape) - 1
     return is_inner and before * after < shape[longest] and max(before, after) < short
+
+
+@lru_cache(maxsize=256)
+def _projection_order(shapes: tuple[Any, ...]) -> list[int]:
+    """Modes that shrink most go first, and the ends, which take a single product."""
+
+    def cost(mode: int) -> float:
+        _, new_size, size = shapes[mode]
+        return new_size / size * (1 if mode == 0 else 1.5 if mode == len(shapes) - 1 else 3)
+
+    return sorted((mode for mode, shape in enumerate(shapes) if shape), key=cost)
 
 
 @lru_cache(maxsize=256)

@@ -13,7 +13,7 @@ from sopd_cli.tensors.dense import DenseTensor
 
 def project_fits(tensor: Tensor, bases: Sequence[Array | None]) -> Array:
     """`Tensor.project`, where the bases may hold several fits for one tensor."""
-    fits = max((len(basis) for basis in bases if basis is not None), default=tensor.count)
+    fits = max([len(basis) for basis in bases if basis is not None] or [tensor.count])
     if fits == tensor.count:
         return tensor.project(bases)
     if isinstance(tensor, DenseTensor):

@@ -58,9 +58,9 @@ def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
     if model := _from_sample(objective):
         return model
     if is_direct(objective):
-        return truncate(
-            objective.tensor.as_stack(), objective.symmetry, _by_size(objective), rough_rows
-        )
+        stack, symmetry = objective.tensor.as_stack(), objective.symmetry
+        rough = "" if symmetry.shared else objective.turns[0]
+        return truncate(stack, symmetry, _by_size(objective), rough_rows, rough)
     factors = _gaussian(_with_spares(objective), runner)
     if objective.symmetry.shared:
         return _found(objective, factors, objective.turns, objective.project)
