@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -98,10 +99,10 @@ def cp_race(tensor: np.ndarray, rank: int, target: float, **peer_options) -> Rac
 
     return Race(
         target,
-        ours=lambda: sopd_cli.decompose(tensor, rank=rank),
+        ours=partial(sopd_cli.decompose, tensor, rank=rank),
         error=lambda result: result_error(tensor, result),
         peers=peers,
-        watched=lambda monitor: sopd_cli.decompose(tensor, rank=rank, monitor=monitor),
+        aims=True,
     )
 
 

@@ -1,6 +1,7 @@
 """Time to reach a target error, for sopd and its peers in one run.
 
-Our time is the mean of whole calls with default settings, whose result must reach the target.
+Our time is the mean of whole calls with default settings, whose result must reach the target. A
+second time is that of whole calls that are given the target, and so may stop there as a peer does.
 
 A peer enters once per variant (start, line search). A run is stopped at the first iteration that
 reaches the target, and the clock stands still while we look. A variant's time is its total over
@@ -20,12 +21,12 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.harness import Row, Suite, format_seconds, timed
-from sopd_cli import Monitor
 
 SEEDS = 5
 MAX_ITERATIONS = 1000
@@ -37,7 +38,6 @@ REPEAT_SECONDS = 0.5  # runs are repeated for at least this long
 # leaves its time to the next seed.
 STALL, STALL_WINDOW = 1e-7, 10
 SECOND_CHANCE = 0.25  # of the cut-off, for a second seed where the first used it all
-ROUGHLY_EXACT = 1e-6  # below this, only the whole tensor shows that a fit has arrived
 WARM_UP_SECONDS = 0.02
 SETTLE_SECONDS = 0.05  # idle BLAS threads spin for a while, and would slow the next contestant
 
@@ -105,10 +105,10 @@ class Race:
     """One problem. `error` recomputes the relative error of what `ours` returns."""
 
     target: float
-    ours: Callable[[], Any]
+    ours: Callable[..., Any]
     error: Callable[[Any], float]
     peers: Callable[[], Sequence[Peer]]  # the likeliest winners first, which cuts the rest short
-    watched: Callable[[Monitor], Any] | None = None  # `ours` again, reporting to a monitor
+    aims: bool = False  # whether to time `ours(target_error=target)` too
 
 
 class Timing(NamedTuple):
@@ -182,36 +182,21 @@ def time_peers(peers: Sequence[Peer], target: float, our_seconds: float) -> Row:
     }
 
 
-class Arrival(Monitor):
-    """Notes when a fit first reports an error at or below the target."""
-
-    def __init__(self, target: float) -> None:
-        self.target, self.began, self.seconds = target, time.perf_counter(), math.inf
-
-    def report(self, progress) -> None:
-        if progress.relative_error is not None and progress.relative_error <= self.target:
-            self.seconds = min(self.seconds, time.perf_counter() - self.began)
-
-
-def time_arrival(race: Race, whole_call: float, repeats: int) -> float:
-    """The mean time at which the default call gets there, by the rule that the peers enjoy."""
-    if race.watched is None or race.target < ROUGHLY_EXACT:
-        return whole_call
-    times = []
-    for _ in range(repeats):
-        race.watched(arrival := Arrival(race.target))
-        times.append(min(arrival.seconds, whole_call))
-    return statistics.mean(times)
+def mean_seconds(call: Callable[[], Any]) -> tuple[float, Any]:
+    time.sleep(SETTLE_SECONDS)
+    first, result = timed(call)  # also loads whatever the call imports
+    usual = timed(call)[0] if first < REPEAT_SECONDS else first
+    repeats = min(max(round(REPEAT_SECONDS / usual), 1), 1000)
+    return statistics.mean(timed(call)[0] for _ in range(repeats)), result
 
 
 def time_ours(race: Race) -> Row:
-    time.sleep(SETTLE_SECONDS)
-    first, result = timed(race.ours)  # also loads whatever the call imports
-    usual = timed(race.ours)[0] if first < REPEAT_SECONDS else first
-    repeats = min(max(round(REPEAT_SECONDS / usual), 1), 1000)
-    seconds = statistics.mean(timed(race.ours)[0] for _ in range(repeats))
+    seconds, result = mean_seconds(race.ours)
     row = {"target": race.target, "error": race.error(result), "seconds": seconds}
-    return row | ({"arrival": time_arrival(race, seconds, repeats)} if race.watched else {})
+    if race.aims:
+        seconds, result = mean_seconds(partial(race.ours, target_error=race.target))
+        row |= {"aimed": seconds, "error": max(row["error"], race.error(result))}
+    return row
 
 
 def run_race(race: Race) -> Row:
@@ -228,21 +213,21 @@ def present(row: Row) -> Row:
         cells["fastest peer"] = row["peer"]
         cells["its time"] = mark + format_seconds(row["peer_seconds"])
         cells["ratio"] = f"{mark}{_ratio(ratio)}"
-        if "arrival" in row:
-            cells["on arrival"] = f"{mark}{_ratio(row['peer_seconds'] / row['arrival'])}"
+        if "aimed" in row:
+            cells["given the target"] = f"{mark}{_ratio(row['peer_seconds'] / row['aimed'])}"
     if not _arrived(row):
         cells["ratio"] = f"missed: {row['error']:.7g}"
     return cells
 
 
 def summarise(rows: list[Row]) -> str:
-    ratios, on_arrival = (
+    ratios, aimed = (
         [
             min(row["peer_seconds"] / row[clock], MAX_RATIO)
             for row in rows
             if "peer" in row and clock in row and _arrived(row)
         ]
-        for clock in ("seconds", "arrival")
+        for clock in ("seconds", "aimed")
     )
     sentences = []
     if ratios:
@@ -250,9 +235,9 @@ def summarise(rows: list[Row]) -> str:
             f"Geometric mean of {len(ratios)} ratios, each capped at {MAX_RATIO:.0f}: "
             f"**{statistics.geometric_mean(ratios):.1f}**. Lowest: {_ratio(min(ratios))}."
         )
-    if on_arrival:
-        mean = statistics.geometric_mean(on_arrival)
-        sentences.append(f"On arrival: {mean:.1f}, and at lowest {_ratio(min(on_arrival))}.")
+    if aimed:
+        mean = statistics.geometric_mean(aimed)
+        sentences.append(f"Given the target: {mean:.1f}, and at lowest {_ratio(min(aimed))}.")
     if missed := sum(not _arrived(row) for row in rows):
         sentences.append(f"**sopd missed the target in {missed} of {len(rows)} cases.**")
     return " ".join(sentences)

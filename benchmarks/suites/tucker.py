@@ -1,6 +1,7 @@
 """Tucker decomposition to a target error, against pyttb and TensorLy."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -43,9 +44,10 @@ def prepare(case: dict) -> Race:
         target = 1.0001 * refined_error(tensor, factors)
     return Race(
         target,
-        ours=lambda: sopd_cli.tucker(tensor, rank=case["rank"]),
+        ours=partial(sopd_cli.tucker, tensor, rank=case["rank"]),
         error=lambda result: result_error(tensor, result),
         peers=lambda: tucker_peers(tensor, case["rank"]),
+        aims=True,
     )
 
 
