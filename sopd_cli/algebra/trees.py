@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, choose
+from sopd_cli.algebra.arrays import Array, choose, is_all
 
 Tree = TypeVar("Tree")
 
@@ -38,6 +38,6 @@ def join(*trees: Tree) -> Tree:
 
 def prefer(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     """For each fit, `chosen` where the condition holds."""
-    if condition.all():
+    if is_all(condition):
         return chosen
     return map_leaves(lambda new, old: choose(condition, new, old), chosen, otherwise)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
+from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, is_all
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective, Operator
 from sopd_cli.solvers.cp_method import CpMethod, CpState
@@ -45,12 +45,12 @@ class GaussNewton(CpMethod):
 
     def step(self, objective: Objective, state: CpState) -> CpState:
         old, (damping, secants) = state.at, state.memory
-        is_corrected = secants.inverse.any(axis=(1, 2))
-        corrections = secants if is_corrected.any() else None
+        is_corrected = inner(secants.inverse, secants.inverse) > 0
+        corrections = secants if np.count_nonzero(is_corrected) else None
         direction, predicted = _damped_step(objective, old, damping, corrections, self.products)
         squared_loss = old.loss**2 + TINY
         gain = predicted / squared_loss
-        if (gain < self.tol).all():  # no pass is spent on a step that can't matter
+        if is_all(gain < self.tol):  # no pass is spent on a step that can't matter
             return State(old, gain, state.memory)
         trial = objective.evaluate(old.point + direction)
         decrease = squared_loss - trial.loss**2
@@ -61,7 +61,7 @@ class GaussNewton(CpMethod):
         limit = np.where(is_corrected, 2 * damping, np.inf)
         damping = np.minimum(_next_damping(damping, decrease / (2 * predicted + TINY)), limit)
         is_slow = moved & (decrease < SLOW * squared_loss)
-        if is_slow.any():
+        if np.count_nonzero(is_slow):
             step, change = new.point - old.point, new.gradient - old.gradient
             secants = secants.remember(step, change, inner(step, change))
         secants.inverse[~is_slow] = 0
@@ -86,7 +86,7 @@ def _damped_step(
     gauss_newton, precondition = objective.gauss_newton(at), objective.preconditioner(at, damping)
     shift = damping[:, None, None] * objective.diagonal(at)
     tolerance = np.minimum(np.sqrt(at.loss) + 1e-3, 0.15)
-    products = MANY_PRODUCTS if at.loss.min() < SMALL_LOSS else products
+    products = MANY_PRODUCTS if np.count_nonzero(at.loss < SMALL_LOSS) else products
 
     def damped(vector: Array) -> Array:
         return gauss_newton(vector) + shift * vector
@@ -122,23 +122,28 @@ def conjugate_gradients(
     `room(solution, direction)` is the length that reaches the edge of a trust region. With it the
     system may be indefinite, and a fit stops at that edge.
     """
-    solution, residual = np.zeros_like(target), target.copy()
+    solution, residual = np.zeros_like(target), target
     direction = precondition(residual)
     energy = inner(residual, direction)
     enough = tolerance**2 * energy
-    for _ in range(products):
+    is_open = energy > enough
+    for remaining in range(products)[::-1]:
         image = product(direction)
         curvature = inner(direction, image)
-        length = np.where((energy > enough) & (curvature > 0), energy / curvature, 0)
+        length = np.where(is_open & (curvature > 0), energy / curvature, 0)
         if room is not None:
             edge = room(solution, direction)
-            leaves = (energy > enough) & ((curvature <= 0) | (length >= edge))
+            leaves = is_open & ((curvature <= 0) | (length >= edge))
             length, enough = np.where(leaves, edge, length), np.where(leaves, np.inf, enough)
-        solution += length[:, None, None] * direction
-        residual -= length[:, None, None] * image
+        length = length[:, None, None]
+        solution += length * direction
+        if not remaining:
+            break
+        residual = residual - length * image
         scaled = precondition(residual)
         earlier, energy = energy, inner(residual, scaled)
-        if np.count_nonzero(energy > enough) <= len(energy) // STRAGGLERS:
+        is_open = energy > enough
+        if np.count_nonzero(is_open) <= len(energy) // STRAGGLERS:
             break
         direction = scaled + (energy / (earlier + TINY))[:, None, None] * direction
     return solution

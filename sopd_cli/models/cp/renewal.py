@@ -10,14 +10,15 @@ import numpy as np
 
 from sopd_cli.algebra.trees import join
 from sopd_cli.models.cp.arena import Arena
-from sopd_cli.solvers.exchange import exchanged, noise_share
+from sopd_cli.solvers.exchange import exchanged
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders
 
 PROBES, POWER_STEPS = 48, 20
 TURNS = 4
 EDGE = 0.95  # of a component's worth, from which a term is tried, since refinement adds to it
-LEAST_GAIN = 0.15  # of the best term of noise, for another turn
+# In units of the best term of noise: a gain worth another turn, and a component that is safe.
+LEAST_GAIN, OUT_OF_REACH = 0.15, 5.0
 
 
 def renew(whole: Arena, fit: Fits, needed: int) -> Fits:
@@ -27,14 +28,17 @@ def renew(whole: Arena, fit: Fits, needed: int) -> Fits:
         fit = join(fit, _regrown(whole, max(needed, 1))).best()
     for turn in range(1, TURNS + 1):
         model = as_terms(objective, fit.factors)
-        energies, newcomers = own_energies(objective, model), _probe(whole, model, turn)
+        energies = own_energies(objective, model)
+        if energies.min() > OUT_OF_REACH * whole.noise_share * fit.loss[0] ** 2:
+            break
+        newcomers = _probe(whole, model, turn)
         count = int((EDGE * np.sort(energies) < newcomers.weights[:, :rank] ** 2).sum())
         if not count:
             break
         rival = whole.descend(whole.runner.enter(exchanged(model, energies, newcomers, count)))
         gain = 1 - (rival.loss[0] / fit.loss[0]) ** 2
         fit = join(fit, rival).best()
-        if not gain > LEAST_GAIN * noise_share(objective):
+        if not gain > LEAST_GAIN * whole.noise_share:
             break
     return fit
 
