@@ -77,7 +77,7 @@ def test_the_commands_read_it(sopd, command, name):
     assert sopd(command.format(name)).exit_code == 0
 
 
-@pytest.mark.parametrize("release", [journal.VERSION, "a later one"])
+@pytest.mark.parametrize("release", ["0.1.0", "a later one"])
 def test_the_checkpoint_resumes_and_a_result_is_reused(sopd, monkeypatch, release):
     monkeypatch.setattr(journal, "VERSION", release)
     shutil.copytree(FOLDER, ".", dirs_exist_ok=True)

@@ -17,7 +17,7 @@ PATTERNS = (
     "iikkm", "iiiiii",
 )  # fmt: skip
 MAX_ENTRIES = 50e6 / 8
-DRAWN, GROUP = 200, 25
+DRAWN, FRESH, GROUP = 200, 1000, 25
 
 
 class Attempt(NamedTuple):
@@ -104,7 +104,7 @@ def summarise(rows: list[Row]) -> str:
 
 CASES = {f"exact, {spec}": partial(exact_attempts, spec) for spec in PATTERNS}
 CASES |= {f"drawn, {n}–{n + GROUP - 1}": partial(drawn_attempts, n) for n in range(0, DRAWN, GROUP)}
-for n in range(DRAWN, 2 * DRAWN, GROUP):  # never used for tuning
+for n in range(FRESH, FRESH + DRAWN, GROUP):  # never used for tuning
     CASES[f"fresh, {n}–{n + GROUP - 1}"] = partial(drawn_attempts, n)
 try:
     CASES |= {f"real, {name}": partial(real_attempts, case) for name, case in real_cases().items()}

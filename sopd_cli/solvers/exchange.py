@@ -26,7 +26,7 @@ TOTAL_MARGIN, NOISE_MARGIN = 3.0, 12.0
 NOISE_SPREAD = 1.5  # a term up to this many times the expected best of noise may still be noise
 CANCELLING_SIZE = 5.0  # a component this many times the tensor is never sound
 NEGLIGIBLE = 3e-4  # of the squared error: fitting this much noise better isn't worth a search
-FAINT_DIRECTIONS = 3  # a nearly square factor has a few, however needful its components
+FIRM_SHARE = 0.8  # of a mode's directions; a nearly square factor's last ones are always faint
 
 
 class Evidence(NamedTuple):
@@ -61,7 +61,7 @@ def examine(
     # A core holds only a little of the noise, which may still hide a component from it.
     floor = np.minimum(TOTAL_MARGIN * squares, NOISE_MARGIN * noise)
     directions = spanned(objective, model, NOISE_SPREAD * np.minimum(noise, squares / 10))
-    is_redundant = directions < min(rank, max(sizes.values()) - FAINT_DIRECTIONS)
+    is_redundant = directions < min(rank, int(FIRM_SHARE * max(sizes.values())) - 1)
     above_noise = (energies > NOISE_SPREAD * noise).sum(axis=1)
     needed = np.minimum(np.where(is_redundant, directions, rank), above_noise)
     is_strong = energies > floor

@@ -53,6 +53,11 @@ class Doubt:
     needed: int = 0
     strong: int = 0
 
+    @property
+    def is_spare(self) -> bool:
+        """Whether every component either fits noise or stands far above it."""
+        return self.is_noise and self.strong >= self.needed
+
     def __bool__(self) -> bool:
         return len(self.members) > 0
 
@@ -129,12 +134,13 @@ class Arena:
                 fits, members = _improved(fits, self.descend(starts))
             if not len(members):
                 break
-        facts = evidence.is_noise, evidence.needed, evidence.strong
+        facts = (evidence.is_noise, evidence.needed, evidence.strong) * (len(fits.ids) == 1)
         return fits, Doubt(np.flatnonzero(is_doubtful), *(fact.item(0) for fact in facts))
 
-    def race(self, fits: Fits, members: Array, init: str | Result) -> Fits:
-        """Every fit of a search for these tensors. Their own `fits` join the first heat."""
-        is_rough = np.median(fits.error[members]) > LARGE_RESIDUAL
+    def race(self, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
+        """Every fit of a search for the doubtful tensors, whose own join the first heat."""
+        members = doubt.members
+        is_rough = doubt.is_spare or np.median(fits.error[members]) > LARGE_RESIDUAL
 
         def run_heat(heat: Heat) -> Fits:
             factors = self.workspace.heat_starts(self.objective, heat, init)

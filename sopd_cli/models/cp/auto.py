@@ -7,7 +7,7 @@ starts are drawn. Otherwise weak components are exchanged, and where that doesn'
 race. A large tensor's race on a roomier core, and the best few go on to the whole tensor.
 
 Doubt about components at the level of the noise is a matter for `renewal`, and for a race only
-where starts are cheap.
+where starts are cheap. So is doubt that remains after a race on a core that proved too small.
 """
 
 import numpy as np
@@ -23,6 +23,7 @@ TINY_WORK = 250_000  # multiplications per pass, below which the core saves noth
 # The same, up to which starts race over components that only fit noise, or that it may hide.
 SPARE_RACE_WORK, FAINT_RACE_WORK = 300_000, 15_000_000
 WHOLE_RACE_WORK = 500_000  # up to which they race on the whole tensor
+FAITHFUL = 0.98  # of what a model explains; a core that holds less may have missed components
 CONFIRMED = 4  # starts that reached the best optimum
 
 
@@ -52,15 +53,21 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
 
 
 def _search(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
+    is_misjudged = False
     if _calls_for_a_race(whole, doubt):
-        fits, is_confirmed = _race(whole, fits, doubt, init)
-        if is_confirmed or len(fits.ids) > 1:
+        fits, pool = _race(whole, fits, doubt, init)
+        if len(fits.ids) > 1:
             return fits
-        fits, doubt = whole.exchange(whole.descend(fits))
-    if doubt and _is_near_noise(whole, doubt):
+        if whole.work > WHOLE_RACE_WORK:
+            fits = whole.descend(fits)
+        is_misjudged = 1 - pool.best().loss[0] ** 2 < FAITHFUL * (1 - fits.loss[0] ** 2)
+        if count_at_best(pool) >= CONFIRMED and not is_misjudged:
+            return fits
+        fits, doubt = whole.exchange(fits)
+    if doubt and (is_misjudged or _is_near_noise(whole, doubt)):
         from sopd_cli.models.cp.renewal import renew
 
-        return renew(whole, fits, doubt.needed)
+        return renew(whole, fits, doubt)
     return fits
 
 
@@ -70,16 +77,16 @@ def _is_near_noise(whole: Arena, doubt: Doubt) -> bool:
 
 
 def _calls_for_a_race(whole: Arena, doubt: Doubt) -> bool:
-    limit = SPARE_RACE_WORK if doubt.is_noise and doubt.strong >= doubt.needed else FAINT_RACE_WORK
+    limit = SPARE_RACE_WORK if doubt.is_spare else FAINT_RACE_WORK
     return bool(doubt) and (whole.work <= limit or not _is_near_noise(whole, doubt))
 
 
-def _race(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> tuple[Fits, bool]:
-    """Each tensor's best fit after a race, and for a single one whether many starts agreed."""
+def _race(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> tuple[Fits, Fits]:
+    """Each tensor's best fit after a race, and all the fits that ran."""
     track = whole
     if whole.work > WHOLE_RACE_WORK or whole.workspace.tensor.streamed:
         roomy = whole.workspace.roomier()
         track = Arena(roomy, roomy.core)
-    pool = track.race(track.lowered(fits), doubt.members, init)
+    pool = track.race(track.lowered(fits), doubt, init)
     others = take(fits, ~np.isin(fits.owners, doubt.members))
-    return join(others, whole.winners(track, pool)).best(), count_at_best(pool) >= CONFIRMED
+    return join(others, whole.winners(track, pool)).best(), pool

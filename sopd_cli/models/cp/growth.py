@@ -33,7 +33,9 @@ from sopd_cli.solvers.starts import random_start
 from sopd_cli.tensors.compression import Compression
 
 SHARED_RANKS = 10  # that one compression serves
-PROBES, DEEP_PROBES = (24, 6), (40, 20)  # directions and power steps
+PROBES, POWER_STEPS = 24, 6
+DEEP_PROBES, DEEP_STEPS = (10, 40), 20  # the least and most
+PROBE_WORTH = 4e-5  # the best term of noise gets a probe for each such share of the error
 # A term is signal if it is worth this many of the best of noise, or this share of the residual.
 SIGNAL, PLAIN_SIGNAL = 4.0, 0.2
 OFFSPRING, RIVAL = 3, 0.7  # the most terms to try, and their least weight beside the strongest
@@ -88,19 +90,20 @@ def _grow(workspace: Workspace, parent: Factors, error: float) -> Fits:
     if workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK:
         track = Arena(workspace, workspace.core)
     lowered = workspace.compression.lower(parent, ONLY) if track.is_core else parent
-    starts, weights = _offspring(track, lowered, *PROBES)
+    starts, weights = _offspring(track, lowered, PROBES, POWER_STEPS)
     least = SIGNAL * whole.noise_share
     signals = np.count_nonzero(weights**2 > min(least, PLAIN_SIGNAL) * error**2)
     is_noise = not signals and least < PLAIN_SIGNAL
     if is_noise:
-        track, starts = whole, _offspring(whole, parent, *DEEP_PROBES, splits=True)[0]
+        probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
+        track, starts = whole, _offspring(whole, parent, probes, DEEP_STEPS, splits=True)[0]
     overlap = _largest_overlap(track.objective, starts)
     is_step = overlap < APART and (signals > 1 or workspace.rank == 1)
     if is_step or (is_noise and whole.work > auto.SPARE_RACE_WORK):
         pool = _heat(track, starts)
     else:
         pool = _race(track, starts, overlap)
-    return whole.refine(whole.winners(track, pool))
+    return whole.refine(track.lifted(pool.best()) if is_step else whole.winners(track, pool))
 
 
 def _offspring(

@@ -1,4 +1,4 @@
-"""The search at the level of the noise, where random starts seldom find anything.
+"""The search by probes of the whole tensor, for what a race on a core can't find.
 
 Components that fit noise, or true ones that it nearly hides, lie outside any core and have tiny
 basins. Many power steps on the residual find them far sooner than a race does. So the components
@@ -9,10 +9,11 @@ terms of their residual fill up the rank. Weak ones then give way to better term
 import numpy as np
 
 from sopd_cli.algebra.trees import join
-from sopd_cli.models.cp.arena import Arena
+from sopd_cli.models.cp.arena import Arena, Doubt
 from sopd_cli.solvers.exchange import exchanged
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders
+from sopd_cli.solvers.racing import PATIENCE
 
 PROBES, POWER_STEPS = 48, 20
 TURNS = 4
@@ -21,21 +22,24 @@ EDGE = 0.95  # of a component's worth, from which a term is tried, since refinem
 LEAST_GAIN, OUT_OF_REACH = 0.15, 5.0
 
 
-def renew(whole: Arena, fit: Fits, needed: int) -> Fits:
-    """A single tensor's fit, or a better one. `needed` of its components fit more than noise."""
+def renew(whole: Arena, fit: Fits, doubt: Doubt) -> Fits:
+    """A single tensor's fit, or a better one."""
     objective, rank = whole.objective, whole.workspace.rank
-    if needed < rank:
-        fit = join(fit, _regrown(whole, max(needed, 1))).best()
+    if doubt.needed < rank:
+        fit = join(fit, _regrown(whole, max(doubt.needed, 1))).best()
     for turn in range(1, TURNS + 1):
         model = as_terms(objective, fit.factors)
         energies = own_energies(objective, model)
-        if energies.min() > OUT_OF_REACH * whole.noise_share * fit.loss[0] ** 2:
+        if doubt.is_noise and energies.min() > OUT_OF_REACH * whole.noise_share * fit.loss[0] ** 2:
             break
         newcomers = _probe(whole, model, turn)
         count = int((EDGE * np.sort(energies) < newcomers.weights[:, :rank] ** 2).sum())
         if not count:
             break
-        rival = whole.descend(whole.runner.enter(exchanged(model, energies, newcomers, count)))
+        # Terms of signal interact, so their worths are rough, and fewer exchanges may do better.
+        counts = [count] if doubt.is_noise else sorted({1, (count + 1) // 2, count})
+        starts = join(*(exchanged(model, energies, newcomers, own) for own in counts))
+        rival = whole.descend(whole.runner.enter(starts), PATIENCE).best()
         gain = 1 - (rival.loss[0] / fit.loss[0]) ** 2
         fit = join(fit, rival).best()
         if not gain > LEAST_GAIN * whole.noise_share:

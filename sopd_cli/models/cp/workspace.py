@@ -24,6 +24,7 @@ from sopd_cli.tensors.compression import Compression, compress
 
 SPARE_VECTORS = 4
 ROOMY_SPARE_VECTORS = 12
+SLIGHT_CORE = 5000  # entries, up to which a larger core hardly slows a race
 
 
 class Workspace:
@@ -69,6 +70,8 @@ class Workspace:
         size = self.rank + max(SPARE_VECTORS, self.rank // 4)
         if self.is_roomy:
             size = max(size, self.rank + min(self.rank, ROOMY_SPARE_VECTORS))
+        if self.is_roomy and not self.tensor.streamed:
+            size = max(size, int(SLIGHT_CORE ** (1 / self.symmetry.order)))
         letters = [letter for letter in self.sizes if self.sizes[letter] > self.rank]
         if letters == [self.whole.linear] and self.sizes[letters[0]] <= 2 * size:
             letters = []  # the starts don't need it, and it would save little
