@@ -65,6 +65,7 @@ CASES = {
     "iik 200×200×100, rank 12, 10 % noise": partial(planted, "iik", (200, 200, 100), 12, 0.1),
     "iiii 15⁴, rank 7, 5 % noise": partial(planted, "iiii", (15,) * 4, 7, 0.05, weights="signed"),
     "ijk 25×30×35, rank 6, 10 % noise": partial(planted, "ijk", (25, 30, 35), 6, 0.1),
+    "iik 80×80×90, rank 30, 10 % noise": partial(planted, "iik", (80, 80, 90), 30, 0.1),
     "ijk 100×100×100, rank 5, 10 % noise": partial(planted, "ijk", (100, 100, 100), 5, 0.1),
 }
 for name in ("amino", "helm_scalar_products", "kinship_terms", "erp_covariances", "girls"):

@@ -73,6 +73,13 @@ def test_a_sweep_keeps_every_rank_and_matches_separate_fits():
         assert result.ranks[rank].relative_error <= alone.relative_error * (1 + 1e-4)
 
 
+def test_a_sweep_finds_the_strongest_of_more_components_than_its_core_holds():
+    tensor = sopd_cli.generate("iik", (80, 80, 90), 30, noise=0.1, seed=1)[0]
+    grown = sopd_cli.decompose(tensor, rank=range(1, 11)).ranks[10]
+    alone = sopd_cli.decompose(tensor, rank=10)
+    assert grown.relative_error <= alone.relative_error * (1 + 1e-4)
+
+
 @pytest.mark.parametrize(
     ("ranks", "chosen", "words"), [((1, 2), 2, "higher ranks"), ((4, 5), 4, "no lower one")]
 )

@@ -57,6 +57,16 @@ def test_a_resumed_fit_ends_as_an_undisturbed_one(array, method, tmp_path):
         assert_same_run(fit(Data(array), settings, resume=load(tmp_path / "partial")), undisturbed)
 
 
+def test_a_fit_stopped_while_it_works_at_a_lower_rank_keeps_its_own():
+    array = generate("iik", (40, 40, 50), 3, noise=0.1)[0]
+    settings, counter = CpSettings(rank=6), StopsAfter()
+    undisturbed = fit(Data(array), settings, counter)
+    for reports in range(3, counter.reports, 3):
+        partial = fit(Data(array), settings, StopsAfter(reports))
+        assert (partial.status, partial.rank) == ("interrupted", 6)
+        assert_same_run(fit(Data(array), settings, resume=partial), undisturbed)
+
+
 def test_checkpoints_leave_the_fit_alone_and_can_be_resumed():
     settings, monitor = CpSettings(rank=5), KeepsCheckpoints()
     undisturbed = fit(Data(SMALL), settings)

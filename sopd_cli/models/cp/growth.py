@@ -12,13 +12,14 @@ steps reach it. How much more is searched depends on how far the components over
 
 A large tensor is compressed once for many ranks, and is searched on that core while the new term is
 signal. A term that fits noise lies outside any core, and takes many probes of the whole to find.
+So does the strongest of more terms than the core has room for.
 """
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors, unit_rows
+from sopd_cli.algebra.arrays import TINY, Array, Factors, unit_rows
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp import auto
 from sopd_cli.models.cp.arena import SLIGHT_WORK, Arena
@@ -26,6 +27,7 @@ from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS, Objective
+from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import as_terms, overlaps, remainders
 from sopd_cli.solvers.racing import Heat, count_at_best
@@ -34,16 +36,18 @@ from sopd_cli.tensors.compression import Compression
 
 SHARED_RANKS = 10  # that one compression serves
 PROBES, POWER_STEPS = 24, 6
-DEEP_PROBES, DEEP_STEPS = (10, 40), 20  # the least and most
-PROBE_WORTH = 4e-5  # the best term of noise gets a probe for each such share of the error
+WIDE_PROBES, WIDE_STEPS = 96, 8  # among many terms of nearly equal weight
+DEEP_PROBES, DEEP_STEPS = (10, 40), 16  # for a term of noise: the least and the most
+PROBE_WORTH = 4e-5  # it gets a probe for each such share of the error that it can explain
+HIDDEN = 0.1  # of the core's best term: a last direction that shows the core to be too small
 # A term is signal if it is worth this many of the best of noise, or this share of the residual.
 SIGNAL, PLAIN_SIGNAL = 4.0, 0.2
 OFFSPRING, RIVAL = 3, 0.7  # the most terms to try, and their least weight beside the strongest
 APART, TANGLED, KNOTTED = 0.15, 0.3, 0.7  # the largest cosine between two components
 FEW, FRESH, LOOSENED = 6, 8, 6  # starts in a heat
-NEIGHBOURS = 3
+NEIGHBOURS = 3  # components that are drawn anew together
 WIDER = 3  # a heat for a hard rank, if starts are so cheap that one wide heat beats several
-AGREED = 3
+AGREED = 3  # starts at the best optimum, which spare a second heat
 
 ONLY = np.zeros(1, int)  # the owner of a fit to a single tensor
 
@@ -86,24 +90,44 @@ class Lineage:
 
 
 def _grow(workspace: Workspace, parent: Factors, error: float) -> Fits:
-    track = whole = Arena(workspace, workspace.whole)
-    if workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK:
-        track = Arena(workspace, workspace.core)
-    lowered = workspace.compression.lower(parent, ONLY) if track.is_core else parent
-    starts, weights = _offspring(track, lowered, PROBES, POWER_STEPS)
-    least = SIGNAL * whole.noise_share
-    signals = np.count_nonzero(weights**2 > min(least, PLAIN_SIGNAL) * error**2)
-    is_noise = not signals and least < PLAIN_SIGNAL
-    if is_noise:
-        probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
-        track, starts = whole, _offspring(whole, parent, probes, DEEP_STEPS, splits=True)[0]
+    whole = Arena(workspace, workspace.whole)
+    track, starts, signals = _first_starts(whole, parent, error)
     overlap = _largest_overlap(track.objective, starts)
     is_step = overlap < APART and (signals > 1 or workspace.rank == 1)
-    if is_step or (is_noise and whole.work > auto.SPARE_RACE_WORK):
-        pool = _heat(track, starts)
-    else:
-        pool = _race(track, starts, overlap)
-    return whole.refine(track.lifted(pool.best()) if is_step else whole.winners(track, pool))
+    work = workspace.tensor.work * workspace.rank
+    is_dear = not track.is_core and work > (auto.WHOLE_RACE_WORK if signals else auto.TINY_WORK)
+    if is_step or is_dear:
+        return whole.refine(track.lifted(_heat(track, starts).best()))
+    return whole.refine(whole.winners(track, _race(track, starts, overlap)))
+
+
+def _first_starts(whole: Arena, parent: Factors, error: float) -> tuple[Arena, Factors, int]:
+    """Where to search, the parent's offspring there, and how many terms of signal are left."""
+    workspace, track, lowered = whole.workspace, whole, parent
+    if workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK:
+        track = Arena(workspace, workspace.core)
+        lowered = workspace.compression.lower(parent, ONLY)
+    starts, weights = _offspring(track, lowered, PROBES, POWER_STEPS)
+    if track.is_core and _largest_overlap(whole.objective, parent) < APART:
+        last = _last_energy(workspace)
+        hidden = last / (weights[0, 0] ** 2 + TINY)
+        if hidden > HIDDEN and last > NOISE_SPREAD * whole.noise_share * error**2:
+            probes = min(int(PROBES * hidden / HIDDEN), WIDE_PROBES)
+            track, (starts, weights) = whole, _offspring(whole, parent, probes, WIDE_STEPS)
+    least = SIGNAL * whole.noise_share
+    signals = np.count_nonzero(weights**2 > min(least, PLAIN_SIGNAL) * error**2)
+    if signals or least > PLAIN_SIGNAL:
+        return track, starts, int(signals)
+    probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
+    return whole, _offspring(whole, parent, probes, DEEP_STEPS, splits=True)[0], 0
+
+
+def _last_energy(workspace: Workspace) -> float:
+    """The share of the tensor in the core's last direction, which a term outside it may match."""
+    core, bases = workspace.compression
+    entries, modes = core.as_stack()[0], workspace.symmetry.modes
+    last = max(np.linalg.norm(entries.take(-1, modes[letter][0])) for letter in bases)
+    return float(last / workspace.tensor.norms[0]) ** 2
 
 
 def _offspring(
@@ -160,4 +184,4 @@ def _heat(arena: Arena, *kinds: Factors, record: Array | None = None) -> Fits:
 def _largest_overlap(objective: Objective, factors: Factors) -> float:
     """Between two components of the first fit."""
     rows = {letter: unit_rows(factors[letter][:1]) for letter in objective.symmetry.letters}
-    return np.abs(np.tril(overlaps(objective, rows, rows), -1)).max()
+    return np.abs(np.tril(overlaps(objective, rows, rows), -1)).max(initial=0)

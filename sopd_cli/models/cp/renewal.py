@@ -15,7 +15,8 @@ from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders
 from sopd_cli.solvers.racing import PATIENCE
 
-PROBES, POWER_STEPS = 48, 20
+PROBES = 48
+NOISE_STEPS, SIGNAL_STEPS = 20, 8  # to the top of a term of noise, and of one that stands out
 TURNS = 4
 EDGE = 0.95  # of a component's worth, from which a term is tried, since refinement adds to it
 # In units of the best term of noise: a gain worth another turn, and a component that is safe.
@@ -25,6 +26,7 @@ LEAST_GAIN, OUT_OF_REACH = 0.15, 5.0
 def renew(whole: Arena, fit: Fits, doubt: Doubt) -> Fits:
     """A single tensor's fit, or a better one."""
     objective, rank = whole.objective, whole.workspace.rank
+    steps = NOISE_STEPS if doubt.is_noise or doubt.needed < rank else SIGNAL_STEPS
     if doubt.needed < rank:
         fit = join(fit, _regrown(whole, max(doubt.needed, 1))).best()
     for turn in range(1, TURNS + 1):
@@ -32,7 +34,7 @@ def renew(whole: Arena, fit: Fits, doubt: Doubt) -> Fits:
         energies = own_energies(objective, model)
         if doubt.is_noise and energies.min() > OUT_OF_REACH * whole.noise_share * fit.loss[0] ** 2:
             break
-        newcomers = _probe(whole, model, turn)
+        newcomers = _probe(whole, model, turn, steps)
         count = int((EDGE * np.sort(energies) < newcomers.weights[:, :rank] ** 2).sum())
         if not count:
             break
@@ -54,7 +56,7 @@ def _regrown(whole: Arena, needed: int) -> Fits:
     if core.is_core:
         base = Arena(lesser, lesser.whole).descend(core.lifted(base))
     model = as_terms(whole.objective, base.factors)
-    newcomers, spare = _probe(whole, model, 0).rows, whole.workspace.rank - needed
+    newcomers, spare = _probe(whole, model, 0, NOISE_STEPS).rows, whole.workspace.rank - needed
     factors = {
         letter: np.hstack([rows, newcomers[letter][:, :spare]])
         for letter, rows in model.rows.items()
@@ -62,8 +64,8 @@ def _regrown(whole: Arena, needed: int) -> Fits:
     return whole.descend(whole.runner.enter(factors))
 
 
-def _probe(whole: Arena, model: Terms, turn: int) -> Terms:
+def _probe(whole: Arena, model: Terms, turn: int, steps: int) -> Terms:
     """The residual's terms, with the best way to split each component among them."""
     probes = max(PROBES, 2 * (whole.workspace.rank - model.weights.size))
     random = whole.runner.random("renew", turn)
-    return remainders(whole.objective, model, random, probes, POWER_STEPS, splits=True)
+    return remainders(whole.objective, model, random, probes, steps, splits=True)
