@@ -41,7 +41,7 @@ class DedicomObjective(TuckerForm):
         self.lowest = 0.0 if nonnegative else None
         self.pair = symmetry.modes[symmetry.shared[0]]
         self.others = tuple(mode for mode in range(symmetry.order) if mode not in self.pair)
-        slices = tensor.shape[self.others[0]] if self.others else 1
+        self.slices = slices = tensor.shape[self.others[0]] if self.others else 1
         size = tensor.shape[self.pair[0]]
         shapes: dict = {ACTORS: (rank, size), RELATIONS: (rank, rank), SCALES: (rank, slices)}
         super().__init__(tensor, shapes, norm)

@@ -207,3 +207,21 @@ def test_relations_that_grow_and_cancel_are_degenerate():
     result = sopd_cli.dedicom(tensor, rank=2, init=truth)
     assert result.status == "degenerate"
     assert result.warnings[-1].endswith("lower --rank.")  # the command has no --ridge
+
+
+@pytest.mark.parametrize("kind", ["positive", "signed"])
+def test_with_enough_slices_one_start_is_exact(kind):
+    tensor = rebuilt(*planted(slices=12, rank=4, kind=kind))
+    result = sopd_cli.dedicom(tensor, rank=4)
+    assert checked_error(tensor, result) < 1e-10
+    assert len(result.starts["status"]) == 1
+
+
+@pytest.mark.parametrize(("size", "slices"), [(450, 4), (30, 900)])
+def test_a_race_on_pooled_actors_or_sampled_slices_reaches_the_noise(size, slices):
+    clean = rebuilt(*planted(size=size, slices=slices, kind="nonnegative"))
+    noise = 0.05 * clean.std() * np.random.default_rng(1).standard_normal(clean.shape)
+    tensor = clean + noise
+    result = sopd_cli.dedicom(tensor, rank=3, nonnegative=True, starts=6)
+    assert checked_error(tensor, result) < np.linalg.norm(noise) / np.linalg.norm(tensor)
+    assert result.factors["i"].min() >= 0

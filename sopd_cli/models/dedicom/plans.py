@@ -1,8 +1,11 @@
 """The stages of a DEDICOM fit.
 
-The problem has many local optima, so `auto` races starts by L-BFGS, on a tensor whose actors are
-compressed wherever that is allowed. The best few are compared on the whole tensor, and the winner
-is refined. Some starts run off towards terms that grow and cancel. Those win only if all do.
+Cores that are free in every slice fit at least as well as the model's. If the algebraic start ends
+within what such cores would gain from noise alone, no other start can be materially better.
+
+Otherwise the problem has many local optima, so `auto` races starts by L-BFGS, in an arena that is
+smaller than the tensor. The best few are compared on the whole tensor, and the winner is refined.
+Some starts run off towards terms that grow and cancel. Those win only if all do.
 
 Many optima differ only in the signs of some slices' scales, which descent can't change. So after
 the first heat, starts have their scales solved afresh a few times on the way.
@@ -12,32 +15,33 @@ from functools import cached_property
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.multilinear import on_modes
+from sopd_cli.algebra.arrays import Array, Factors, inner
+from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.machine import require_memory
 from sopd_cli.models.dedicom import starts
+from sopd_cli.models.dedicom.arena import Arena
 from sopd_cli.models.dedicom.outcome import is_degenerate, unknowns_of
 from sopd_cli.models.dedicom.settings import DedicomSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.warm_start import check_init
-from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, SCALES, DedicomObjective
+from sopd_cli.objectives.dedicom import RELATIONS, SCALES, DedicomObjective
+from sopd_cli.objectives.tucker import weakest_energy
 from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import HEAT_TOL, SAME_OPTIMUM, Effort, Heat, race
+from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, for_ranking, race
 from sopd_cli.solvers.runner import Runner
-from sopd_cli.tensors.dense import DenseTensor
 
 SPARE_VECTORS = 4
 HEAT_ITERATIONS = 250
 RESCALINGS, RESCALING_PERIOD = 4, 20
 HEAT_WORK = 30_000_000  # multiplications in one pass of a heat
 WIDEST_HEAT = 32
-SMALL_WORK = 2_000_000  # in one start's pass; up to here, gaps are respected in the race too
 FINALISTS = 4
 NEARLY_EXACT = 1e-5
+DEVIATIONS = 3  # of the noise's energy, by which it may exceed its mean
 PASS_COPIES = 5  # of the tensor projected on one mode of actors
 
 
@@ -50,7 +54,6 @@ class Planner:
         self.method = BoundedLbfgs() if settings.nonnegative else Lbfgs()
         actors = problem.given.shape[self.whole.pair[0]]
         self.space_size = min(2 * self.rank + SPARE_VECTORS, actors)
-        self.compresses = self.space_size < actors and not settings.nonnegative
         needed = 8 * PASS_COPIES * self.space_size * problem.given.size // actors
         require_memory(needed, "a fit at this rank", settings.resources.max_memory)
 
@@ -88,40 +91,67 @@ class Planner:
 
     def _search(self, count: int | None) -> Fits:
         """The most promising fits of the whole tensor."""
-        whole, tensor = self.whole, self.whole.tensor
-        if not self.compresses or (tensor.has_gaps and tensor.work * self.rank <= SMALL_WORK):
-            return _finalists(self._race(whole, self.space, count), FINALISTS)
-        projected = tensor.project(on_modes(self.space, whole.pair, len(tensor.shape)))
-        core = DenseTensor(np.ascontiguousarray(projected))
-        arena = DedicomObjective(core, whole.symmetry, self.rank, whole.norm)
-        pool = self._race(arena, np.eye(self.space_size)[None], count)
-        finalists = _finalists(pool, min(FINALISTS, self._widest_heat(whole)))
-        if len(finalists.ids) == 1:  # whatever can be settled on the core spares passes
-            stopping = self.runner.stopping._replace(stage_iterations=3 * HEAT_ITERATIONS)
-            finalists = self.runner.run(self.method, arena, finalists, stopping, lift=self._lift)
-        finalists = finalists._replace(factors=self._lift(finalists.factors, finalists.owners))
+        runner, arena = self.runner, Arena(self.whole, self.space)
+        direct = None if count else self._direct(arena)
+        pool = direct or self._race(arena, count)
+        if arena.objective is self.whole:
+            return _finalists(pool, FINALISTS)
+        finalists = _finalists(pool, min(FINALISTS, self._widest_heat(self.whole)))
+        if len(finalists.ids) == 1 and not direct:  # whatever can be settled there spares passes
+            stopping = runner.stopping._replace(stage_iterations=3 * HEAT_ITERATIONS)
+            finalists = runner.run(
+                self.method, arena.objective, finalists, stopping, lift=arena.lift
+            )
+        finalists = finalists._replace(factors=arena.lift(finalists.factors))
         if len(finalists.ids) == 1:
             return finalists
-        tol = max(self.runner.stopping.tol, HEAT_TOL)
-        stopping = self.runner.stopping._replace(tol=tol, stage_iterations=HEAT_ITERATIONS)
-        return self._handicapped(self.runner.run(self.method, whole, finalists, stopping))
+        stopping = for_ranking(runner.stopping)._replace(stage_iterations=HEAT_ITERATIONS)
+        return self._handicapped(runner.run(self.method, self.whole, finalists, stopping))
 
-    def _race(self, arena: DedicomObjective, space: Array, count: int | None) -> Fits:
-        runner, lift = self.runner, None if arena is self.whole else self._lift
+    def _direct(self, arena: Arena) -> Fits | None:
+        """The fit from the algebraic start, if it is as good as the data allows."""
+        runner, objective, space = self.runner, arena.objective, arena.space[:, : self.rank]
+        if self.whole.tensor.has_gaps or not starts.has_algebraic_start(objective):
+            return None
+        space = orthonormal_rows(space)
+        cores = starts.free_cores(objective, space)
+        floor = max(1 - inner(cores, cores)[0], 0)
+        if not floor - objective.lost < weakest_energy(cores, [0, 1])[0]:
+            return None  # another subspace may fit as well
+        start = starts.algebraic(objective, space, runner.random("pencils"))
+        stopping = runner.stopping._replace(stage_iterations=HEAT_ITERATIONS)
+        fit = runner.run(self.method, objective, runner.enter(start), stopping, lift=arena.lift)
+        fit = self._handicapped(fit)
+        is_convincing = (
+            fit.loss[0] ** 2 <= floor * (1 + self._noise_share(objective)) + NEARLY_EXACT**2
+        )
+        return fit if is_convincing else None
+
+    def _noise_share(self, arena: DedicomObjective) -> float:
+        """The share of their own squared error by which free cores beat the model on noise."""
+        rank, tensor = self.rank, self.whole.tensor
+        loadings, per_slice = rank * tensor.shape[arena.pair[0]], rank * (rank - 1)
+        fitted = self.whole.slices * per_slice + loadings * self.settings.nonnegative
+        left = max(tensor.size - self.whole.slices * rank**2 - loadings, 1)
+        spread = 1 + DEVIATIONS * np.sqrt(2 / (arena.slices * per_slice))
+        return max(fitted / left * spread, 2 * SAME_OPTIMUM)
+
+    def _race(self, arena: Arena, count: int | None) -> Fits:
+        runner, objective, lift = self.runner, arena.objective, arena.lift
         briefly = runner.stopping._replace(stage_iterations=RESCALING_PERIOD)
-        is_free = bool(arena.others) and not self.settings.nonnegative
+        is_free = bool(objective.others) and not self.settings.nonnegative
 
         def run_heat(heat: Heat) -> Fits:
-            fits = runner.enter(self._draw(arena, space, heat.width, heat.number))
+            fits = runner.enter(self._draw(objective, arena.space, heat.width, heat.number))
             for _ in range(RESCALINGS * (heat.number > 0 and is_free)):
-                fits = runner.run(self.method, arena, fits, briefly, lift=lift)
-                scales = starts.scales_for(arena, fits.factors)
+                fits = runner.run(self.method, objective, fits, briefly, lift=lift)
+                scales = starts.scales_for(objective, fits.factors)
                 fits = fits._replace(factors=fits.factors | {SCALES: scales})
             stopping = heat.stopping._replace(stage_iterations=HEAT_ITERATIONS)
-            fits = runner.run(self.method, arena, fits, stopping, lift=lift, record=heat.record)
+            fits = runner.run(self.method, objective, fits, stopping, lift=lift, record=heat.record)
             return self._handicapped(fits)
 
-        widest = self._widest_heat(arena)
+        widest = self._widest_heat(objective)
         effort = Effort(min(8, widest), widest, min(24, 3 * widest), most=min(56, 4 * widest))
         return race(
             runner,
@@ -139,10 +169,6 @@ class Planner:
         tensor = arena.tensor  # a sparse one's products may outweigh its entries
         work = max(tensor.work, 8 * tensor.size // tensor.shape[arena.pair[0]])
         return int(np.clip(HEAT_WORK // (work * self.rank), 1, WIDEST_HEAT))
-
-    def _lift(self, unknowns: Factors, owners: Array) -> Factors:
-        relations = unknowns[RELATIONS] / self.whole.tensor.coverage  # the core saw gaps as zeros
-        return unknowns | {ACTORS: unknowns[ACTORS] @ self.space, RELATIONS: relations}
 
     def _draw(self, arena: DedicomObjective, space: Array, fits: int, draw: int) -> Factors:
         choose = starts.pure_actors if self.settings.nonnegative else starts.rotations

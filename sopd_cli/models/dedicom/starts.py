@@ -4,19 +4,33 @@ The actors' factor lies near the leading subspace of all rows and columns togeth
 random basis of that subspace or, where the factor must be non-negative, the basis in which a few
 well-separated actors each belong to one group alone. Given the factor, each slice has a least-
 squares core. Its rows and columns size the scales, and the relations follow by least squares.
+
+With enough slices the factor follows directly. The model's slices lie in a space with one matrix
+Rₚₛ aₚaₛᵀ + Rₛₚ aₛaₚᵀ for each pair of groups, and unless some pair's relation is mutual, only the
+sums of aₚaₚᵀ are symmetric there. Two such sums make a pencil whose eigenvectors are the aₚ.
 """
+
+from math import comb
 
 import numpy as np
 
-from sopd_cli.algebra import batched
+from sopd_cli.algebra import batched, rowwise
 from sopd_cli.algebra.arrays import TINY, Array, Factors, unit_rows
-from sopd_cli.algebra.multilinear import improved_directions, on_modes, orthonormal_rows
+from sopd_cli.algebra.multilinear import (
+    improved_directions,
+    on_modes,
+    orthonormal_rows,
+    singular_rows,
+)
 from sopd_cli.algebra.products import unfold
 from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, SCALES, DedicomObjective
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.partial import project_fits
 
 POWER_STEPS = 3
+SIZING_STEPS = 4
+PENCILS = 8
+RIDGE = 1e-13
 OFF_THE_BOUND = 0.01  # of the mean entry, so that no part of a non-negative start begins dead
 
 
@@ -57,31 +71,90 @@ def completed(objective: DedicomObjective, actors: Array) -> Factors:
     if objective.lowest is not None:
         actors = _off_the_bound(actors)
     actors = unit_rows(actors)
-    cores = _free_cores(objective, actors)
-    scales = ((cores**2).sum(axis=1) + (cores**2).sum(axis=2) + 1e-30) ** 0.25
-    products = scales[:, :, None] * scales[:, None]
-    relations = np.vecdot(products, cores) / np.vecdot(products, products)
+    cores = free_cores(objective, actors)
+    scales = (_activity(cores) + 1e-30) ** 0.25
+    relations = _relations(cores, scales)
     if objective.lowest is not None:
         relations = _off_the_bound(relations)
     return {ACTORS: actors, RELATIONS: relations, SCALES: scales}
 
 
+def has_algebraic_start(objective: DedicomObjective) -> bool:
+    """Whether the slices' span must hold two symmetric matrices."""
+    return objective.rank > 1 and objective.slices >= comb(objective.rank, 2) + 2
+
+
+def algebraic(objective: DedicomObjective, space: Array, random: "np.random.Generator") -> Factors:
+    """One start, which is the model itself where that is exact. `space` has `rank` rows."""
+    rank, pairs = objective.rank, comb(objective.rank, 2)
+    flat = free_cores(objective, space).reshape(1, rank * rank, -1)
+    span = singular_rows(flat, min(pairs + rank, objective.slices)).reshape(-1, rank, rank)
+    skew = (span - span.mT).reshape(len(span), -1)
+    mixtures = batched.eigh((skew @ skew.T)[None])[1][0, :, : len(span) - pairs]
+    sums = np.tensordot(mixtures.T, span + span.mT, 1)
+    actors = unit_rows(_common_vectors(sums, random) @ space)
+    actors *= np.copysign(1, (actors**3).sum(axis=2, keepdims=True))
+    cores = free_cores(objective, actors)
+    # The slice in which the least active group is most active shows every relation.
+    showing = _activity(cores).min(axis=1).argmax()
+    model = {RELATIONS: cores[..., showing]}
+    for _ in range(2):
+        scales = _scales(cores, model[RELATIONS])
+        model = {SCALES: scales, RELATIONS: _relations(cores, scales)}
+    if objective.lowest is None:
+        return model | {ACTORS: actors}
+    return completed(objective, actors)
+
+
+def _common_vectors(sums: Array, random: "np.random.Generator") -> Array:
+    """(1, rank, rank) rows aₚ for symmetric Σ wₚ aₚaₚᵀ, from the pencil that suits all best."""
+    first, second = np.tensordot(random.standard_normal((2, PENCILS, len(sums))), sums, 1)
+    vectors = batched.eig(np.nan_to_num(batched.solve(first, second)))[1]
+    duals = unit_rows((vectors.real + vectors.imag).mT)
+    squares = (duals[:, None] @ sums @ duals.mT[:, None]) ** 2
+    energies = squares.sum(axis=1)
+    sizes = np.sqrt(energies.diagonal(0, 1, 2)) + TINY
+    leaks = (energies / sizes[:, None] / sizes[..., None]).sum(axis=(1, 2))
+    best = np.nan_to_num(leaks, nan=np.inf).argmin()
+    return batched.inv(duals[best : best + 1]).mT
+
+
 def scales_for(objective: DedicomObjective, model: Factors) -> Array:
-    """Each slice's scales for a given factor and relations, from cores that are near ddᵀ ∘ R.
+    """Each slice's scales for a given factor and relations."""
+    scales = _scales(free_cores(objective, model[ACTORS]), model[RELATIONS])
+    return scales if objective.lowest is None else _off_the_bound(np.abs(scales))
 
-    The signs are those of the leading eigenvector of core ∘ R, and the sizes follow its rows.
+
+def _scales(cores: Array, relations: Array) -> Array:
+    """From cores that are near ddᵀ ∘ R.
+
+    The signs are those of the leading eigenvector of core ∘ R. Each size then moves halfway to its
+    least-squares value, by ratio, a few times.
     """
-    cores, relations = _free_cores(objective, model[ACTORS]), model[RELATIONS][..., None]
-    overlaps, weights = (own + own.swapaxes(1, 2) for own in (cores * relations, relations**2))
-    leading = batched.eigh(np.moveaxis(overlaps, -1, 1))[1][..., -1].mT
-    ratios = np.abs(overlaps).sum(axis=2) / (weights.sum(axis=2) + TINY)
-    return np.copysign(np.sqrt(ratios), leading)
+    overlaps, weights = cores * relations[..., None], relations**2
+    overlaps, weights = overlaps + overlaps.swapaxes(1, 2), weights + weights.mT
+    signs = np.copysign(1, batched.eigh(np.moveaxis(overlaps, -1, 1))[1][..., -1].mT)
+    overlaps = np.abs(overlaps, out=overlaps)
+    sizes = np.sqrt(overlaps.sum(axis=2) / (weights.sum(axis=2, keepdims=True) + TINY))
+    for _ in range(SIZING_STEPS):
+        sizes = np.sqrt(sizes * rowwise.multiply(overlaps, sizes) / (weights @ sizes**2 + TINY))
+    return signs * sizes
 
 
-def _free_cores(objective: DedicomObjective, actors: Array) -> Array:
+def _activity(cores: Array) -> Array:
+    """The energy of each group's row and column, (fits, rank, slices)."""
+    return (cores**2).sum(axis=1) + (cores**2).sum(axis=2)
+
+
+def _relations(cores: Array, scales: Array) -> Array:
+    products = scales[:, :, None] * scales[:, None]
+    return np.vecdot(products, cores) / (np.vecdot(products, products) + TINY)
+
+
+def free_cores(objective: DedicomObjective, actors: Array) -> Array:
     """The least-squares core of each slice, (fits, rank, rank, slices)."""
     tensor = objective.tensor
-    duals = batched.solve(actors @ actors.mT + 1e-6 * np.eye(objective.rank), actors)
+    duals = batched.solve(batched.ridged(actors @ actors.mT, RIDGE), actors)
     cores = project_fits(tensor, on_modes(duals, objective.pair, len(tensor.shape)))
     return objective.as_slices(cores) / (objective.norm * tensor.coverage)
 
