@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.algebra.trees import join
+from sopd_cli.algebra.trees import join, take
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
@@ -20,6 +20,7 @@ from sopd_cli.solvers.stopping import Stopping
 SAME_OPTIMUM = 1e-4  # relative difference in loss
 HEAT_TOL = 1e-6  # enough to rank the optima; the winner is refined afterwards
 PATIENCE = 60.0
+FINALIST_MARGIN = 1.02  # of the best loss
 
 
 class Heat(NamedTuple):
@@ -86,6 +87,17 @@ def race(
 def count_at_best(pool: Fits) -> int:
     """How many fits of a single tensor reached the best optimum."""
     return int(np.count_nonzero(pool.loss <= np.fmin.reduce(pool.loss) * (1 + SAME_OPTIMUM)))
+
+
+def finalists(pool: Fits, most: int) -> Fits:
+    """Each tensor's best few distinct optima, since a compressed one may rank them wrongly."""
+    pool = take(pool, np.lexsort((pool.loss, pool.owners)))
+    is_first = np.diff(pool.owners, prepend=-1) > 0
+    pool = take(pool, is_first | (np.diff(pool.loss, prepend=0) > SAME_OPTIMUM * pool.loss))
+    leader = np.searchsorted(pool.owners, pool.owners)
+    place = np.arange(len(leader)) - leader
+    is_close = pool.loss < FINALIST_MARGIN * pool.loss[leader]
+    return take(pool, (place == 0) | ((place < most) & is_close))
 
 
 def _lowest_losses(pool: Fits | None, count: int) -> Array:

@@ -8,22 +8,15 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
+from sopd_cli.models.settings import MAX_RANK
 from sopd_cli.objectives.base import Objective
 from sopd_cli.solvers.als import Als
 from sopd_cli.solvers.cp_method import CpMethod, Measure
 from sopd_cli.solvers.exchange import Evidence, examine, exchanged, noise_share
-from sopd_cli.solvers.gauss_newton import GaussNewton, RoughGaussNewton
+from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.pcls import PclsWhileItGains, choose_group
-from sopd_cli.solvers.racing import (
-    HEAT_TOL,
-    PATIENCE,
-    SAME_OPTIMUM,
-    Effort,
-    Heat,
-    for_ranking,
-    race,
-)
+from sopd_cli.solvers.racing import HEAT_TOL, SAME_OPTIMUM, for_ranking
 from sopd_cli.solvers.stopping import RUNNING, Stopping
 
 CLOSE = 0.03  # an error from which Gauss-Newton needs only a few steps
@@ -32,16 +25,6 @@ ALTERNATIONS = 8
 SEARCH_ITERATIONS = 200
 # A descent crawls once it gains this share of the best term of noise, and at most this much.
 CRAWL, FASTEST_CRAWL = 3e-3, 1e-4
-LARGE_RESIDUAL = 0.1  # above this, starts make steady progress, so they can be judged early
-ROUGH_TOL, ROUGH_PATIENCE = 1e-5, 12.0
-# Multiplications per pass, below which a pass costs much less, or just less, than its calls.
-SLIGHT_WORK, CHEAP_WORK = 200_000, 1_500_000
-SEARCH_WORK = 150_000_000  # for one pass of all the starts of a search
-LEAST_STARTS = 15  # where they disagree
-FINALISTS = 5
-FINALIST_MARGIN = 1.02  # of the best loss on the core
-# Alone, a tensor's extra starts ride in the same NumPy calls. In a stack each is paid for in full.
-STACK_EFFORT = Effort(first_heat=2, widest_heat=4, least=2, most=6, repeats=2)
 
 
 @dataclass
@@ -50,7 +33,7 @@ class Doubt:
 
     members: Array  # the tensors whose best fit doesn't convince
     is_noise: bool = False
-    needed: int = 0
+    needed: int = MAX_RANK
     strong: int = 0
 
     @property
@@ -75,7 +58,7 @@ class Arena:
         if not self.is_core:
             return fits
         factors = self.workspace.compression.lift(fits.factors, fits.owners)
-        return _unfinished(fits._replace(factors=factors))
+        return unfinished(fits._replace(factors=factors))
 
     def lowered(self, fits: Fits) -> Fits:
         if not self.is_core:
@@ -94,9 +77,8 @@ class Arena:
 
     def descend(self, fits: Fits, patience: float | None = None) -> Fits:
         """Towards an optimum, but not for long, and only roughly on a core or in a race."""
-        stopping = (
-            for_ranking(self.stopping, patience) if self.is_core or patience else self.stopping
-        )
+        is_rough = self.is_core or patience
+        stopping = for_ranking(self.stopping, patience) if is_rough else self.stopping
         crawl = min(max(CRAWL * self.noise_share, HEAT_TOL), FASTEST_CRAWL)
         stopping = stopping._replace(stage_iterations=SEARCH_ITERATIONS, crawl=crawl)
         return self.run(GaussNewton(stopping.tol, gives_up=True), fits, stopping)
@@ -124,7 +106,7 @@ class Arena:
         members = np.arange(len(fits.ids))
         is_doubtful = np.zeros(len(members), bool)
         for turn in range(self.workspace.rank + 1):
-            evidence = self._examine(take(fits, members) if turn else fits, turn)
+            evidence = self.examine(take(fits, members) if turn else fits, turn)
             is_doubtful[members] = ~evidence.is_convincing
             is_promising = evidence.is_outweighed & ~evidence.is_convincing & ~evidence.is_noise
             members = members[is_promising]
@@ -134,53 +116,10 @@ class Arena:
                 fits, members = _improved(fits, self.descend(starts))
             if not len(members):
                 break
-        facts = (evidence.is_noise, evidence.needed, evidence.strong) * (len(fits.ids) == 1)
+        if len(fits.ids) > 1:
+            return fits, Doubt(np.flatnonzero(is_doubtful))
+        facts = evidence.is_noise, evidence.needed, evidence.strong
         return fits, Doubt(np.flatnonzero(is_doubtful), *(fact.item(0) for fact in facts))
-
-    def race(self, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
-        """Every fit of a search for the doubtful tensors, whose own join the first heat."""
-        members = doubt.members
-        is_rough = doubt.is_spare or np.median(fits.error[members]) > LARGE_RESIDUAL
-
-        def run_heat(heat: Heat) -> Fits:
-            factors = self.workspace.heat_starts(self.objective, heat, init)
-            starts = self.runner.enter(factors, heat.owners)
-            if not heat.number:
-                own = fits._replace(factors={name: fits.factors[name] for name in factors})
-                starts = join(take(own, members), starts)
-            return self.heat(starts, is_rough, heat.record)
-
-        def is_convincing(best: Fits) -> Array:
-            return self._examine(best).is_convincing
-
-        work = self.work
-        widest = int(np.clip(SEARCH_WORK // (10 * work * len(members)), 3, 32))
-        if wanted := self.workspace.settings.starts:
-            return race(self.runner, run_heat, Effort.exactly(wanted - 1, widest), members=members)
-        most = int(np.clip(SEARCH_WORK // (4 * work), 6, 56))
-        first = LEAST_STARTS if work <= SLIGHT_WORK else 8 if work <= CHEAP_WORK else 3
-        effort = Effort(first, widest, min(most, LEAST_STARTS), most)
-        if self.workspace.settings.each and self.workspace.pencil:
-            effort = STACK_EFFORT
-        return race(self.runner, run_heat, effort, None, members, is_convincing)
-
-    def heat(self, starts: Fits, is_rough: bool, record: Array | None = None) -> Fits:
-        """Race these starts, with no more accuracy than ranks their optima."""
-        stopping = for_ranking(self.stopping, PATIENCE)._replace(stage_iterations=SEARCH_ITERATIONS)
-        if not is_rough:
-            return self.run(GaussNewton(stopping.tol, gives_up=True), starts, stopping, record)
-        stopping = stopping._replace(
-            tol=stopping.tol and max(stopping.tol, ROUGH_TOL), patience=ROUGH_PATIENCE
-        )
-        return self.run(RoughGaussNewton(stopping.tol, gives_up=True), starts, stopping, record)
-
-    def winners(self, track: "Arena", pool: Fits) -> Fits:
-        """Each tensor's best fit here, of those that raced on the `track`."""
-        if not track.is_core or self.workspace.tensor.streamed:
-            return _unfinished(track.lifted(pool.best()))
-        finalists = track.lifted(_finalists(pool))
-        is_decided = len(finalists.ids) == 1
-        return finalists if is_decided else _unfinished(self.descend(finalists, PATIENCE).best())
 
     @property
     def noise_share(self) -> float:
@@ -192,7 +131,7 @@ class Arena:
         rank = self.workspace.rank
         return rank * (self.objective.tensor.work + 10 * rank * sum(self.objective.sizes.values()))
 
-    def _examine(self, fits: Fits, turn: int = 0) -> Evidence:
+    def examine(self, fits: Fits, turn: int = 0) -> Evidence:
         errors = np.where(fits.error <= self.stopping.goal, 0, fits.error)
         return examine(
             self.objective.select(fits.owners),
@@ -229,21 +168,9 @@ class Arena:
         )
 
 
-def _unfinished(fits: Fits) -> Fits:
+def unfinished(fits: Fits) -> Fits:
     """Marked for `Arena.finish`: what ended on a core or in a race isn't yet at its optimum."""
     return fits._replace(status=np.full(len(fits.ids), RUNNING))
-
-
-def _finalists(pool: Fits) -> Fits:
-    """The best few distinct optima of a core, since it may rank them wrongly."""
-    pool = take(pool, np.lexsort((pool.loss, pool.owners)))
-    is_first = np.diff(pool.owners, prepend=-1) > 0
-    is_new = is_first | (np.diff(pool.loss, prepend=0) > SAME_OPTIMUM * pool.loss)
-    pool = take(pool, is_new)
-    leader = np.searchsorted(pool.owners, pool.owners)
-    place = np.arange(len(leader)) - leader
-    is_close = pool.loss < FINALIST_MARGIN * pool.loss[leader]
-    return take(pool, (place == 0) | ((place < FINALISTS) & is_close))
 
 
 def _improved(fits: Fits, rivals: Fits) -> tuple[Fits, Array]:

@@ -13,6 +13,7 @@ where starts are cheap. So is doubt that remains after a race on a core that pro
 import numpy as np
 
 from sopd_cli.algebra.trees import join, take
+from sopd_cli.models.cp import contest
 from sopd_cli.models.cp.arena import Arena, Doubt
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
@@ -72,8 +73,7 @@ def _search(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
 
 
 def _is_near_noise(whole: Arena, doubt: Doubt) -> bool:
-    is_single = whole.workspace.tensor.count == 1
-    return is_single and (doubt.is_noise or doubt.needed < whole.workspace.rank)
+    return doubt.is_noise or doubt.needed < whole.workspace.rank
 
 
 def _calls_for_a_race(whole: Arena, doubt: Doubt) -> bool:
@@ -87,6 +87,6 @@ def _race(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> tuple[F
     if whole.work > WHOLE_RACE_WORK or whole.workspace.tensor.streamed:
         roomy = whole.workspace.roomier()
         track = Arena(roomy, roomy.core)
-    pool = track.race(track.lowered(fits), doubt, init)
+    pool = contest.race(track, track.lowered(fits), doubt, init)
     others = take(fits, ~np.isin(fits.owners, doubt.members))
-    return join(others, whole.winners(track, pool)).best(), pool
+    return join(others, contest.winners(whole, track, pool)).best(), pool

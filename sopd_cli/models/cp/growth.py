@@ -21,8 +21,8 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors, unit_rows
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.models.cp import auto
-from sopd_cli.models.cp.arena import SLIGHT_WORK, Arena
+from sopd_cli.models.cp import auto, contest
+from sopd_cli.models.cp.arena import Arena
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
@@ -98,7 +98,7 @@ def _grow(workspace: Workspace, parent: Factors, error: float) -> Fits:
     is_dear = not track.is_core and work > (auto.WHOLE_RACE_WORK if signals else auto.TINY_WORK)
     if is_step or is_dear:
         return whole.refine(track.lifted(_heat(track, starts).best()))
-    return whole.refine(whole.winners(track, _race(track, starts, overlap)))
+    return whole.refine(contest.winners(whole, track, _race(track, starts, overlap)))
 
 
 def _first_starts(whole: Arena, parent: Factors, error: float) -> tuple[Arena, Factors, int]:
@@ -161,7 +161,7 @@ def _rivals(arena: Arena, factors: Factors, turn: int, is_hard: bool) -> Factors
     objective, rank = arena.objective, arena.workspace.rank
     random = arena.runner.random("loosen", turn)
     rows = {letter: unit_rows(factors[letter]) for letter in objective.symmetry.letters}
-    scale = WIDER if is_hard and arena.work <= SLIGHT_WORK else 1
+    scale = WIDER if is_hard and arena.work <= contest.SLIGHT_WORK else 1
     count = scale * LOOSENED
     nearness = np.abs(overlaps(objective, rows, rows))[0, random.integers(rank, size=count)]
     order = np.argsort(-nearness * random.uniform(0.5, 1, nearness.shape))
@@ -178,7 +178,7 @@ def _fresh(arena: Arena, turn: int, count: int) -> Factors:
 
 def _heat(arena: Arena, *kinds: Factors, record: Array | None = None) -> Fits:
     starts = join(*({letter: kind[letter] for letter in arena.objective.letters} for kind in kinds))
-    return arena.heat(arena.runner.enter(starts), True, record)
+    return contest.run_heat(arena, arena.runner.enter(starts), True, record)
 
 
 def _largest_overlap(objective: Objective, factors: Factors) -> float:

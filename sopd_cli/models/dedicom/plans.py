@@ -28,10 +28,11 @@ from sopd_cli.models.result import Result
 from sopd_cli.models.warm_start import check_init
 from sopd_cli.objectives.dedicom import RELATIONS, SCALES, DedicomObjective
 from sopd_cli.objectives.tucker import weakest_energy
+from sopd_cli.solvers import racing
 from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, for_ranking, race
+from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, for_ranking
 from sopd_cli.solvers.runner import Runner
 
 SPARE_VECTORS = 4
@@ -95,8 +96,8 @@ class Planner:
         direct = None if count else self._direct(arena)
         pool = direct or self._race(arena, count)
         if arena.objective is self.whole:
-            return _finalists(pool, FINALISTS)
-        finalists = _finalists(pool, min(FINALISTS, self._widest_heat(self.whole)))
+            return racing.finalists(pool, FINALISTS)
+        finalists = racing.finalists(pool, min(FINALISTS, self._widest_heat(self.whole)))
         if len(finalists.ids) == 1 and not direct:  # whatever can be settled there spares passes
             stopping = runner.stopping._replace(stage_iterations=3 * HEAT_ITERATIONS)
             finalists = runner.run(
@@ -153,7 +154,7 @@ class Planner:
 
         widest = self._widest_heat(objective)
         effort = Effort(min(8, widest), widest, min(24, 3 * widest), most=min(56, 4 * widest))
-        return race(
+        return racing.race(
             runner,
             run_heat,
             Effort.exactly(count, widest) if count else effort,
@@ -186,14 +187,6 @@ class Planner:
         # Without signs the terms no longer cancel, and from so large a model descent ends at zero.
         start = starts.completed(self.whole, np.abs(leading))
         return start | {RELATIONS: start[RELATIONS] / max(self.whole.final_error(start), 1)}
-
-
-def _finalists(pool: Fits, most: int) -> Fits:
-    """The best few distinct optima, among those that the compression may have misranked."""
-    order = np.argsort(pool.loss)
-    loss = pool.loss[order]
-    is_new = np.append(True, loss[1:] > loss[:-1] * (1 + SAME_OPTIMUM))
-    return take(pool, order[is_new & ~(loss > 1.02 * loss[0])][:most])
 
 
 def start_from(result: Result, objective: DedicomObjective) -> Factors:

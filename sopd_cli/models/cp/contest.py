@@ -1,0 +1,72 @@
+"""The default plan's race of starts: how many run, how roughly, and who goes on from a core."""
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.trees import join, take
+from sopd_cli.models.cp.arena import SEARCH_ITERATIONS, Arena, Doubt, unfinished
+from sopd_cli.models.result import Result
+from sopd_cli.solvers import racing
+from sopd_cli.solvers.gauss_newton import GaussNewton, RoughGaussNewton
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.racing import PATIENCE, Effort, Heat, finalists, for_ranking
+
+LARGE_RESIDUAL = 0.1  # above this, starts make steady progress, so they can be judged early
+ROUGH_TOL, ROUGH_PATIENCE = 1e-5, 12.0
+# Multiplications per pass, below which a pass costs much less, or just less, than its calls.
+SLIGHT_WORK, CHEAP_WORK = 200_000, 1_500_000
+SEARCH_WORK = 150_000_000  # for one pass of all the starts of a search
+LEAST_STARTS = 15  # where they disagree
+FINALISTS = 5
+# Alone, a tensor's extra starts ride in the same NumPy calls. In a stack each is paid for in full.
+STACK_EFFORT = Effort(first_heat=2, widest_heat=4, least=2, most=6, repeats=2)
+
+
+def race(track: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
+    """Every fit of a search for the doubtful tensors, whose own join the first heat."""
+    workspace, members = track.workspace, doubt.members
+    is_rough = doubt.is_spare or np.median(fits.error[members]) > LARGE_RESIDUAL
+
+    def run(heat: Heat) -> Fits:
+        factors = workspace.heat_starts(track.objective, heat, init)
+        starts = track.runner.enter(factors, heat.owners)
+        if not heat.number:
+            own = fits._replace(factors={name: fits.factors[name] for name in factors})
+            starts = join(take(own, members), starts)
+        return run_heat(track, starts, is_rough, heat.record)
+
+    def is_convincing(best: Fits) -> Array:
+        return track.examine(best).is_convincing
+
+    evidence = None if workspace.settings.starts else is_convincing
+    return racing.race(track.runner, run, _effort(track, len(members)), None, members, evidence)
+
+
+def run_heat(track: Arena, starts: Fits, is_rough: bool, record: Array | None = None) -> Fits:
+    """Race these starts, with no more accuracy than ranks their optima."""
+    stopping = for_ranking(track.stopping, PATIENCE)._replace(stage_iterations=SEARCH_ITERATIONS)
+    if not is_rough:
+        return track.run(GaussNewton(stopping.tol, gives_up=True), starts, stopping, record)
+    tol = stopping.tol and max(stopping.tol, ROUGH_TOL)
+    stopping = stopping._replace(tol=tol, patience=ROUGH_PATIENCE)
+    return track.run(RoughGaussNewton(tol, gives_up=True), starts, stopping, record)
+
+
+def winners(whole: Arena, track: Arena, pool: Fits) -> Fits:
+    """Each tensor's best fit on the whole, of those that raced on the `track`."""
+    if not track.is_core or whole.workspace.tensor.streamed:
+        return unfinished(track.lifted(pool.best()))
+    fits = track.lifted(finalists(pool, FINALISTS))
+    return fits if len(fits.ids) == 1 else unfinished(whole.descend(fits, PATIENCE).best())
+
+
+def _effort(track: Arena, tensors: int) -> Effort:
+    work, settings = track.work, track.workspace.settings
+    widest = int(np.clip(SEARCH_WORK // (10 * work * tensors), 3, 32))
+    if settings.starts:
+        return Effort.exactly(settings.starts - 1, widest)
+    if settings.each and track.workspace.pencil:
+        return STACK_EFFORT
+    most = int(np.clip(SEARCH_WORK // (4 * work), 6, 56))
+    first = LEAST_STARTS if work <= SLIGHT_WORK else 8 if work <= CHEAP_WORK else 3
+    return Effort(first, widest, min(most, LEAST_STARTS), most)
