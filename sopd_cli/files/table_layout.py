@@ -230,20 +230,22 @@ def _differs_from_data(row: Row, below: list[Row]) -> bool:
     """Whether a word and rising or falling numbers are a header, above named rows."""
     if len({re.sub("[0-9]+", "0", other[0]) for other in (row, *below)}) == 1:
         return False  # s1 above s2 and s3
-    names = _finite(row[1:])
+    names = _finite(row[1:]) or [math.nan]
     entries = _finite(cell for other in below for cell in other[1:]) or [math.inf]
     is_even = len({round(after - before, 9) for before, after in pairwise(names)}) == 1
-    if not all(map(str.isdecimal, row[1:])):
-        return len(names) > 3 and (
-            is_even or min(names) > max(entries) or max(names) < min(entries)
-        )
-    is_within = min(entries) <= min(names) and max(names) <= max(entries)
-    if is_within and not is_even and not any(value % 1 for value in entries):
+    if all(map(str.isdecimal, row[1:])):
+        is_within = min(entries) <= min(names) and max(names) <= max(entries)
+        is_header, is_unclear = True, is_within and not (is_even or any(x % 1 for x in entries))
+    else:
+        is_apart = min(names) > max(entries) or max(names) < min(entries)
+        is_header = len(names) > 3 and (is_even or is_apart)
+        is_unclear = len(names) == 3 and is_even
+    if is_unclear:
         raise SopdError(
             f"its first row, {shown(row[0])}, could be data or the columns' names; empty its first "
             "cell if they are names, or else put a row of names above it"
         )
-    return True
+    return is_header
 
 
 def _finite(cells: Iterable[str]) -> list[float]:

@@ -276,6 +276,7 @@ def test_a_first_row_of_rising_counts_is_not_lost_as_a_header(text, full, refusa
     assert full(text("s1,1,2,3\ns2,4,1,6\n")).shape == (2, 3)
     assert full(text("land,2019,2020,2023\nPeru,4,1,6\nChad,2,9,3\n")).shape == (2, 3)
     assert "could be data" in refusal(text("Ana,1,2,5\nBo,4,1,6\nCy,2,2,3\n"))
+    assert "could be data" in refusal(text("sample,0.5,1.5,2.5\nmilk,1.2,2.1,3.3\noil,4,1,6\n"))
 
 
 @pytest.mark.parametrize(
