@@ -22,6 +22,8 @@ class Status(StrEnum):
 
     def advice(self, model: str = "") -> str:
         """What the user should know about such a result. It names only that model's options."""
+        if self is Status.DEGENERATE and model == "indscal":  # whose terms can't cancel
+            return "The estimates of the missing values grow and don't settle; lower --rank."
         return _ADVICE.get(self, "").format(remedy=remedy_for_degeneracy(model))
 
 

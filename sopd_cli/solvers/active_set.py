@@ -22,7 +22,7 @@ from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective
 from sopd_cli.objectives.complete import invert_gram
 from sopd_cli.solvers.cp_method import CpMethod, CpState
-from sopd_cli.solvers.gauss_newton import _next_damping, conjugate_gradients
+from sopd_cli.solvers.gauss_newton import conjugate_gradients, next_damping
 from sopd_cli.solvers.method import State, first_state
 
 ROUNDS = 2
@@ -48,7 +48,7 @@ class ActiveSet(CpMethod):
             return State(old, gain, damping)
         trial = objective.evaluate(old.point + step)
         decrease = (old.loss**2 - trial.loss**2) / 2
-        damping = _next_damping(damping, decrease / (predicted + TINY))
+        damping = next_damping(damping, decrease / (predicted + TINY))
         return State(prefer(decrease > 0, trial, old), gain, damping)
 
 

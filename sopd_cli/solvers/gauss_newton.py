@@ -59,7 +59,7 @@ class GaussNewton(CpMethod):
         # A corrected step that fails says little about the damping or about convergence.
         gain = np.where(is_corrected & ~moved, state.gain, gain)
         limit = np.where(is_corrected, 2 * damping, np.inf)
-        damping = np.minimum(_next_damping(damping, decrease / (2 * predicted + TINY)), limit)
+        damping = np.minimum(next_damping(damping, decrease / (2 * predicted + TINY)), limit)
         is_slow = moved & (decrease < SLOW * squared_loss)
         if np.count_nonzero(is_slow):
             step, change = new.point - old.point, new.gradient - old.gradient
@@ -74,7 +74,7 @@ class RoughGaussNewton(GaussNewton):
     products = ROUGH_PRODUCTS
 
 
-def _next_damping(damping: Array, ratio: Array) -> Array:
+def next_damping(damping: Array, ratio: Array) -> Array:
     eased = damping * np.fmax(1 - (2 * ratio - 1) ** 3, 1 / 3)
     return np.where(ratio > 0, eased + LEAST_DAMPING, 5 * np.maximum(damping, 1e-6))
 

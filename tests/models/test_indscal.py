@@ -150,3 +150,14 @@ def test_helms_colours_form_a_circle(shared):
     weights = result.arrays["subject_weights"]
     ratios = weights[:, 1] / weights[:, 0]
     assert ratios[-5:].max() < ratios[:-5].min()
+
+
+def test_an_estimate_that_runs_away_ends_the_fit_and_says_so():
+    random = np.random.default_rng(0)
+    points, weights = random.standard_normal((12, 2)), random.random((6, 2)) + 0.1
+    distances = np.sqrt((points[:, None] - points) ** 2 @ weights.T)
+    missing = np.triu(random.random((6, 12, 12)) < 0.1, 1).T
+    distances[missing | missing.swapaxes(0, 1)] = np.nan
+    result = sopd_cli.indscal(distances, rank=3)
+    assert result.status == "degenerate" and result.iterations < 500
+    assert "don't settle; lower --rank" in result.warnings[-1]

@@ -317,3 +317,17 @@ def test_reference_cases_reach_their_targets(shared):
             checked_error(tensor * 1.0, sopd_cli.tucker(tensor, rank=case["rank"], seed=seed))
             <= case["target"]
         )
+
+
+def test_below_the_true_rank_the_default_is_no_worse_than_the_hosvd():
+    for seed in range(12):
+        tensor = sopd_cli.generate("ijk", (70, 90, 90), 5, noise=0.1, seed=seed)[0]
+        direct = sopd_cli.tucker(tensor, rank=3, method="hosvd")
+        assert sopd_cli.tucker(tensor, rank=3).relative_error <= direct.relative_error
+
+
+def test_a_matrix_with_a_flat_spectrum_is_solved_at_once():
+    matrix = np.random.default_rng(0).standard_normal((200, 200))
+    result, values = sopd_cli.tucker(matrix, rank=10), np.linalg.svdvals(matrix)
+    assert result.iterations <= 1
+    assert result.relative_error == pytest.approx(np.linalg.norm(values[10:]) / result.norm)

@@ -67,3 +67,12 @@ def test_spare_components_leave_the_true_ones_whole(spec):
     cosines = np.prod([truth.factors[name].T @ result.factors[name] for name in spec], axis=0)
     assert (np.abs(cosines[:, :4]).max(axis=1) > 0.99).all()
     assert result.relative_error < decompose(array, rank=4).relative_error
+
+
+def test_a_renewed_fit_is_refined_to_the_tolerance():
+    random = np.random.default_rng(20)
+    array = np.einsum("ir,jr,kr->ijk", *random.standard_normal((3, 40, 3)))
+    array += 0.5 * array.std() * random.standard_normal(array.shape)
+    result = decompose(array, rank=5, tol=1e-12)
+    again = decompose(array, rank=5, tol=1e-12, init=result)
+    assert again.relative_error == pytest.approx(result.relative_error, rel=1e-9)

@@ -12,7 +12,7 @@ from sopd_cli.models.settings import MAX_RANK
 from sopd_cli.objectives.base import Objective
 from sopd_cli.solvers.als import Als
 from sopd_cli.solvers.cp_method import CpMethod, Measure
-from sopd_cli.solvers.exchange import Evidence, examine, exchanged, noise_share
+from sopd_cli.solvers.exchange import PROBES, Evidence, examine, exchanged, noise_share
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.pcls import PclsWhileItGains, choose_group
@@ -23,6 +23,7 @@ CLOSE = 0.03  # an error from which Gauss-Newton needs only a few steps
 ALTERNATION_TOL = 3e-2
 ALTERNATIONS = 8
 SEARCH_ITERATIONS = 200
+PROBE_ENTRIES = 250_000
 # A descent crawls once it gains this share of the best term of noise, and at most this much.
 CRAWL, FASTEST_CRAWL = 3e-3, 1e-4
 
@@ -81,7 +82,8 @@ class Arena:
         stopping = for_ranking(self.stopping, patience) if is_rough else self.stopping
         crawl = min(max(CRAWL * self.noise_share, HEAT_TOL), FASTEST_CRAWL)
         stopping = stopping._replace(stage_iterations=SEARCH_ITERATIONS, crawl=crawl)
-        return self.run(GaussNewton(stopping.tol, gives_up=True), fits, stopping)
+        fits = self.run(GaussNewton(stopping.tol, gives_up=True), fits, stopping)
+        return unfinished(fits) if patience else fits
 
     def refine(self, fits: Fits) -> Fits:
         return self.run(GaussNewton(self.stopping.tol, gives_up=True), fits, self.stopping)
@@ -130,6 +132,11 @@ class Arena:
         """Multiplications in one iteration of one fit, roughly."""
         rank = self.workspace.rank
         return rank * (self.objective.tensor.work + 10 * rank * sum(self.objective.sizes.values()))
+
+    def affordable(self, probes: int) -> int:
+        """Fewer where modes are so long that the probes would outweigh the tensor."""
+        room = max(self.objective.tensor.work // 2, PROBE_ENTRIES)
+        return min(probes, max(room // sum(self.objective.sizes.values()), PROBES))
 
     def examine(self, fits: Fits, turn: int = 0) -> Evidence:
         errors = np.where(fits.error <= self.stopping.goal, 0, fits.error)

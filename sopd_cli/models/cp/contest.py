@@ -57,7 +57,7 @@ def winners(whole: Arena, track: Arena, pool: Fits) -> Fits:
     if not track.is_core or whole.workspace.tensor.streamed:
         return unfinished(track.lifted(pool.best()))
     fits = track.lifted(finalists(pool, FINALISTS))
-    return fits if len(fits.ids) == 1 else unfinished(whole.descend(fits, PATIENCE).best())
+    return fits if len(fits.ids) == 1 else whole.descend(fits, PATIENCE).best()
 
 
 def _effort(track: Arena, tensors: int) -> Effort:

@@ -135,6 +135,7 @@ def _offspring(
 ) -> tuple[Factors, Array]:
     """The parent with each of its residual's strongest terms added, and the weights of all."""
     model, random = as_terms(arena.objective, parent), arena.runner.random("grow")
+    probes = arena.affordable(probes)
     rows, weights = remainders(arena.objective, model, random, probes, steps, splits)
     count = 1 + int((weights[0, 1:OFFSPRING] > RIVAL * weights[0, 0]).sum())
     starts = {

@@ -66,6 +66,7 @@ def _regrown(whole: Arena, needed: int) -> Fits:
 
 def _probe(whole: Arena, model: Terms, turn: int, steps: int) -> Terms:
     """The residual's terms, with the best way to split each component among them."""
-    probes = max(PROBES, 2 * (whole.workspace.rank - model.weights.size))
+    spare = whole.workspace.rank - model.weights.size
+    probes = max(whole.affordable(PROBES), 2 * spare)
     random = whole.runner.random("renew", turn)
     return remainders(whole.objective, model, random, probes, steps, splits=True)

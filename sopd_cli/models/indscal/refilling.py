@@ -2,6 +2,7 @@
 
 Double centring needs every pair, so the model's own distances stand in for the missing ones. Each
 iteration renews those, centres again, and takes a few steps on the new scalar products.
+A spare axis can instead drive a guess away, and then the error rises, which ends the fit.
 """
 
 import numpy as np
@@ -17,6 +18,7 @@ from sopd_cli.tensors.opening import open_dense
 
 GUESSES = "guesses"  # among the factors: the squared distances in the gaps
 STEPS = 3
+RUNAWAY, ROUNDING = 1.5, 1e-6  # the error over its lowest so far, and an error that is exact
 
 
 class Refilling(Method[Evaluation]):
@@ -31,7 +33,11 @@ class Refilling(Method[Evaluation]):
 
     def step(self, judgements: Judgements, state: State[Evaluation]) -> State[Evaluation]:
         new = self._fit(judgements, {"i": state.at.point}, state.memory[1], STEPS)
-        return new._replace(gain=np.maximum(new.gain, relative_change(state.at, new.at)))
+        gain = np.maximum(new.gain, relative_change(state.at, new.at))
+        return State(new.at, gain, (*new.memory[:2], np.minimum(new.error, state.memory[2])))
+
+    def diverging(self, judgements: Judgements, state: State[Evaluation]) -> Array:
+        return state.error > RUNAWAY * state.memory[2] + ROUNDING
 
     def solution(self, judgements: Judgements, state: State[Evaluation]) -> Factors:
         return {"i": state.at.point, "k": state.at.linear, GUESSES: state.memory[0]}
@@ -39,7 +45,7 @@ class Refilling(Method[Evaluation]):
     def _fit(
         self, judgements: Judgements, factors: Factors, guesses: Array | None, steps: int
     ) -> State[Evaluation]:
-        """The memory is the guesses, and those that the new model implies."""
+        """The memory is the guesses, those that the new model implies, and the lowest error."""
         products, sizes = judgements.products(guesses)
         tensor = open_dense(products.entries[None])
         objective = NonnegativeObjective(tensor, parse_symmetry("iik"), 0.0, "k")
@@ -51,4 +57,4 @@ class Refilling(Method[Evaluation]):
         units = (sizes * tensor.units * tensor.norms)[subjects]
         guesses, implied = judgements.values[judgements.gaps][None], units * squares.sum(axis=1)
         unsettled = np.sum(((implied - guesses) / units) ** 2) / (at.loss**2 + TINY)
-        return State(at, unsettled + relative_change(first.at, at), (guesses, implied))
+        return State(at, unsettled + relative_change(first.at, at), (guesses, implied, at.error))

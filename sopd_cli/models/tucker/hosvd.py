@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors, inner
+from sopd_cli.algebra.arrays import Array, Factors, inner, row_norms
 from sopd_cli.algebra.multilinear import (
     fibres,
     mode_product,
@@ -38,6 +38,7 @@ from sopd_cli.tensors.partial import Partial
 SPARE_VECTORS = 4
 SAMPLE_FIBRES, FEW_FIBRES = 60, 12  # per unit of rank: as they are, and before a power step
 SAMPLE_SHARE = 0.2  # of the fibres, beyond which a sample saves nothing
+START_GAP = 0.3  # a ratio of singular values in a sketch, which chance doesn't reach
 FIRST_SKETCH = 16
 CORE_COPIES = 5  # that choosing the ranks holds at once
 ROUNDING = 1e-15  # kept between the chosen error and the target
@@ -52,7 +53,7 @@ def is_direct(objective: TuckerObjective) -> bool:
 
 def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
     """Factors to iterate from. The first iteration serves as the sketch's power step."""
-    if objective.tensor.streamed:
+    if objective.tensor.streamed or (objective.symmetry.order == 2 and is_direct(objective)):
         return hosvd(objective, runner)
     runner.announce("hosvd")
     if model := _from_sample(objective):
@@ -62,9 +63,11 @@ def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
         rough = "" if symmetry.shared else objective.turns[0]
         return truncate(stack, symmetry, _by_size(objective), rough_rows, rough)
     factors = _gaussian(_with_spares(objective), runner)
-    if objective.symmetry.shared:
-        return _found(objective, factors, objective.turns, objective.project)
-    return _settled(objective, _found(objective, factors, objective.turns[:-1], objective.project))
+    turns = objective.turns if objective.symmetry.shared else objective.turns[:-1]
+    factors, is_clear = _found(objective, factors, turns, objective.project)
+    if not is_clear:  # the sketch has chosen among near equals by chance, and HOOI would keep them
+        return hosvd(objective, runner)
+    return factors if objective.symmetry.shared else _settled(objective, factors)
 
 
 def _from_sample(objective: TuckerObjective) -> Factors | None:
@@ -108,25 +111,29 @@ def _settled(objective: TuckerObjective, factors: Factors) -> Factors:
     bases = on_modes(factors[first], symmetry.modes[first], symmetry.order)
     partial = Partial(objective.tensor, bases)
     turns = [leader] if partial.held is None else [leader, *others]
-    return _found(objective, factors, turns, partial.project)
+    return _found(objective, factors, turns, partial.project)[0]
 
 
 def _found(
     objective: TuckerObjective, factors: Factors, turns: Sequence[str], project: Callable
-) -> Factors:
-    """These letters' factors by one power step each, and the core if it comes free."""
-    factors = {letter: factors[letter] for letter in objective.sizes}
+) -> tuple[Factors, bool]:
+    """These letters' factors by a power step each, any core that comes free, and if gaps showed."""
+    factors, is_clear = {letter: factors[letter] for letter in objective.sizes}, True
     for letter in turns:
         mode, rank = objective.kept[letter], objective.ranks[letter]
         opened = project(rows_but(mode, objective.symmetry, factors))
         matrices = fibres(opened, mode)
         if matrices.shape[2] <= rank + SPARE_VECTORS:
             factors[letter] = singular_rows(matrices, rank)
-        else:
-            factors[letter] = power_step(matrices, factors[letter])[:, :rank]
-    if letter in objective.symmetry.shared:
-        return factors
-    return factors | {CORE: mode_product(opened, factors[letter], mode)}
+            continue
+        rows = power_step(matrices, factors[letter])
+        factors[letter] = rows[:, :rank]
+        if rows.shape[1] > rank:
+            weakest, spare = row_norms(rows[:, rank - 1 : rank + 1] @ matrices).T
+            is_clear &= bool((spare < START_GAP * weakest).all())
+    if letter not in objective.symmetry.shared:
+        factors[CORE] = mode_product(opened, factors[letter], mode)
+    return factors, is_clear
 
 
 def hosvd(objective: TuckerObjective, runner: Runner) -> Factors:
