@@ -109,6 +109,7 @@ class Race:
     error: Callable[[Any], float]
     peers: Callable[[], Sequence[Peer]]  # the likeliest winners first, which cuts the rest short
     aims: bool = False  # whether to time `ours(target_error=target)` too
+    seeded: bool = False  # whether ours gets the peers' five seeds, in place of the default
 
 
 class Timing(NamedTuple):
@@ -191,8 +192,10 @@ def mean_seconds(call: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def time_ours(race: Race) -> Row:
-    seconds, result = mean_seconds(race.ours)
-    row = {"target": race.target, "error": race.error(result), "seconds": seconds}
+    calls = [partial(race.ours, seed=seed) for seed in range(SEEDS)] if race.seeded else [race.ours]
+    times, results = zip(*map(mean_seconds, calls), strict=True)
+    error = max(map(race.error, results))
+    row = {"target": race.target, "error": error, "seconds": statistics.mean(times)}
     if race.aims:
         seconds, result = mean_seconds(partial(race.ours, target_error=race.target))
         row |= {"aimed": seconds, "error": max(row["error"], race.error(result))}

@@ -32,7 +32,8 @@ def prepare(case: Row) -> Race:
     tensor, rank = load_real(case), case["rank"]
     return Race(
         case["target"],
-        ours=lambda: sopd_cli.decompose(tensor, rank=rank),
+        ours=partial(sopd_cli.decompose, tensor, rank=rank),
+        seeded=True,
         error=lambda result: observed_error(
             tensor, [result.factors[letter] for letter in result.symmetry], result.weights
         ),

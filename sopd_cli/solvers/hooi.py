@@ -126,7 +126,9 @@ def _next_gain(
     _, energies, left_out = found[first]
     if left_out is None:
         return objective.share(gain)
-    missed = (left_out / (left_out + energies[:, -1] + TINY)) ** 2
+    # A power step's energies lack half of what it gained, which is most of the sweep's gain.
+    rest = np.abs(left_out - decrease * objective.squares / 2)
+    missed = (rest / (rest + energies[:, -1] + TINY)) ** 2
     return objective.share(gain) + ALIGNMENT * missed * decrease
 
 

@@ -60,7 +60,8 @@ def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
         return model
     if is_direct(objective):
         stack, symmetry = objective.tensor.as_stack(), objective.symmetry
-        rough = "" if symmetry.shared else objective.turns[0]
+        may_suffice = runner.stopping.target_error is not None  # with no sweep to follow
+        rough = "" if symmetry.shared or may_suffice else objective.turns[0]
         return truncate(stack, symmetry, _by_size(objective), rough_rows, rough)
     factors = _gaussian(_with_spares(objective), runner)
     turns = objective.turns if objective.symmetry.shared else objective.turns[:-1]
