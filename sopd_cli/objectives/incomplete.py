@@ -158,7 +158,7 @@ class IncompleteObjective(Objective):
         return other
 
     def own_energies(self, rows: Factors, weights: Array) -> Array:
-        """What each term alone explains of the observed entries (see `solvers.exchange`)."""
+        """What each term alone explains of the observed entries (see `solvers.probes`)."""
         gram = self.mask.normal_matrices(None, self.symmetry, rows, {}) / self.coverage
         return weights**2 / rowwise.diagonals(rowwise.invert(rowwise.regularised(gram)))[..., 0]
 

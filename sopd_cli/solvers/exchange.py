@@ -82,10 +82,10 @@ def examine(
     return Evidence(is_convincing, is_noise, is_outweighed, *counts, model, energies, newcomers)
 
 
-def exchanged(model: Terms, energies: Array, newcomers: Terms, count: int = 1) -> Factors:
+def exchanged(model: Terms, energies: Array, newcomers: Factors, count: int = 1) -> Factors:
     """The model with so many of its weakest components replaced by the strongest newcomers."""
     fits, weakest = np.arange(len(energies))[:, None], np.argsort(energies, axis=1)[:, :count]
     factors = {letter: rows.copy() for letter, rows in model.rows.items()}
     for letter, rows in factors.items():
-        rows[fits, weakest] = newcomers.rows[letter][:, :count]
+        rows[fits, weakest] = newcomers[letter][:, :count]
     return factors

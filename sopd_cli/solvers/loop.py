@@ -59,7 +59,7 @@ class Loop:
 
     def __iter__(self) -> Iterator[int]:
         """Run to the end, yielding each iteration's number while some fits still run."""
-        soonest_limit = self.limits.item(self.limits.argmin())
+        soonest_limit = self.limits.min()
         goal, least_gain = self.stopping.goal, self.stopping.least_gain
         while True:
             iteration, state = len(self.errors), self.state

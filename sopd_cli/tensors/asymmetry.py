@@ -57,10 +57,6 @@ class Asymmetry:
         """The spec that holds to within `limit`."""
         return group_modes(self.tensor.shape, lambda *modes: self.within(limit, *modes))
 
-    def is_plainly_absent(self) -> bool:
-        """Whether the corners show that no two modes are even nearly symmetric."""
-        return min(self._least.values(), default=0.0) > NEARLY_SYMMETRIC
-
     def holds(self, symmetry: Symmetry) -> bool:
         return all(self.within(SYMMETRIC, *pair) for pair in symmetry.swaps)
 
@@ -130,8 +126,6 @@ def group_modes(shape: tuple[int, ...], alike: Callable[[int, int], bool]) -> Sy
 def settle_symmetry(tensor: Tensor, spec: str | None, symmetrize: bool) -> tuple[Symmetry, Tensor]:
     """The symmetry to fit, stated or measured, and a tensor that has it."""
     asymmetry = Asymmetry(tensor)
-    if spec is None and asymmetry.is_plainly_absent():
-        return parse_symmetry(MODE_NAMES[: len(tensor.shape)]), tensor
     if spec is None:
         return _unambiguous(asymmetry, asymmetry.symmetry), tensor
     symmetry = parse_symmetry(spec)

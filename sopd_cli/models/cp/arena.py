@@ -1,6 +1,7 @@
 """The stages of the default plan, on one objective: the core's or the whole tensor's."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,7 @@ CLOSE = 0.03  # an error from which Gauss-Newton needs only a few steps
 ALTERNATION_TOL = 3e-2
 ALTERNATIONS = 8
 SEARCH_ITERATIONS = 200
-PROBE_ENTRIES = 250_000
+PROBE_ENTRIES = 250_000  # that probes may take, however small the tensor
 # A descent crawls once it gains this share of the best term of noise, and at most this much.
 CRAWL, FASTEST_CRAWL = 3e-3, 1e-4
 
@@ -113,7 +114,7 @@ class Arena:
             is_promising = evidence.is_outweighed & ~evidence.is_convincing & ~evidence.is_noise
             members = members[is_promising]
             if len(members):
-                parts = evidence.model, evidence.energies, evidence.newcomers
+                parts = evidence.model, evidence.energies, evidence.newcomers.rows
                 starts = self.runner.enter(exchanged(*take(parts, is_promising)), members)
                 fits, members = _improved(fits, self.descend(starts))
             if not len(members):
@@ -123,7 +124,7 @@ class Arena:
         facts = evidence.is_noise, evidence.needed, evidence.strong
         return fits, Doubt(np.flatnonzero(is_doubtful), *(fact.item(0) for fact in facts))
 
-    @property
+    @cached_property
     def noise_share(self) -> float:
         return noise_share(self.workspace.whole)
 

@@ -112,12 +112,10 @@ class ObservedSearch(Search):
             doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
             if doubtful * noise < exchange.NEGLIGIBLE * total:
                 return True, None
-        weakest = np.argsort(energies)[: len(offered)]
+        weakest = np.sort(energies)[: len(offered)]
         # With little observed, a term that is there explains little before it is refined.
-        count = max(np.sum(energies[weakest] < offered[: len(weakest)]), self.is_scarce)
-        for letter, rows in model.rows.items():
-            rows[:, weakest[:count]] = newcomers[letter][:, :count]
-        return False, model.rows if count else None
+        count = max(int(np.sum(weakest < offered[: len(weakest)])), self.is_scarce)
+        return False, exchange.exchanged(model, energies[None], newcomers, count) if count else None
 
     @cached_property
     def _subspaces(self) -> Factors:

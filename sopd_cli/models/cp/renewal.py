@@ -40,7 +40,7 @@ def renew(whole: Arena, fit: Fits, doubt: Doubt) -> Fits:
             break
         # Terms of signal interact, so their worths are rough, and fewer exchanges may do better.
         counts = [count] if doubt.is_noise else sorted({1, (count + 1) // 2, count})
-        starts = join(*(exchanged(model, energies, newcomers, own) for own in counts))
+        starts = join(*(exchanged(model, energies, newcomers.rows, own) for own in counts))
         rival = whole.descend(whole.runner.enter(starts), PATIENCE).best()
         gain = 1 - (rival.loss[0] / fit.loss[0]) ** 2
         fit = join(fit, rival).best()
