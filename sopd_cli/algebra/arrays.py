@@ -39,9 +39,9 @@ def unit_rows(rows: Array) -> Array:
 def leading_signs(rows: Array) -> Array:
     """The sign of each row's entry of largest magnitude."""
     flat = rows.reshape(-1, rows.shape[-1])
-    magnitudes = np.abs(flat)
-    leading = (magnitudes >= TIE * magnitudes.max(axis=-1, keepdims=True)).argmax(axis=-1)
-    return np.copysign(1.0, flat[np.arange(len(flat)), leading]).reshape(rows.shape[:-1])
+    magnitudes, each = np.abs(flat), np.arange(len(flat))
+    leading = (TIE * magnitudes[each, magnitudes.argmax(1)] <= magnitudes.T).argmax(0)
+    return np.copysign(1.0, flat[each, leading]).reshape(rows.shape[:-1])
 
 
 def are_repeats(cosines: Array, limit: float) -> Array:
@@ -51,7 +51,8 @@ def are_repeats(cosines: Array, limit: float) -> Array:
 
 def inner(left: Array, right: Array) -> Array:
     """One inner product per fit."""
-    return vecdot(left.reshape(len(left), -1), right.reshape(len(right), -1))
+    flat = left.reshape(len(left), -1)
+    return vecdot(flat, flat if right is left else right.reshape(len(right), -1))
 
 
 def choose(condition: Array, chosen: Array, otherwise: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra import batched
-from sopd_cli.algebra.arrays import Array, inner
+from sopd_cli.algebra.arrays import Array, inner, is_all
 
 # A Gram matrix resolves directions down to this share of the strongest one's energy.
 GRAM_REACH = 1e-7
@@ -21,8 +21,7 @@ SMALL_SVD = 300  # entries, up to which the SVD itself is fastest
 SMALL_GRAM = 14  # rows, up to which all eigenvectors cost no more than a power step
 SKETCHED_GRAM = 80  # rows, beyond which a few thin products cost less than the Gram matrix
 CLEAR_GAP = 0.02  # a ratio of energies, whose square is what a power step leaves of the error
-SKETCH_SPARES = 3
-WIDE = 10  # columns per row
+MARGIN = 1 + GRAM_REACH * CLEAR_GAP  # so that no gap is clear which a Gram matrix would have lost
 ROUGH_SINE = 0.1  # a bound on a start's angle, which is usually a tenth of it
 
 
@@ -39,11 +38,9 @@ def fibres(stack: Array, mode: int) -> Array:
     shape = stack.shape
     if mode + 2 == len(shape):
         return stack.reshape(shape[0], -1, shape[-1]).mT
-    if mode:
-        stack = stack.reshape(shape[0], prod(shape[1 : mode + 1]), shape[mode + 1], -1).swapaxes(
-            1, 2
-        )
-    return stack.reshape(shape[0], shape[mode + 1], -1)
+    if mode > 1:
+        stack = stack.reshape(shape[0], prod(shape[1 : mode + 1]), shape[mode + 1], -1)
+    return (stack.swapaxes(1, 2) if mode else stack).reshape(shape[0], shape[mode + 1], -1)
 
 
 def sampled_fibres(stack: Array, mode: int, count: int) -> Array:
@@ -165,7 +162,7 @@ def singular_directions(matrices: Array, count: int, grams: Array | None = None)
     return Directions(columns.mT[:, :count].copy(), values[:, :count] ** 2)
 
 
-def rough_rows(matrices: Array, count: int) -> Array:
+def rough_rows(matrices: Array, count: int, sine: float = ROUGH_SINE) -> Array:
     """`singular_rows`, or where the spectrum has a clear gap, cheaper rows of nearly their span.
 
     Those span PG², for fixed orthonormal rows P and the Gram matrix G. The sine of their error is
@@ -173,41 +170,21 @@ def rough_rows(matrices: Array, count: int) -> Array:
     is at most what they leave of ‖G‖².
     """
     _, height, width = matrices.shape
-    if min(height, width) > max(SKETCHED_GRAM, 8 * count):
+    if min(height, width) > max(SKETCHED_GRAM, 8 * count) and sine >= ROUGH_SINE:
         return batched.dominant_rows(matrices, count)
     if not max(SMALL_GRAM, 2 * count) < height <= 2 * width:
         return singular_rows(matrices, count)
     grams = matrices @ matrices.mT
     columns, values, _ = batched.svd(grams @ (grams @ _fixed_columns(height, count)))
     image = grams @ columns
-    if not np.count_nonzero(_left_out(grams, inner(image, image)) >= ROUGH_SINE * values[:, -1]):
+    if is_all(MARGIN * inner(grams, grams) - inner(image, image) < sine * values[:, -1]):
         return columns.mT
     return singular_directions(matrices, count, grams).rows
-
-
-def sketched_rows(matrices: Array, count: int) -> Array:
-    """Still rougher, for a wide matrix, where two thin products cost less than its Gram matrix.
-
-    The sketch has spare columns. If they come out far weaker than the rest, the gap is clear.
-    """
-    _, height, width = matrices.shape
-    if height >= 3 * (count + SKETCH_SPARES) and width >= WIDE * height:
-        sketch = _fixed_columns(height, count + SKETCH_SPARES).T @ matrices
-        columns, values, _ = batched.svd((sketch @ matrices.mT).mT)
-        if not np.count_nonzero(values[:, count] >= CLEAR_GAP * values[:, count - 1]):
-            return columns.mT[:, :count]
-    return rough_rows(matrices, count)
 
 
 @lru_cache(maxsize=32)
 def _fixed_columns(height: int, count: int) -> Array:
     return np.linalg.qr(np.random.default_rng(0).standard_normal((height, count)))[0]
-
-
-def _left_out(matrices: Array, kept: Array) -> Array:
-    """With a margin, so that no gap counts as clear which a Gram matrix would have lost."""
-    entries = (matrices if matrices.flags.c_contiguous else matrices.mT).reshape(len(kept), -1)
-    return (1 + GRAM_REACH * CLEAR_GAP) * np.vecdot(entries, entries) - kept
 
 
 def power_step(matrices: Array, rows: Array) -> Array:
@@ -227,8 +204,9 @@ def improved_directions(matrices: Array, rows: Array) -> Directions:
     if shorter <= count or height * width <= SMALL_SVD:
         return singular_directions(matrices, count)
     columns, energies, _ = batched.svd(matrices @ (matrices.mT @ rows.mT))
-    left_out = _left_out(matrices, np.add.reduce(energies, 1))
-    if not np.count_nonzero(left_out >= CLEAR_GAP * energies[:, -1]):
+    entries = matrices if matrices.flags.c_contiguous else matrices.mT
+    left_out = MARGIN * inner(entries, entries) - np.add.reduce(energies, 1)
+    if is_all(left_out < CLEAR_GAP * energies[:, -1]):
         return Directions(columns.mT, energies, left_out)
     if shorter <= 5 * count + 32:
         return singular_directions(matrices, count)

@@ -33,6 +33,7 @@ CORE = "core"  # the core's name among the factors
 class Subspaces(NamedTuple):
     factors: Factors  # (fits, rank, size), with orthonormal rows
     core: Array  # in the tensor's units
+    energy: Array  # its squared norm
     error: Array
 
     @property
@@ -96,10 +97,11 @@ class TuckerObjective:
         factors = {letter: factors[letter] for letter in self.sizes}
         bases = [factors[letter] for letter in self.symmetry.spec]
         core = self.project([*bases]) if core is None else core
-        squares: Array = self.total - self.share(inner(core, core))
+        energy = inner(core, core)
+        squares: Array = self.total - energy / self.squares
         if np.count_nonzero(squares < GRAM_FLOOR):
             squares = self.share(self.tensor.tucker_residual_squares(core, bases)) + self.lost
-        return Subspaces(factors, core, np.sqrt(squares))
+        return Subspaces(factors, core, energy, np.sqrt(squares))
 
     def share(self, energy: Array) -> Array:
         """A squared norm for each fit, relative to the tensor's."""

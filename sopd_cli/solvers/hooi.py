@@ -10,14 +10,18 @@ iteration is monotone.
 No sweep is spent on confirming the last. A turn that moves a row by Δ lets
 the letters before it gain again, but only from the residual: at most ‖Δ‖² times its energy, and for
 a letter other than the lead, times the part of that which lies in the lead's subspace. The first
-turn has no letters before it, and leaves only what its power step missed. So a start that is rough
-in that letter alone needs a single sweep.
+turn has no letters before it, and leaves only what its power step missed.
+
+Nor is a pass spent on the last turn, the lead letter's, where it can't gain. If that letter was
+the best one before the sweep, it gains only through the others' moves. The first is much the
+largest, so its effect on the residual is measured, on the tensor that the lead letter holds.
 
 A sweep that starts with no factors at all is the sequentially truncated HOSVD. From Gaussian
 factors with a few spare rows it is a randomised range finder, and a second sweep is its power step.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +34,6 @@ from sopd_cli.algebra.multilinear import (
     mode_product,
     singular_directions,
     singular_rows,
-    sketched_rows,
 )
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import prefer
@@ -39,6 +42,7 @@ from sopd_cli.solvers.method import Method, State, first_state
 
 # The share of that bound to expect. All of it takes a move and a residual of rank one, and aligned.
 ALIGNMENT = 0.1
+CORE_SHARE = 0.3  # the same where the alignment is measured: only what meets the core counts
 
 TuckerState = State[Subspaces]
 
@@ -80,56 +84,82 @@ class Sweep(NamedTuple):
 class Hooi(TuckerMethod):
     name = "hooi"
 
-    def __init__(self, *, is_exact: bool = True) -> None:
-        """Unless `is_exact`, a long mode's singular vectors are approximated from the last ones."""
+    def __init__(
+        self, tol: float = 0.0, *, is_exact: bool = True, is_settled: bool = False
+    ) -> None:
+        """Unless `is_exact`, a long mode's singular vectors are approximated from the last ones.
+
+        `is_settled` promises that the start's lead letter is the best one for its others.
+        """
+        self.tol, self.is_settled = tol, is_settled
         self.choose_rows = _exact_directions if is_exact else improved_directions
 
     def step(self, objective: TuckerObjective, state: TuckerState) -> TuckerState:
+        step = self._step_shared if objective.symmetry.shared else self._step_free
+        return step(objective, state)
+
+    def _step_shared(self, objective: TuckerObjective, state: TuckerState) -> TuckerState:
         old, damping = state.at, state.memory
         turns = sweep(objective, old.factors, self.choose_rows, damping)
         new = objective.evaluate(turns.factors, turns.core)
         noise, decrease = rounding(old.error), old.error**2 - new.error**2
-        if objective.symmetry.shared:
-            promised = objective.share(turns.promised)
-            reach = ALIGNMENT * objective.symmetry.order * old.error**2 * objective.squares
-            most = np.where(damping > 0, np.inf, reach)  # a shortened step leaves gain of its own
-            moved = [_moved(old.factors[name], own, most) for name, own in turns.found.items()]
-            expected = objective.share(sum(moved[1:], moved[0])) * (1 + damping)
-            damping = adapted_damping(damping, decrease, promised, noise)
-            new = prefer(decrease >= -noise, new, old)
-        else:
-            promised, expected = decrease, _next_gain(objective, old, turns.found, decrease)
-        # Among equal singular values the subspace may keep moving, to no effect.
-        gain = np.minimum(expected, np.abs(promised) + noise) / (2 * new.error**2 + TINY)
-        return State(new, gain, damping)
+        promised = objective.share(turns.promised)
+        reach = ALIGNMENT * objective.symmetry.order * old.error**2 * objective.squares
+        most = np.where(damping > 0, np.inf, reach)  # a shortened step leaves gain of its own
+        moved = [_moved(old.factors[name], own, most) for name, own in turns.found.items()]
+        expected = objective.share(sum(moved[1:], moved[0])) * (1 + damping)
+        new = prefer(decrease >= -noise, new, old)
+        gain = _relative(expected, np.abs(promised) + noise, new)
+        return State(new, gain, adapted_damping(damping, decrease, promised, noise))
+
+    def _step_free(self, objective: TuckerObjective, state: TuckerState) -> TuckerState:
+        old, (first, *others, leader) = state.at, objective.turns
+        turns = sweep(objective, old.factors, self.choose_rows, letters=(first, *others))
+        found, held = turns.found, objective.partial.held
+        within = residual = old.error**2 * objective.squares
+        if held is not None:
+            within = np.minimum(inner(held, held) * (1 + 100 * EPSILON) - old.energy, residual)
+        owed = sum([_moved(old.factors[name], found[name], ALIGNMENT * within) for name in others])
+        is_settled = self.is_settled or state.gain[0] < np.inf
+        if is_settled and held is not None and len(held) == 1 and owed < self.tol * residual:
+            move = _outside(old.factors[first], found[first].rows)
+            stirred = mode_product(held, move, objective.kept[first])
+            new = objective.evaluate(turns.factors, turns.core)
+            missed = _missed(found[first], new.energy - old.energy)
+            gain = (owed + missed + CORE_SHARE * inner(stirred, stirred)) / (2 * residual)
+            if gain < self.tol:
+                return State(new, gain, state.memory)
+        turns = sweep(objective, turns.factors, self.choose_rows, letters=(leader,))
+        new = objective.evaluate(turns.factors, turns.core)
+        decrease = old.error**2 - new.error**2
+        owed += _moved(old.factors[leader], turns.found[leader], ALIGNMENT * residual)
+        owed += _missed(found[first], decrease * objective.squares)
+        gain = _relative(objective.share(owed), np.abs(decrease) + rounding(old.error), new)
+        return State(new, gain, state.memory)
 
 
-def _moved(before: Array, after: Directions, most: Array | None = None) -> Array:
+def _relative(expected: Array, last: Array, at: Subspaces) -> Array:
+    """At most the last sweep's gain: among equal singular values a subspace may move for ever."""
+    return np.minimum(expected, last) / (2 * at.error**2 + TINY)
+
+
+def _outside(before: Array, after: Array) -> Array:
+    return after - (after @ before.mT) @ before
+
+
+def _moved(before: Array, after: Directions, most: Array) -> Array:
     """The new rows' energy outside the old subspace, where no row counts for more than `most`."""
-    outside = after.rows - (after.rows @ before.mT) @ before
-    weights = after.energies if most is None else np.minimum(after.energies, most[:, None])
-    return np.vecdot(weights, np.vecdot(outside, outside))
+    outside = _outside(before, after.rows)
+    return np.vecdot(np.minimum(after.energies, most[:, None]), np.vecdot(outside, outside))
 
 
-def _next_gain(
-    objective: TuckerObjective, old: Subspaces, found: dict[str, Directions], decrease: Array
-) -> Array:
-    """The decrease in the squared error to expect of another sweep, after this one's."""
-    first, *others, leader = objective.turns
-    within = residual = old.error**2 * objective.squares
-    if others and (held := objective.partial.held) is not None:
-        within = inner(held, held) * (1 + 100 * EPSILON) - inner(old.core, old.core)
-        within = np.minimum(within, residual)
-    gain = _moved(old.factors[leader], found[leader], ALIGNMENT * residual)
-    for letter in others:
-        gain += _moved(old.factors[letter], found[letter], ALIGNMENT * within)
-    _, energies, left_out = found[first]
-    if left_out is None:
-        return objective.share(gain)
+def _missed(first: Directions, gained: Array) -> Array | float:
+    """The energy that the first turn's power step left, in a sweep that `gained` so much."""
+    if first.left_out is None:
+        return 0.0
     # A power step's energies lack half of what it gained, which is most of the sweep's gain.
-    rest = np.abs(left_out - decrease * objective.squares / 2)
-    missed = (rest / (rest + energies[:, -1] + TINY)) ** 2
-    return objective.share(gain) + ALIGNMENT * missed * decrease
+    rest = np.abs(first.left_out - gained / 2)
+    return ALIGNMENT * (rest / (rest + first.energies[:, -1] + TINY)) ** 2 * np.abs(gained)
 
 
 def adapted_damping(damping: Array, decrease: Array, promised: Array, noise: Array) -> Array:
@@ -143,10 +173,11 @@ def sweep(
     factors: Factors,
     choose_rows: Callable[[Array, Array], Directions] = improved_directions,
     damping: Array | None = None,
+    letters: Sequence[str] = (),
 ) -> Sweep:
     """Give each letter in turn the rows that `choose_rows` finds from its Y and its old rows."""
     symmetry, factors, found, promised = objective.symmetry, dict(factors), {}, np.zeros(1)
-    for letter in objective.turns:
+    for letter in letters or objective.turns:
         mode, count, old = objective.kept[letter], symmetry.counts[letter], factors[letter]
         opened = objective.open_at(letter, factors)
         favoured = matrices = fibres(opened, mode)
@@ -166,24 +197,19 @@ def truncate(
     stack: Array,
     symmetry: Symmetry,
     ranks: dict[str, int],
-    choose_rows: Callable[[Array, int], Array] = singular_rows,
-    rough: str = "",
+    choosers: Iterable[Callable[[Array, int], Array]] = repeat(singular_rows),
 ) -> Factors:
-    """The sequentially truncated HOSVD of tensors in memory, over these letters in turn.
-
-    The letter `rough` is the first that a sweep will revisit, so a sketch is enough for it.
-    """
+    """The sequentially truncated HOSVD of tensors in memory, with a chooser of rows per letter."""
     model: Factors = {}
     layout = list(range(symmetry.order))  # a product moves its mode to the front, to spare a copy
-    for letter in ranks:
+    for letter, choose in zip(ranks, choosers, strict=False):
         for mode in symmetry.modes[letter][::-1]:
-            place = layout.index(mode)
+            place, (fits, *sizes) = layout.index(mode), stack.shape
             matrices = fibres(stack, place)
-            rest = stack.shape[1 : place + 1] + stack.shape[place + 2 :]
             if letter not in model:
-                choose = sketched_rows if letter == rough else choose_rows
                 model[letter] = choose(matrices, ranks[letter])
-            stack = (model[letter] @ matrices).reshape(len(stack), -1, *rest)
+            del sizes[place]
+            stack = (model[letter] @ matrices).reshape(fits, -1, *sizes)
             layout.insert(0, layout.pop(place))
     axes = [layout.index(mode) + 1 for mode in range(symmetry.order)]
     return model | {CORE: np.ascontiguousarray(stack.transpose(0, *axes))}

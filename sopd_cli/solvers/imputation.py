@@ -8,7 +8,7 @@ a time.
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array, Factors
+from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
 from sopd_cli.objectives.tucker import CORE, Subspaces, TuckerObjective
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
 from sopd_cli.solvers.hooi import TuckerMethod, TuckerState
@@ -42,4 +42,4 @@ class Imputing(Method[Subspaces]):
 
 def _observed(objective: IncompleteTucker, factors: Factors, core: Array) -> Subspaces:
     residual = misfit(objective.tensor, *objective.form(factors | {CORE: core * objective.norm}))
-    return Subspaces(factors, core, residual.norms / objective.norm)
+    return Subspaces(factors, core, inner(core, core), residual.norms / objective.norm)

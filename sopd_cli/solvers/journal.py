@@ -29,16 +29,16 @@ class Stage(NamedTuple):
 
 def convergence_table(stages: list[Stage], start: int) -> dict[str, Array]:
     """One start's history, with a row where it enters a stage and one per iteration."""
-    rows = []
-    for stage in stages:
-        for place in (stage.fits.ids == start).nonzero()[0].tolist():
-            first, last = stage.starts.iterations.item(place), stage.fits.iterations.item(place)
-            steps = np.arange(first, last + 1)
-            names = np.array([stage.name] * len(steps))
-            errors, seconds = stage.errors[: len(steps), place], stage.seconds[1 : len(steps) + 1]
-            rows.append((steps, names, errors, seconds))
-    columns = map(np.concatenate, zip(*rows, strict=True))
-    return dict(zip(("iteration", "stage", "relative_error", "seconds"), columns, strict=True))
+    table: dict[str, list] = {"iteration": [], "stage": [], "relative_error": [], "seconds": []}
+    for name, starts, fits, errors, clock in stages:
+        if start in (ids := fits.ids.tolist()):
+            place = ids.index(start)
+            steps = range(starts.iterations.item(place), fits.iterations.item(place) + 1)
+            table["iteration"] += steps
+            table["stage"] += [name] * len(steps)
+            table["relative_error"] += errors[: len(steps), place].tolist()
+            table["seconds"] += clock[1 : len(steps) + 1].tolist()
+    return {heading: np.array(column) for heading, column in table.items()}
 
 
 def starts_table(stages: list[Stage], count: int) -> dict[str, Array]:

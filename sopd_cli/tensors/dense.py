@@ -57,6 +57,9 @@ class DenseTensor(Tensor):
             return self
         return DenseTensor(self.entries[members], self.norms[members], self.units[members])
 
+    def as_stack(self) -> Array:
+        return self.entries
+
     def contract(self, rows: Sequence[Array | None]) -> Array:
         kept = tuple(mode for mode, factor in enumerate(rows) if factor is None)
         return self._contract_along(_route_keeping(self.shape, kept), rows, {})

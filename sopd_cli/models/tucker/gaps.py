@@ -108,7 +108,7 @@ class GapPlanner:
 
     def _leading(self, filled: TuckerObjective) -> Factors:
         if not self.is_scarce:
-            return hosvd.quick_start(filled, self.runner)
+            return hosvd.quick_start(filled, self.runner).factors
         self.runner.announce("subspace")
         return {
             letter: orthonormal_rows(

@@ -10,8 +10,10 @@ for every choice of ranks at once, and the choice that stores the fewest numbers
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import repeat
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +41,7 @@ SPARE_VECTORS = 4
 SAMPLE_FIBRES, FEW_FIBRES = 60, 12  # per unit of rank: as they are, and before a power step
 SAMPLE_SHARE = 0.2  # of the fibres, beyond which a sample saves nothing
 START_GAP = 0.3  # a ratio of singular values in a sketch, which chance doesn't reach
+SETTLED_SINE = 2e-4  # a bound on the angle of rows that a sweep needn't revisit
 FIRST_SKETCH = 16
 CORE_COPIES = 5  # that choosing the ranks holds at once
 ROUNDING = 1e-15  # kept between the chosen error and the target
@@ -47,28 +50,36 @@ ROUNDING = 1e-15  # kept between the chosen error and the target
 def is_direct(objective: TuckerObjective) -> bool:
     """Whether exact Gram matrices cost less than a sketch."""
     tensor, sizes = objective.tensor, objective.sizes
+    if not tensor.is_array or tensor.size <= SKETCH_ABOVE:
+        return tensor.is_array
     shrinks_much = any(sizes[letter] > 4 * rank for letter, rank in objective.ranks.items())
-    return tensor.is_array and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT)
+    return not shrinks_much and tensor.size <= COPY_LIMIT
 
 
-def quick_start(objective: TuckerObjective, runner: Runner) -> Factors:
+class Start(NamedTuple):
+    factors: Factors
+    is_settled: bool = False  # whether the lead letter is the best one for the others
+
+
+def quick_start(objective: TuckerObjective, runner: Runner) -> Start:
     """Factors to iterate from. The first iteration serves as the sketch's power step."""
     if objective.tensor.streamed or (objective.symmetry.order == 2 and is_direct(objective)):
-        return hosvd(objective, runner)
+        return Start(hosvd(objective, runner))
     runner.announce("hosvd")
     if model := _from_sample(objective):
-        return model
+        return Start(model)
     if is_direct(objective):
-        stack, symmetry = objective.tensor.as_stack(), objective.symmetry
-        may_suffice = runner.stopping.target_error is not None  # with no sweep to follow
-        rough = "" if symmetry.shared or may_suffice else objective.turns[0]
-        return truncate(stack, symmetry, _by_size(objective), rough_rows, rough)
+        symmetry, ranks = objective.symmetry, _by_size(objective)
+        is_settled = not symmetry.shared and [*ranks][-1] == objective.turns[-1]
+        last = partial(rough_rows, sine=SETTLED_SINE) if is_settled else rough_rows
+        choosers = [rough_rows] * (len(ranks) - 1) + [last]
+        return Start(truncate(objective.tensor.as_stack(), symmetry, ranks, choosers), is_settled)
     factors = _gaussian(_with_spares(objective), runner)
     turns = objective.turns if objective.symmetry.shared else objective.turns[:-1]
     factors, is_clear = _found(objective, factors, turns, objective.project)
     if not is_clear:  # the sketch has chosen among near equals by chance, and HOOI would keep them
-        return hosvd(objective, runner)
-    return factors if objective.symmetry.shared else _settled(objective, factors)
+        return Start(hosvd(objective, runner))
+    return Start(factors if objective.symmetry.shared else _with_lead(objective, factors))
 
 
 def _from_sample(objective: TuckerObjective) -> Factors | None:
@@ -89,7 +100,7 @@ def _from_sample(objective: TuckerObjective) -> Factors | None:
         return None
     held = tensor.project(on_modes(rows, modes, symmetry.order))
     ranks = {letter: objective.ranks[letter] for letter in reversed(others)}
-    model = truncate(held, symmetry, ranks, _refined_sample) | {first: rows}
+    model = truncate(held, symmetry, ranks, repeat(_refined_sample)) | {first: rows}
     return model if _dominates(model[CORE], objective.squares, objective.kept.values()) else None
 
 
@@ -105,14 +116,14 @@ def _dominates(core: Array, energy: Array, modes: Iterable[int]) -> bool:
     return bool(energy[0] - inner(core, core)[0] < weakest_energy(core, modes)[0])
 
 
-def _settled(objective: TuckerObjective, factors: Factors) -> Factors:
+def _with_lead(objective: TuckerObjective, factors: Factors) -> Factors:
     """The lead letter by one pass, which also fits the others to the first, as a sweep likes."""
     symmetry, (first, *others, leader) = objective.symmetry, objective.turns
     objective.partial = None  # frees its memory
     bases = on_modes(factors[first], symmetry.modes[first], symmetry.order)
-    partial = Partial(objective.tensor, bases)
-    turns = [leader] if partial.held is None else [leader, *others]
-    return _found(objective, factors, turns, partial.project)[0]
+    on_first = Partial(objective.tensor, bases)
+    turns = [leader] if on_first.held is None else [leader, *others]
+    return _found(objective, factors, turns, on_first.project)[0]
 
 
 def _found(

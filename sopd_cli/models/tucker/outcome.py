@@ -82,8 +82,9 @@ def canonical(symmetry: Symmetry, model: Factors) -> tuple[Array, Factors, Facto
         slices = np.concatenate([fibres(core, symmetry.modes[letter][0]) for letter in letters])
         rows = np.concatenate([factors[letter] for letter in letters])
         turn, energy, _ = singular_directions(slices, rank)
-        turn *= leading_signs(turn @ rows)[..., None]
         rows = turn @ rows
+        signs = leading_signs(rows)[..., None]
+        turn, rows = signs * turn, signs * rows
         for place, letter in enumerate(letters):
             own = slice(place * fits, (place + 1) * fits)
             turns[letter], factors[letter], energies[letter] = turn[own], rows[own], energy[own]

@@ -50,9 +50,10 @@ class Planner:
             return self._meet_target()
         if settings.method == "hosvd":
             return runner.run(Hosvd(), self.whole, runner.enter(hosvd.hosvd(self.whole, runner)))
-        first = runner.enter(starts.first_start(init, self.whole, runner))
+        factors, is_settled = starts.first_start(init, self.whole, runner)
+        first = runner.enter(factors)
         if settings.method == "auto":
-            return self._auto(first)
+            return self._auto(first, is_settled)
         method = METHODS[settings.method]()
         best = runner.run(method, self.whole, first)
         for draw in range(1, settings.starts or 1):
@@ -70,10 +71,11 @@ class Planner:
         ranks = {letter: model[letter].shape[1] for letter in self.whole.sizes}
         return runner.run(Hosvd(), self.whole.at_ranks(ranks), runner.enter(model))
 
-    def _auto(self, first: Fits) -> Fits:
+    def _auto(self, first: Fits, is_settled: bool) -> Fits:
         runner, wanted = self.runner, self.settings.starts
         stopping = runner.stopping._replace(stage_iterations=QUICK_SWEEPS)
-        fits = runner.run(Hooi(is_exact=False), self.whole, first, stopping)
+        hooi = Hooi(stopping.tol, is_exact=False, is_settled=is_settled)
+        fits = runner.run(hooi, self.whole, first, stopping)
         is_open = (fits.status == Status.MAX_ITERATIONS.code) | ((wanted or 1) > 1)
         if not np.count_nonzero(is_open):
             return fits

@@ -6,18 +6,18 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import multilinear, orthonormal_rows
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.models.result import Result
-from sopd_cli.models.tucker.hosvd import quick_start
+from sopd_cli.models.tucker.hosvd import Start, quick_start
 from sopd_cli.models.warm_start import check_init, init_rows
 from sopd_cli.objectives.tucker import CORE, TuckerObjective
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.dense import symmetrize
 
 
-def first_start(init: str | Result, objective: TuckerObjective, runner: Runner) -> Factors:
+def first_start(init: str | Result, objective: TuckerObjective, runner: Runner) -> Start:
     if isinstance(init, Result):
-        return start_from(init, objective)
+        return Start(start_from(init, objective))
     if init == "random":
-        return random_start(objective.ranks, objective.sizes, runner, runner.count, 0)
+        return Start(random_start(objective.ranks, objective.sizes, runner, runner.count, 0))
     return quick_start(objective, runner)
 
 
