@@ -26,14 +26,12 @@ PAIRS = 3
 SLOW = 0.01  # a relative decrease of loss² below which the residual's own curvature matters
 LEAST_DAMPING = 1e-13
 STRAGGLERS = 16  # a solve in lockstep doesn't wait for one fit in this many
-SMALL_LOSS = 0.03
-FEW_PRODUCTS, MANY_PRODUCTS = 20, 80  # in one solve, above and below that loss
-ROUGH_PRODUCTS = 3
+MANY_PRODUCTS = 80  # in one solve
 
 
 class GaussNewton(CpMethod):
     name = "gauss-newton"
-    products = FEW_PRODUCTS
+    products, small_loss = 20, 0.03  # a solve may take many only below that loss
 
     def start(self, objective: Objective, factors: Factors) -> CpState:
         evaluation = objective.evaluate(objective.unit_point(factors))
@@ -47,7 +45,8 @@ class GaussNewton(CpMethod):
         old, (damping, secants) = state.at, state.memory
         is_corrected = inner(secants.inverse, secants.inverse) > 0
         corrections = secants if np.count_nonzero(is_corrected) else None
-        direction, predicted = _damped_step(objective, old, damping, corrections, self.products)
+        products = MANY_PRODUCTS if np.count_nonzero(old.loss < self.small_loss) else self.products
+        direction, predicted = _damped_step(objective, old, damping, corrections, products)
         squared_loss = old.loss**2 + TINY
         gain = predicted / squared_loss
         if is_all(gain < self.tol):  # no pass is spent on a step that can't matter
@@ -71,7 +70,7 @@ class GaussNewton(CpMethod):
 class RoughGaussNewton(GaussNewton):
     """For a race. Far from an optimum, a few products make as good a step as a full solve."""
 
-    products = ROUGH_PRODUCTS
+    products, small_loss = 3, 0.003
 
 
 def next_damping(damping: Array, ratio: Array) -> Array:
@@ -86,7 +85,6 @@ def _damped_step(
     gauss_newton, precondition = objective.gauss_newton(at), objective.preconditioner(at, damping)
     shift = damping[:, None, None] * objective.diagonal(at)
     tolerance = np.minimum(np.sqrt(at.loss) + 1e-3, 0.15)
-    products = MANY_PRODUCTS if np.count_nonzero(at.loss < SMALL_LOSS) else products
 
     def damped(vector: Array) -> Array:
         return gauss_newton(vector) + shift * vector

@@ -5,6 +5,7 @@ same stages from the same starts. To resume, the plan is run again against the s
 finished stage returns its outcome at once, and the interrupted one continues from its saved state.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,23 @@ def last_stages(stages: list[Stage], count: int) -> Array:
     for number, stage in enumerate(stages):
         numbers[stage.fits.ids] = number
     return np.array([stage.name for stage in stages])[numbers]
+
+
+def of_owner(
+    stages: list[Stage], owner: int, cut: Callable[[Array], Array], count: int
+) -> list[Stage]:
+    """The stages as if they had run for this owner alone. `cut` is applied to each factor."""
+    parts = [(stage, mask) for stage in stages if (mask := stage.fits.owners == owner).any()]
+    ids = sorted({int(own) for stage, mask in parts for own in stage.fits.ids[mask]})
+
+    def alone(fits: Fits, mask: Array) -> Fits:
+        factors, own_ids, owners, *rest = take(fits, mask)
+        return Fits(map_leaves(cut, factors), np.searchsorted(ids, own_ids), 0 * owners, *rest)
+
+    return [
+        Stage(name, alone(starts, mask), alone(fits, mask), errors[:, mask], clock / count)
+        for (name, starts, fits, errors, clock), mask in parts
+    ]
 
 
 def flatten(stages: list[Stage], loop: Loop | None) -> dict[str, Array]:

@@ -111,7 +111,7 @@ class Loop:
         np.fmin.at(self.record, owners[~is_running], loss[~is_running])
         finisher = self.record[owners]
         lost = finisher <= self.stopping.goal
-        if iteration % RACE_WINDOW == 0:
+        if iteration and iteration % RACE_WINDOW == 0:
             leaders = self.record.copy()
             np.fmin.at(leaders, owners, loss)
             earlier = self.earlier_loss[self.running]

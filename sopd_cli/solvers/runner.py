@@ -106,6 +106,14 @@ class Runner:
         clock.append(self.seconds)
         return self._log(so_far(), lift)
 
+    def adopt(self, other: "Runner", owner: int, cut: Callable[[Array], Array]) -> None:
+        """Log one owner's fits from another runner's stages, with an equal share of its time."""
+        stages = journal.of_owner(other.stages, owner, cut, other.count)
+        for stage in stages:
+            self._log(stage, None)
+            self.start_count = max(self.start_count, stage.fits.ids.max() + 1)
+            self._origin = perf_counter() - stage.seconds[-1]
+
     def best_so_far(self) -> Fits | None:
         """The lowest loss of any stage on a single tensor, as factors of the model."""
         bests = [stage.fits.best() for stage in self.stages]

@@ -53,6 +53,12 @@ class Arena:
         self.is_core = objective is not workspace.whole
         self.stopping = self.runner.stopping
 
+    def at_rank(self, rank: int, count: int = 1) -> "Arena":
+        """The whole tensor at another rank, with a runner of its own for `count` owners."""
+        workspace = self.workspace.aside(self.workspace.tensor, self.stopping, rank)
+        workspace.runner.count = count
+        return Arena(workspace, workspace.whole)
+
     def has_arrived(self, fits: Fits) -> bool:
         return bool((fits.error <= self.stopping.goal).all())
 

@@ -15,26 +15,28 @@ signal. A term that fits noise lies outside any core, and takes many probes of t
 So does the strongest of more terms than the core has room for.
 """
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array, Factors, unit_rows
-from sopd_cli.algebra.trees import join, take
-from sopd_cli.models.cp import auto, contest
+from sopd_cli.algebra.arrays import TINY, Array, Factors
+from sopd_cli.algebra.trees import take
+from sopd_cli.models.cp import auto, contest, ladder
 from sopd_cli.models.cp.arena import Arena
+from sopd_cli.models.cp.ladder import ONLY, Ladder, extended, largest_overlap
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
-from sopd_cli.objectives.base import WEIGHTS, Objective
+from sopd_cli.objectives.base import WEIGHTS
 from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.probes import as_terms, overlaps, remainders
-from sopd_cli.solvers.racing import Heat, count_at_best
+from sopd_cli.solvers.probes import as_terms, remainders
 from sopd_cli.solvers.starts import random_start
 from sopd_cli.tensors.compression import Compression
 
-SHARED_RANKS = 10  # that one compression serves
+SHARED_RANKS = 10  # that one compression or ladder serves
+WIDENING = 3  # times the rank, for a second core where the first proves too small
 PROBES, POWER_STEPS = 24, 6
 WIDE_PROBES, WIDE_STEPS = 96, 8  # among many terms of nearly equal weight
 DEEP_PROBES, DEEP_STEPS = (10, 40), 16  # for a term of noise: the least and the most
@@ -43,21 +45,18 @@ HIDDEN = 0.1  # of the core's best term: a last direction that shows the core to
 # A term is signal if it is worth this many of the best of noise, or this share of the residual.
 SIGNAL, PLAIN_SIGNAL = 4.0, 0.2
 OFFSPRING, RIVAL = 3, 0.7  # the most terms to try, and their least weight beside the strongest
-APART, TANGLED, KNOTTED = 0.15, 0.3, 0.7  # the largest cosine between two components
-FEW, FRESH, LOOSENED = 6, 8, 6  # starts in a heat
-NEIGHBOURS = 3  # components that are drawn anew together
-WIDER = 3  # a heat for a hard rank, if starts are so cheap that one wide heat beats several
-AGREED = 3  # starts at the best optimum, which spare a second heat
-
-ONLY = np.zeros(1, int)  # the owner of a fit to a single tensor
+APART = 0.15  # the largest cosine between two components
+FEW = 6  # fresh starts, where components aren't tangled
 
 
 @dataclass
 class Lineage:
-    """What the fits of a sweep hand on."""
+    """What the fits of a sweep hand on. A resumed sweep finds all but the parent again."""
 
+    ranks: Collection[int] = ()  # those wanted, where they are known beforehand
     parent: Result | None = None  # the model of the rank below
     compressions: dict[int, Compression] = field(default_factory=dict)  # by the rank it serves
+    ladders: dict[range, Ladder | None] = field(default_factory=dict)
 
     def suits(self, workspace: Workspace) -> bool:
         """Whether the user left the starts to us. A matrix has a direct solution instead."""
@@ -65,14 +64,42 @@ class Lineage:
         return settings.init == "auto" and settings.starts is None and workspace.symmetry.order > 2
 
     def plan(self, workspace: Workspace) -> Fits:
-        error = 1.0 if self.parent is None else self.parent.relative_error
-        has_parent = self.parent is not None or workspace.rank == 1
-        grows = has_parent and error > workspace.runner.stopping.goal and workspace.tensor.norms[0]
-        if grows or workspace.tensor.streamed:
+        whole, error = Arena(workspace, workspace.whole), 1.0
+        if workspace.tensor.streamed:
             workspace.compression = self._compression(workspace)
-        if grows and not workspace.tensor.streamed:
-            return _grow(workspace, self._factors(workspace), error)
-        return auto.plan(workspace, "auto")
+        if workspace.tensor.streamed or not workspace.tensor.norms[0]:
+            return auto.plan(workspace, "auto")
+        if self.parent is not None and (error := self.parent.relative_error) <= whole.stopping.goal:
+            return _with_spare(whole, self._factors(workspace))
+        if shared := self._ladder(whole):
+            return shared.best_for(whole)
+        if self.parent is None and workspace.rank > 1:
+            return auto.plan(workspace, "auto")
+        workspace.compression = self._compression(workspace)
+        return _grow(whole, self._tracks(whole), self._factors(workspace), error)
+
+    def _ladder(self, whole: Arena) -> Ladder | None:
+        """The race that this rank shares with the wanted ones next to it, if there is one."""
+        lowest = highest = whole.workspace.rank
+        while lowest - 1 in self.ranks and (lowest - 1) % SHARED_RANKS:
+            lowest -= 1
+        while highest + 1 in self.ranks and highest % SHARED_RANKS:
+            highest += 1
+        run = range(lowest, highest + 1)
+        if run not in self.ladders:
+            is_shared = len(run) > 1 and ladder.suits(whole.at_rank(highest))
+            self.ladders = {run: Ladder(whole.at_rank(lowest), highest) if is_shared else None}
+        return self.ladders[run]
+
+    def _tracks(self, whole: Arena) -> Iterator[Arena]:
+        """Where the next term may be sought, from the smallest core to the whole tensor."""
+        workspace = whole.workspace
+        if workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK:
+            yield Arena(workspace, workspace.core)
+            wide = workspace.beside(workspace.rank)
+            wide.compression = self._compression(workspace, WIDENING)
+            yield Arena(wide, wide.core)
+        yield whole
 
     def _factors(self, workspace: Workspace) -> Factors:
         if self.parent is None:
@@ -81,39 +108,51 @@ class Lineage:
         rows, tensor = model_rows(self.parent), workspace.tensor
         return rows | {WEIGHTS: rows[WEIGHTS] / tensor.units / tensor.norms}
 
-    def _compression(self, workspace: Workspace) -> Compression:
-        rank = -(-workspace.rank // SHARED_RANKS) * SHARED_RANKS
-        if rank not in self.compressions:
-            wider = Workspace(workspace.problem, rank, workspace.settings, workspace.runner, {})
-            self.compressions = {rank: wider.compression}
+    def _compression(self, workspace: Workspace, widening: int = 1) -> Compression:
+        highest = -(-workspace.rank // SHARED_RANKS) * SHARED_RANKS
+        if (rank := widening * highest) not in self.compressions:
+            kept = {own: core for own, core in self.compressions.items() if own == highest}
+            self.compressions = kept | {rank: workspace.beside(rank).compression}
         return self.compressions[rank]
 
 
-def _grow(workspace: Workspace, parent: Factors, error: float) -> Fits:
-    whole = Arena(workspace, workspace.whole)
-    track, starts, signals = _first_starts(whole, parent, error)
-    overlap = _largest_overlap(track.objective, starts)
+def _with_spare(whole: Arena, parent: Factors) -> Fits:
+    """An exact model stays exact with one more term, to which least squares gives no weight."""
+    spare = random_start(whole.objective.sizes, 1, 1, whole.runner.random("grow"))
+    model = as_terms(whole.objective, parent).rows
+    return whole.confirm(whole.runner.enter(extended(take(model, 0), take(spare, 0))))
+
+
+def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) -> Fits:
+    workspace = whole.workspace
+    track, starts, signals = _first_starts(whole, tracks, parent, error)
+    overlap, rung = largest_overlap(track.objective, starts), Ladder(track, workspace.rank)
     is_step = overlap < APART and (signals > 1 or workspace.rank == 1)
     work = workspace.tensor.work * workspace.rank
     is_dear = not track.is_core and work > (auto.WHOLE_RACE_WORK if signals else auto.TINY_WORK)
     if is_step or is_dear:
-        return whole.refine(track.lifted(_heat(track, starts).best()))
-    return whole.refine(contest.winners(whole, track, _race(track, starts, overlap)))
+        return whole.refine(track.lifted(rung.heat(starts).best()))
+    if overlap > ladder.TANGLED:
+        others = ladder.rivals(track, take(starts, ONLY), 0)
+    else:
+        others = ladder.fresh(track, 0, FEW)
+    return whole.refine(contest.winners(whole, track, rung.race(starts, others)))
 
 
-def _first_starts(whole: Arena, parent: Factors, error: float) -> tuple[Arena, Factors, int]:
+def _first_starts(
+    whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float
+) -> tuple[Arena, Factors, int]:
     """Where to search, the parent's offspring there, and how many terms of signal are left."""
-    workspace, track, lowered = whole.workspace, whole, parent
-    if workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK:
-        track = Arena(workspace, workspace.core)
-        lowered = workspace.compression.lower(parent, ONLY)
-    starts, weights = _offspring(track, lowered, PROBES, POWER_STEPS)
-    if track.is_core and _largest_overlap(whole.objective, parent) < APART:
-        last = _last_energy(workspace)
+    probes, steps = PROBES, POWER_STEPS
+    for track in tracks:
+        starts, weights = _offspring(track, parent, probes, steps)
+        if not track.is_core or largest_overlap(whole.objective, parent) >= APART:
+            break
+        last = _last_energy(track.workspace)
         hidden = last / (weights[0, 0] ** 2 + TINY)
-        if hidden > HIDDEN and last > NOISE_SPREAD * whole.noise_share * error**2:
-            probes = min(int(PROBES * hidden / HIDDEN), WIDE_PROBES)
-            track, (starts, weights) = whole, _offspring(whole, parent, probes, WIDE_STEPS)
+        if hidden <= HIDDEN or last <= NOISE_SPREAD * whole.noise_share * error**2:
+            break
+        probes, steps = min(max(int(PROBES * hidden / HIDDEN), probes), WIDE_PROBES), WIDE_STEPS
     least = SIGNAL * whole.noise_share
     signals = np.count_nonzero(weights**2 > min(least, PLAIN_SIGNAL) * error**2)
     if signals or least > PLAIN_SIGNAL:
@@ -134,55 +173,10 @@ def _offspring(
     arena: Arena, parent: Factors, probes: int, steps: int, splits: bool = False
 ) -> tuple[Factors, Array]:
     """The parent with each of its residual's strongest terms added, and the weights of all."""
+    if arena.is_core:
+        parent = arena.workspace.compression.lower(parent, ONLY)
     model, random = as_terms(arena.objective, parent), arena.runner.random("grow")
     probes = arena.affordable(probes)
     rows, weights = remainders(arena.objective, model, random, probes, steps, splits)
     count = 1 + int((weights[0, 1:OFFSPRING] > RIVAL * weights[0, 0]).sum())
-    starts = {
-        letter: np.hstack([own.repeat(count, axis=0), rows[letter][0, :count, None]])
-        for letter, own in model.rows.items()
-    }
-    return starts, weights
-
-
-def _race(arena: Arena, offspring: Factors, overlap: float) -> Fits:
-    if overlap > TANGLED:
-        pool = _heat(arena, offspring, _rivals(arena, take(offspring, ONLY), 0, overlap > KNOTTED))
-    else:
-        pool = _heat(arena, offspring, _fresh(arena, 0, FEW))
-    best = pool.best()
-    is_plain = _largest_overlap(arena.objective, best.factors) < TANGLED
-    if is_plain or count_at_best(pool) >= AGREED or arena.has_arrived(best):
-        return pool
-    return join(pool, _heat(arena, _rivals(arena, best.factors, 1, True), record=best.loss))
-
-
-def _rivals(arena: Arena, factors: Factors, turn: int, is_hard: bool) -> Factors:
-    """Fresh starts, and copies of a model in each of which a few neighbours are drawn anew."""
-    objective, rank = arena.objective, arena.workspace.rank
-    random = arena.runner.random("loosen", turn)
-    rows = {letter: unit_rows(factors[letter]) for letter in objective.symmetry.letters}
-    scale = WIDER if is_hard and arena.work <= contest.SLIGHT_WORK else 1
-    count = scale * LOOSENED
-    nearness = np.abs(overlaps(objective, rows, rows))[0, random.integers(rank, size=count)]
-    order = np.argsort(-nearness * random.uniform(0.5, 1, nearness.shape))
-    is_drawn = (np.argsort(order) < NEIGHBOURS)[..., None]
-    drawn = random_start(objective.sizes, rank, count, random)
-    loosened = {name: np.where(is_drawn, drawn[name], rows[name]) for name in objective.letters}
-    return join(loosened, _fresh(arena, turn, scale * FRESH))
-
-
-def _fresh(arena: Arena, turn: int, count: int) -> Factors:
-    heat = Heat(turn, count, ONLY, arena.stopping, np.full(1, np.inf))
-    return arena.workspace.heat_starts(arena.objective, heat, "auto")
-
-
-def _heat(arena: Arena, *kinds: Factors, record: Array | None = None) -> Fits:
-    starts = join(*({letter: kind[letter] for letter in arena.objective.letters} for kind in kinds))
-    return contest.run_heat(arena, arena.runner.enter(starts), True, record)
-
-
-def _largest_overlap(objective: Objective, factors: Factors) -> float:
-    """Between two components of the first fit."""
-    rows = {letter: unit_rows(factors[letter][:1]) for letter in objective.symmetry.letters}
-    return np.abs(np.tril(overlaps(objective, rows, rows), -1)).max(initial=0)
+    return extended(take(model.rows, 0), take(rows, np.s_[0, :count])), weights

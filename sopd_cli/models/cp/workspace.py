@@ -44,11 +44,15 @@ class Workspace:
         self.whole: Objective = least_squares(self.tensor, self.symmetry, settings.ridge)
         self.is_roomy = self.tensor.streamed  # a streamed tensor's only compression must serve all
 
+    def beside(self, rank: int) -> "Workspace":
+        """One that shares the runner, but not the compression."""
+        return Workspace(self.problem, rank, self.settings, self.runner, self.details)
+
     def roomier(self) -> "Workspace":
         """The same with a larger core, which ranks rival optima more as the whole tensor does."""
         if self.is_roomy:
             return self
-        roomy = Workspace(self.problem, self.rank, self.settings, self.runner, self.details)
+        roomy = self.beside(self.rank)
         roomy.is_roomy = True
         return roomy
 

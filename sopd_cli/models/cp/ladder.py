@@ -1,0 +1,163 @@
+"""The race for one rank of a sweep, or for several side by side.
+
+Where components are tangled there are many optima. If few starts agree on the best, a second heat
+follows: fresh starts, and copies of the leader with some neighbouring components drawn anew.
+
+On a small tensor an iteration costs little more for a hundred starts than for one, so a whole run
+of ranks shares each heat. Their models are padded with rows of zeros, which have no gradient and
+so stay zero. Each rank counts as a tensor of a stack, and has a leader of its own. Between heats,
+every new leader is handed up with one more term, and down with one fewer. A good model of any rank
+thus reaches its neighbours, which a sweep that only grows can't offer to the ranks below.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array, Factors, unit_rows
+from sopd_cli.algebra.trees import join, take
+from sopd_cli.models.cp import contest
+from sopd_cli.models.cp.arena import Arena
+from sopd_cli.objectives.base import Objective
+from sopd_cli.solvers.gauss_newton import GaussNewton
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.probes import as_terms, overlaps, own_energies, remainders
+from sopd_cli.solvers.racing import Heat, count_at_best
+from sopd_cli.solvers.starts import random_start
+
+TANGLED, KNOTTED = 0.3, 0.7  # the largest cosine between two components
+FRESH, LOOSENED = 8, 6  # starts in a heat
+WIDER = 3  # times as many for a knotted model, where starts are cheap
+NEIGHBOURS = 3  # components that are drawn anew together
+AGREED = 3  # starts at the best optimum, which spare a rank more rivals
+HEATS = 4
+NEWS = 2e-3  # a relative gain in loss, beyond that between rough fits in one valley
+PROBES, POWER_STEPS = 12, 6
+GROWN, PRUNED = 2, 4  # starts that a leader hands up, and down
+SHARED_ITERATIONS = 500  # after which each rank goes on alone, with checkpoints
+NEARLY_EXACT = 1e-4
+
+ONLY = np.zeros(1, int)  # the owner of a fit to a single tensor
+
+
+class Ladder:
+    def __init__(self, arena: Arena, top: int) -> None:
+        """For the ranks from the arena's own up to `top`. A single one runs in that arena."""
+        self.ranks = np.arange(arena.workspace.rank, top + 1)
+        self.rungs = [arena, *map(arena.at_rank, range(self.ranks[0] + 1, top + 1))]
+        self.track = arena if len(self.rungs) == 1 else arena.at_rank(top, len(self.rungs))
+
+    def best_for(self, arena: Arena) -> Fits:
+        """The best fit at the arena's rank, whose runner takes over the log of that rank."""
+        rank, shared = arena.workspace.rank, self.track.runner
+        try:
+            if not shared.stages:
+                leaders = self.race(*(fresh(rung, 0, FRESH) for rung in self.rungs)).best()
+                stopping = shared.stopping._replace(stage_iterations=SHARED_ITERATIONS)
+                self.track.run(GaussNewton(stopping.tol, gives_up=True), leaders, stopping)
+        finally:  # an interrupted rank keeps its best model so far
+            arena.runner.adopt(shared, rank - self.ranks[0], lambda rows: rows[:, :rank])
+        return arena.finish(arena.runner.stages[-1].fits)
+
+    def race(self, *starts: Factors) -> Fits:
+        """Every fit that ran. Its owner is its rank's place in the ladder."""
+        pool, handed = self.heat(*starts), np.full(len(self.ranks), np.inf)
+        for turn in range(1, HEATS):
+            leaders = pool.best()
+            is_open = leaders.error > self.track.stopping.goal
+            news = take(leaders, leaders.loss < handed * (1 - NEWS))
+            kinds = [*self._grown(take(news, is_open[news.owners]), turn), *self._pruned(news)]
+            if turn == 1:
+                kinds += self._for_disputes(pool, take(leaders, is_open))
+            if not kinds:
+                break
+            handed = leaders.loss
+            pool = join(pool, self.heat(*kinds, record=leaders.loss))
+        return pool
+
+    def heat(self, *kinds: Factors, record: Array | None = None) -> Fits:
+        letters, top = self.track.objective.letters, self.ranks[-1]
+        fits, ranks = np.array([kind[letters[0]].shape[:2] for kind in kinds]).T
+        starts = join(*({name: _padded(kind[name], top) for name in letters} for kind in kinds))
+        entrants = self.track.runner.enter(starts, (ranks - self.ranks[0]).repeat(fits))
+        return contest.run_heat(self.track, entrants, True, record)
+
+    def _for_disputes(self, pool: Fits, leaders: Fits) -> Iterator[Factors]:
+        """Rivals for the tangled leaders that few starts confirm."""
+        for fit, place in enumerate(leaders.owners):
+            if count_at_best(take(pool, pool.owners == place)) < AGREED:
+                model = take(leaders.factors, np.s_[fit, None, : self.ranks[place]])
+                if largest_overlap(self.track.objective, model) > TANGLED:
+                    yield rivals(self.rungs[place], model, 1)
+
+    def _grown(self, leaders: Fits, turn: int) -> Iterator[Factors]:
+        """Each with one of its residual's strongest terms added."""
+        leaders = take(leaders, leaders.owners < len(self.ranks) - 1)
+        if not len(leaders.ids):
+            return
+        objective, random = self.track.objective, self.track.runner.random("grow", turn)
+        model = as_terms(objective, leaders.factors)
+        terms = remainders(objective, model, random, PROBES, POWER_STEPS).rows
+        for fit, rank in enumerate(self.ranks[leaders.owners]):
+            yield extended(take(model.rows, np.s_[fit, :rank]), take(terms, np.s_[fit, :GROWN]))
+
+    def _pruned(self, leaders: Fits) -> Iterator[Factors]:
+        """Each without one of its weakest components."""
+        leaders = take(leaders, leaders.owners > 0)
+        if not len(leaders.ids):
+            return
+        model = as_terms(self.track.objective, leaders.factors)
+        energies = own_energies(self.track.objective, model)
+        for fit, rank in enumerate(self.ranks[leaders.owners]):
+            order = np.argsort(energies[fit, :rank])
+            kept = [np.delete(order, place) for place in range(min(PRUNED, rank))]
+            yield take(model.rows, (fit, np.array(kept)))
+
+
+def suits(top: Arena) -> bool:
+    """Whether a run of ranks up to this one should share a race. Exact ones grow sooner."""
+    if top.work > contest.SLIGHT_WORK:
+        return False
+    _, factors = top.workspace.opening("auto", top.objective)
+    return not top.objective.evaluate(factors, slope=False).error[0] < NEARLY_EXACT
+
+
+def extended(model: Factors, terms: Factors) -> Factors:
+    """A copy of the model for each term, with that term added. Neither has an axis of fits."""
+    return {
+        letter: np.array([np.vstack([rows, term]) for term in terms[letter]])
+        for letter, rows in model.items()
+    }
+
+
+def fresh(arena: Arena, turn: int, count: int) -> Factors:
+    heat = Heat(turn, count, ONLY, arena.stopping, np.full(1, np.inf))
+    return arena.workspace.heat_starts(arena.objective, heat, "auto")
+
+
+def rivals(arena: Arena, factors: Factors, turn: int) -> Factors:
+    """Fresh starts, and copies of a model in each of which a few neighbours are drawn anew."""
+    objective, rank = arena.objective, arena.workspace.rank
+    random = arena.runner.random("loosen", turn)
+    rows = {letter: unit_rows(factors[letter]) for letter in objective.symmetry.letters}
+    is_knotted = largest_overlap(objective, rows) > KNOTTED
+    scale = WIDER if is_knotted and arena.work <= contest.SLIGHT_WORK else 1
+    count = scale * LOOSENED
+    nearness = np.abs(overlaps(objective, rows, rows))[0, random.integers(rank, size=count)]
+    order = np.argsort(-nearness * random.uniform(0.5, 1, nearness.shape))
+    is_drawn = (np.argsort(order) < NEIGHBOURS)[..., None]
+    drawn = random_start(objective.sizes, rank, count, random)
+    loosened = {name: np.where(is_drawn, drawn[name], rows[name]) for name in objective.letters}
+    return join(loosened, fresh(arena, turn, scale * FRESH))
+
+
+def largest_overlap(objective: Objective, factors: Factors) -> float:
+    """Between two components of the first fit."""
+    rows = {letter: unit_rows(factors[letter][:1]) for letter in objective.symmetry.letters}
+    return np.abs(np.tril(overlaps(objective, rows, rows), -1)).max(initial=0)
+
+
+def _padded(rows: Array, rank: int) -> Array:
+    padded = np.zeros((len(rows), rank, rows.shape[2]))
+    padded[:, : rows.shape[1]] = rows
+    return padded
