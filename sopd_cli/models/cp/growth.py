@@ -32,6 +32,7 @@ from sopd_cli.objectives.base import WEIGHTS
 from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import as_terms, remainders
+from sopd_cli.solvers.racing import finalists
 from sopd_cli.solvers.starts import random_start
 from sopd_cli.tensors.compression import Compression
 
@@ -94,7 +95,7 @@ class Lineage:
     def _tracks(self, whole: Arena) -> Iterator[Arena]:
         """Where the next term may be sought, from the smallest core to the whole tensor."""
         workspace = whole.workspace
-        if workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK:
+        if workspace.tensor.work * max(workspace.rank, SHARED_RANKS // 2) > auto.WHOLE_RACE_WORK:
             yield Arena(workspace, workspace.core)
             wide = workspace.beside(workspace.rank)
             wide.compression = self._compression(workspace, WIDENING)
@@ -136,7 +137,9 @@ def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) 
         others = ladder.rivals(track, take(starts, ONLY), 0)
     else:
         others = ladder.fresh(track, 0, FEW)
-    return whole.refine(contest.winners(whole, track, rung.race(starts, others)))
+    pool = rung.race(starts, others)
+    judge = next(tracks, whole) if len(finalists(pool, 2).ids) > 1 else whole
+    return whole.refine(judge.lifted(contest.winners(judge, track, pool)))
 
 
 def _first_starts(

@@ -16,7 +16,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors, unit_rows
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.models.cp import contest
+from sopd_cli.models.cp import auto, contest
 from sopd_cli.models.cp.arena import Arena
 from sopd_cli.objectives.base import Objective
 from sopd_cli.solvers.gauss_newton import GaussNewton
@@ -26,13 +26,13 @@ from sopd_cli.solvers.racing import Heat, count_at_best
 from sopd_cli.solvers.starts import random_start
 
 TANGLED, KNOTTED = 0.3, 0.7  # the largest cosine between two components
-FRESH, LOOSENED = 8, 6  # starts in a heat
+OPENING, FRESH, LOOSENED = 6, 8, 6  # starts of one rank in a heat
 WIDER = 3  # times as many for a knotted model, where starts are cheap
 NEIGHBOURS = 3  # components that are drawn anew together
 AGREED = 3  # starts at the best optimum, which spare a rank more rivals
-HEATS = 4
-NEWS = 2e-3  # a relative gain in loss, beyond that between rough fits in one valley
-PROBES, POWER_STEPS = 12, 6
+HEATS = 8
+NEWS = 3e-4  # a relative gain in loss that makes a leader worth handing on
+PROBES, POWER_STEPS = 24, 16  # enough to reach a term of noise
 GROWN, PRUNED = 2, 4  # starts that a leader hands up, and down
 SHARED_ITERATIONS = 500  # after which each rank goes on alone, with checkpoints
 NEARLY_EXACT = 1e-4
@@ -52,7 +52,7 @@ class Ladder:
         rank, shared = arena.workspace.rank, self.track.runner
         try:
             if not shared.stages:
-                leaders = self.race(*(fresh(rung, 0, FRESH) for rung in self.rungs)).best()
+                leaders = self.race(*(fresh(rung, 0, OPENING) for rung in self.rungs)).best()
                 stopping = shared.stopping._replace(stage_iterations=SHARED_ITERATIONS)
                 self.track.run(GaussNewton(stopping.tol, gives_up=True), leaders, stopping)
         finally:  # an interrupted rank keeps its best model so far
@@ -116,7 +116,7 @@ class Ladder:
 
 def suits(top: Arena) -> bool:
     """Whether a run of ranks up to this one should share a race. Exact ones grow sooner."""
-    if top.work > contest.SLIGHT_WORK:
+    if top.work > auto.WHOLE_RACE_WORK:
         return False
     _, factors = top.workspace.opening("auto", top.objective)
     return not top.objective.evaluate(factors, slope=False).error[0] < NEARLY_EXACT
