@@ -92,8 +92,9 @@ class Arena:
         fits = self.run(GaussNewton(stopping.tol, gives_up=True), fits, stopping)
         return unfinished(fits) if patience else fits
 
-    def refine(self, fits: Fits) -> Fits:
-        return self.run(GaussNewton(self.stopping.tol, gives_up=True), fits, self.stopping)
+    def refine(self, fits: Fits, patience: float | None = None) -> Fits:
+        stopping = self.stopping._replace(patience=patience)
+        return self.run(GaussNewton(stopping.tol, gives_up=True), fits, stopping)
 
     def finish(self, fits: Fits) -> Fits:
         is_short = fits.is_unfinished

@@ -52,12 +52,12 @@ def run_heat(track: Arena, starts: Fits, is_rough: bool, record: Array | None = 
     return track.run(RoughGaussNewton(tol, gives_up=True), starts, stopping, record)
 
 
-def winners(judge: Arena, track: Arena, pool: Fits) -> Fits:
-    """Each tensor's best fit on the whole or a wider core, of those that raced on the `track`."""
-    if not track.is_core or judge.workspace.tensor.streamed:
+def winners(whole: Arena, track: Arena, pool: Fits) -> Fits:
+    """Each tensor's best fit on the whole, of those that raced on the `track`."""
+    if not track.is_core or whole.workspace.tensor.streamed:
         return unfinished(track.lifted(pool.best()))
-    fits = judge.lowered(track.lifted(finalists(pool, FINALISTS)))
-    return fits if len(fits.ids) == 1 else judge.descend(fits, PATIENCE).best()
+    fits = track.lifted(finalists(pool, FINALISTS))
+    return fits if len(fits.ids) == 1 else whole.descend(fits, PATIENCE).best()
 
 
 def _effort(track: Arena, tensors: int) -> Effort:

@@ -32,7 +32,7 @@ from sopd_cli.objectives.base import WEIGHTS
 from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import as_terms, remainders
-from sopd_cli.solvers.racing import finalists
+from sopd_cli.solvers.racing import PATIENCE, finalists
 from sopd_cli.solvers.starts import random_start
 from sopd_cli.tensors.compression import Compression
 
@@ -47,6 +47,7 @@ HIDDEN = 0.1  # of the core's best term: a last direction that shows the core to
 SIGNAL, PLAIN_SIGNAL = 4.0, 0.2
 OFFSPRING, RIVAL = 3, 0.7  # the most terms to try, and their least weight beside the strongest
 APART = 0.15  # the largest cosine between two components
+DEAR_FINAL = 400_000  # entries, from which finalists are ranked on the wider core
 FEW = 6  # fresh starts, where components aren't tangled
 
 
@@ -138,28 +139,33 @@ def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) 
     else:
         others = ladder.fresh(track, 0, FEW)
     pool = rung.race(starts, others)
-    judge = next(tracks, whole) if len(finalists(pool, 2).ids) > 1 else whole
-    return whole.refine(judge.lifted(contest.winners(judge, track, pool)))
+    fits = track.lifted(finalists(pool, contest.FINALISTS) if track.is_core else pool.best())
+    if len(fits.ids) > 1 and workspace.tensor.work > DEAR_FINAL:
+        judge = next(tracks, whole)
+        fits = judge.lifted(judge.descend(judge.lowered(fits), PATIENCE).best())
+    return whole.refine(fits, PATIENCE).best()
 
 
 def _first_starts(
     whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float
 ) -> tuple[Arena, Factors, int]:
     """Where to search, the parent's offspring there, and how many terms of signal are left."""
-    probes, steps = PROBES, POWER_STEPS
+    probes, steps, unseen = PROBES, POWER_STEPS, 0
     for track in tracks:
         starts, weights = _offspring(track, parent, probes, steps)
         if not track.is_core or largest_overlap(whole.objective, parent) >= APART:
             break
         last = _last_energy(track.workspace)
-        hidden = last / (weights[0, 0] ** 2 + TINY)
-        if hidden <= HIDDEN or last <= NOISE_SPREAD * whole.noise_share * error**2:
+        if last <= NOISE_SPREAD * whole.noise_share * error**2:
+            break
+        unseen, hidden = 1, last / (weights[0, 0] ** 2 + TINY)
+        if hidden <= HIDDEN:
             break
         probes, steps = min(max(int(PROBES * hidden / HIDDEN), probes), WIDE_PROBES), WIDE_STEPS
     least = SIGNAL * whole.noise_share
     signals = np.count_nonzero(weights**2 > min(least, PLAIN_SIGNAL) * error**2)
     if signals or least > PLAIN_SIGNAL:
-        return track, starts, int(signals)
+        return track, starts, int(signals and signals + unseen)
     probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
     return whole, _offspring(whole, parent, probes, DEEP_STEPS, splits=True)[0], 0
 

@@ -14,7 +14,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import Array, Factors, unit_rows
+from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp import auto, contest
 from sopd_cli.models.cp.arena import Arena
@@ -115,11 +117,22 @@ class Ladder:
 
 
 def suits(top: Arena) -> bool:
-    """Whether a run of ranks up to this one should share a race. Exact ones grow sooner."""
-    if top.work > auto.WHOLE_RACE_WORK:
+    """Whether a run of ranks up to this one should share a race.
+
+    Not where the longest mode's spectrum has fallen to zero by this rank, or to white noise on all
+    but the smallest tensors. Growing reaches exact models and terms of noise sooner.
+    """
+    tensor, symmetry = top.workspace.tensor, top.workspace.symmetry
+    if max(top.work, tensor.size) > auto.WHOLE_RACE_WORK:
         return False
-    _, factors = top.workspace.opening("auto", top.objective)
-    return not top.objective.evaluate(factors, slope=False).error[0] < NEARLY_EXACT
+    mode, *others = np.argsort(tensor.shape)[::-1].tolist()
+    energies = batched.leading_rows(unfold(tensor.as_stack(), (mode,)), 1)[1][0]
+    tail = energies[min(top.workspace.rank, len(energies)) - 1 :]
+    if tail[0] < NEARLY_EXACT**2 * energies[0]:
+        return False
+    aspect = tensor.shape[mode] / symmetry.dimension(tensor.shape, others)
+    noise_edge = (1 + min(aspect, 1 / aspect) ** 0.5) ** 2 * tail.mean()  # Marchenko and Pastur's
+    return top.work <= contest.SLIGHT_WORK or tail[0] > noise_edge
 
 
 def extended(model: Factors, terms: Factors) -> Factors:
