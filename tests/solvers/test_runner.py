@@ -5,9 +5,16 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sopd_cli import Monitor, generate, load, save
+from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.api.fitting import fit
 from sopd_cli.models.cp.settings import CpSettings
+from sopd_cli.objectives.complete import CompleteObjective
+from sopd_cli.solvers.gauss_newton import GaussNewton
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.starts import random_start
+from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.dense import DenseTensor
 
 # Fitted below its rank, so that starts race; the larger one is compressed too.
 SMALL = generate("iik", (8, 8, 9), 7, noise=0.1, weights="signed")[0]
@@ -82,3 +89,15 @@ def test_another_releases_checkpoint_serves_as_the_start():
     resumed = fit(Data(SMALL), settings, resume=partial)
     assert resumed.convergence["relative_error"][0] == pytest.approx(partial.relative_error)
     assert resumed.status == "converged"
+
+
+def test_a_race_drops_no_start_before_it_has_a_pace():
+    exact, truth = generate("ijk", (5, 6, 7), 2)
+    tensor = DenseTensor(np.stack([exact, SMALL[:5, :6, :7]]))
+    objective = CompleteObjective(tensor, parse_symmetry("ijk"))
+    starts = random_start(objective.sizes, 2, 4, np.random.default_rng(0))
+    for letter, columns in truth.factors.items():
+        starts[letter][0] = columns.T
+    runner = Runner(Stopping(1e-8, None, 100, patience=60), 0, Monitor(), count=2)
+    fits = runner.run(GaussNewton(), objective, runner.enter(starts))
+    assert fits.iterations[:2].max() == 0 and fits.iterations[2:].min() > 0

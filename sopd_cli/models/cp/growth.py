@@ -6,13 +6,12 @@ steps reach it. How much more is searched depends on how far the components over
 - Where they lie apart, each gains the same whatever the others do, so the best model contains the
   one below it. If the residual holds further strong terms, this rank is only a step on the way, and
   no other start is drawn.
-- Otherwise a few fresh starts race with these, and show whether starts agree.
-- Where components are tangled there are many optima. More fresh starts join, and copies of the
-  model with some neighbouring components drawn anew. If few agree, a second heat follows.
+- Otherwise these starts race with others (`ladder`). On a small tensor a whole run of ranks races
+  at once instead, and nothing is grown here.
 
 A large tensor is compressed once for many ranks, and is searched on that core while the new term is
-signal. A term that fits noise lies outside any core, and takes many probes of the whole to find.
-So does the strongest of more terms than the core has room for.
+signal. The strongest of more terms than the core has room for is sought on a wider one, and failing
+that on the whole. So is a term that fits noise, which lies outside any core.
 """
 
 from collections.abc import Collection, Iterator
@@ -96,7 +95,8 @@ class Lineage:
     def _tracks(self, whole: Arena) -> Iterator[Arena]:
         """Where the next term may be sought, from the smallest core to the whole tensor."""
         workspace = whole.workspace
-        if workspace.tensor.work * max(workspace.rank, SHARED_RANKS // 2) > auto.WHOLE_RACE_WORK:
+        rank = max(workspace.rank, SHARED_RANKS // 2)  # for lower ones the core is roomy enough
+        if workspace.tensor.work * rank > auto.WHOLE_RACE_WORK:
             yield Arena(workspace, workspace.core)
             wide = workspace.beside(workspace.rank)
             wide.compression = self._compression(workspace, WIDENING)

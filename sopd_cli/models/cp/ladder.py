@@ -1,7 +1,8 @@
 """The race for one rank of a sweep, or for several side by side.
 
-Where components are tangled there are many optima. If few starts agree on the best, a second heat
-follows: fresh starts, and copies of the leader with some neighbouring components drawn anew.
+Where components are tangled there are many optima. A leader that few starts confirm therefore meets
+rivals in another heat: fresh starts, and copies of itself with some neighbouring components drawn
+anew. The race ends with the first heat that brings no new leader.
 
 On a small tensor an iteration costs little more for a hundred starts than for one, so a whole run
 of ranks shares each heat. Their models are padded with rows of zeros, which have no gradient and
@@ -66,11 +67,10 @@ class Ladder:
         pool, handed = self.heat(*starts), np.full(len(self.ranks), np.inf)
         for turn in range(1, HEATS):
             leaders = pool.best()
-            is_open = leaders.error > self.track.stopping.goal
-            news = take(leaders, leaders.loss < handed * (1 - NEWS))
-            kinds = [*self._grown(take(news, is_open[news.owners]), turn), *self._pruned(news)]
-            if turn == 1:
-                kinds += self._for_disputes(pool, take(leaders, is_open))
+            new = take(leaders, leaders.loss < handed * (1 - NEWS))
+            inexact = take(new, new.error > self.track.stopping.goal)
+            kinds = [*self._grown(inexact, turn), *self._pruned(new)]
+            kinds += self._for_disputes(pool, inexact, turn)
             if not kinds:
                 break
             handed = leaders.loss
@@ -84,13 +84,13 @@ class Ladder:
         entrants = self.track.runner.enter(starts, (ranks - self.ranks[0]).repeat(fits))
         return contest.run_heat(self.track, entrants, True, record)
 
-    def _for_disputes(self, pool: Fits, leaders: Fits) -> Iterator[Factors]:
+    def _for_disputes(self, pool: Fits, leaders: Fits, turn: int) -> Iterator[Factors]:
         """Rivals for the tangled leaders that few starts confirm."""
         for fit, place in enumerate(leaders.owners):
             if count_at_best(take(pool, pool.owners == place)) < AGREED:
                 model = take(leaders.factors, np.s_[fit, None, : self.ranks[place]])
                 if largest_overlap(self.track.objective, model) > TANGLED:
-                    yield rivals(self.rungs[place], model, 1)
+                    yield rivals(self.rungs[place], model, turn)
 
     def _grown(self, leaders: Fits, turn: int) -> Iterator[Factors]:
         """Each with one of its residual's strongest terms added."""
@@ -149,7 +149,7 @@ def fresh(arena: Arena, turn: int, count: int) -> Factors:
 
 
 def rivals(arena: Arena, factors: Factors, turn: int) -> Factors:
-    """Fresh starts, and copies of a model in each of which a few neighbours are drawn anew."""
+    """Copies of a model with a few neighbours drawn anew, and in early heats fresh starts."""
     objective, rank = arena.objective, arena.workspace.rank
     random = arena.runner.random("loosen", turn)
     rows = {letter: unit_rows(factors[letter]) for letter in objective.symmetry.letters}
@@ -161,7 +161,7 @@ def rivals(arena: Arena, factors: Factors, turn: int) -> Factors:
     is_drawn = (np.argsort(order) < NEIGHBOURS)[..., None]
     drawn = random_start(objective.sizes, rank, count, random)
     loosened = {name: np.where(is_drawn, drawn[name], rows[name]) for name in objective.letters}
-    return join(loosened, fresh(arena, turn, scale * FRESH))
+    return loosened if turn > 1 else join(loosened, fresh(arena, turn, scale * FRESH))
 
 
 def largest_overlap(objective: Objective, factors: Factors) -> float:
