@@ -120,7 +120,8 @@ class Lineage:
 
 def _with_spare(whole: Arena, parent: Factors) -> Fits:
     """An exact model stays exact with one more term, to which least squares gives no weight."""
-    spare = random_start(whole.objective.sizes, 1, 1, whole.runner.random("grow"))
+    random = whole.runner.random("spare", whole.workspace.rank)
+    spare = random_start(whole.objective.sizes, 1, 1, random)
     model = as_terms(whole.objective, parent).rows
     return whole.confirm(whole.runner.enter(extended(take(model, 0), take(spare, 0))))
 
