@@ -6,6 +6,10 @@ bases of exactly R vectors these are square, and the eigenvectors of S₁S₂⁻
 rows of A. The dual basis of A then isolates each component, whose other factors follow by power
 steps. On exact data this is the answer. Noise may merge two close eigenvalues into a complex pair,
 whose real and imaginary parts still span the right plane.
+
+Random vectors gather noise from every direction of the other modes, but signal from only R. For
+noisy data they are therefore first multiplied by the tensor, which turns them towards the signal.
+That squares the spread of the weights, so exact data does without.
 """
 
 from itertools import combinations
@@ -57,6 +61,7 @@ def pencil_start(
     modes: tuple[int, int],
     random: "np.random.Generator",
     fits: int = 1,
+    is_noisy: bool = False,
 ) -> Factors:
     """The first mode's factor, where the first R coordinates of both modes span the components.
 
@@ -64,11 +69,17 @@ def pencil_start(
     """
     p, q = modes
     fits = max(fits, core.count)
-    mixtures = [
-        None if mode in modes else _mixtures(size, fits, core.count, random)
-        for mode, size in enumerate(core.shape)
-    ]
-    slices = core.contract(mixtures).reshape(fits, 2, core.shape[p], core.shape[q])
+    if is_noisy:
+        draws = _mixtures(core.shape[p] * core.shape[q], fits, core.count, random)
+        rest = [mode for mode in range(symmetry.order) if mode not in modes]
+        slices = core.multiply(rest, core.multiply(modes, draws))
+    else:
+        mixtures = [
+            None if mode in modes else _mixtures(size, fits, core.count, random)
+            for mode, size in enumerate(core.shape)
+        ]
+        slices = core.contract(mixtures)
+    slices = slices.reshape(fits, 2, core.shape[p], core.shape[q])
     first, second = slices[:, 0, :rank, :rank], slices[:, 1, :rank, :rank]
     values, vectors = batched.eig(batched.solve(second.mT, first.mT).mT)
     rows = np.where(values.imag[:, None] < 0, vectors.imag, vectors.real).mT

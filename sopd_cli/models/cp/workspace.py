@@ -24,6 +24,7 @@ from sopd_cli.tensors.compression import Compression, compress
 
 SPARE_VECTORS = 4
 ROOMY_SPARE_VECTORS = 12
+PENCILS, CHOOSY_RANK = 4, 12  # up to this rank, the best of several costs less than it saves
 SLIGHT_CORE = 5000  # entries, up to which a larger core hardly slows a race
 
 
@@ -131,7 +132,9 @@ class Workspace:
         modes: tuple[int, ...]
         if self.pencil:
             modes = self.pencil[:1]
-            known = starts.pencil_start(core, symmetry, rank, self.pencil, random, fits)
+            known = starts.pencil_start(
+                core, symmetry, rank, self.pencil, random, fits, self._is_noisy
+            )
         elif found := self._subspace_start(random):
             modes, known = found
         else:
@@ -163,14 +166,22 @@ class Workspace:
         shape = self.core.tensor.shape
         return starts.pencil_modes(self.symmetry, shape, self.rank, self.whole.linear)
 
+    @property
+    def _is_noisy(self) -> bool:
+        """Whether the compression of a single tensor lost anything."""
+        return self.tensor.count == 1 and bool(self.core.lost[0])
+
     def opening(self, init: str | Result, objective: Objective) -> tuple[str, Factors]:
         """The first start of the default plan, and its name in the log."""
         members = np.arange(self.tensor.count)
         if init != "auto":
             return "start", self._from_whole(self.start(init), objective)
-        if (factors := self.algebraic_start()) is not None:
-            return "algebraic", self._from_core(factors, objective)
-        return "random", self.random_start(objective.sizes, 1, members)
+        is_choosy = self._is_noisy and self.pencil and 1 < self.rank <= CHOOSY_RANK
+        if (factors := self.algebraic_start(PENCILS if is_choosy else 1)) is None:
+            return "random", self.random_start(objective.sizes, 1, members)
+        if is_choosy:
+            factors = take(factors, np.argsort(self.core.evaluate(factors, slope=False).loss)[:1])
+        return "algebraic", self._from_core(factors, objective)
 
     def heat_starts(self, objective: Objective, heat: Heat, init: str | Result) -> Factors:
         """Random starts. On a single tensor, some give way to singular vectors and new pencils."""
