@@ -22,7 +22,7 @@ from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective
 from sopd_cli.objectives.complete import invert_gram
 from sopd_cli.solvers.cp_method import CpMethod, CpState
-from sopd_cli.solvers.gauss_newton import conjugate_gradients, next_damping
+from sopd_cli.solvers.gauss_newton import conjugate_gradients, next_damping, outlook
 from sopd_cli.solvers.method import State, first_state
 
 ROUNDS = 2
@@ -49,7 +49,7 @@ class ActiveSet(CpMethod):
         trial = objective.evaluate(old.point + step)
         decrease = (old.loss**2 - trial.loss**2) / 2
         damping = next_damping(damping, decrease / (predicted + TINY))
-        return State(prefer(decrease > 0, trial, old), gain, damping)
+        return State(prefer(decrease > 0, trial, old), outlook(gain, state.gain, self.tol), damping)
 
 
 class _Model:
