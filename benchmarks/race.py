@@ -12,6 +12,9 @@ there yields a lower bound, the longest that one of its variants tried.
 No ratio counts above 100, and only the fastest peer counts. So a run is cut off at 100 times our
 time or at the best peer's time so far. A variant that is past that mark, and has had half a
 second, is left there, but never before a second seed has had a short try.
+
+A shared machine's speed drifts from second to second. So where the fastest peer is quick, it and
+sopd are timed again in turns, and the round with the median ratio counts.
 """
 
 import math
@@ -38,6 +41,8 @@ REPEAT_SECONDS = 0.5  # runs are repeated for at least this long
 # leaves its time to the next seed.
 STALL, STALL_WINDOW = 1e-7, 10
 SECOND_CHANCE = 0.25  # of the cut-off, for a second seed where the first used it all
+ROUNDS, ROUND_SECONDS = 7, 0.1  # in turns, against a peer that takes less than this
+CLOSE = 1.5  # times the fastest variant, up to which others join those rounds
 WARM_UP_SECONDS = 0.02
 SETTLE_SECONDS = 0.05  # idle BLAS threads spin for a while, and would slow the next contestant
 
@@ -98,6 +103,10 @@ class Peer:
     variant: str
     run: Callable[[Trial, int], object]
     seeded: bool = True  # false where every seed would repeat the same run
+
+    @property
+    def name(self) -> str:
+        return f"{self.library}, {self.variant}"
 
 
 @dataclass(frozen=True)
@@ -176,35 +185,51 @@ def time_peers(peers: Sequence[Peer], target: float, our_seconds: float) -> Row:
 
     fastest = min(map(best_variant, {peer.library for peer in peers}), key=timings.get)
     return {
-        "peer": f"{fastest.library}, {fastest.variant}",
+        "peer": fastest.name,
         "peer_seconds": timings[fastest].seconds,
         "lower_bound": timings[fastest].lower_bound,
-        "variants": {f"{peer.library}, {peer.variant}": timings[peer] for peer in peers},
+        "variants": {peer.name: timings[peer] for peer in peers},
     }
 
 
-def mean_seconds(call: Callable[[], Any]) -> tuple[float, Any]:
+def mean_seconds(call: Callable[[], Any], span: float) -> tuple[float, Any]:
     time.sleep(SETTLE_SECONDS)
     first, result = timed(call)  # also loads whatever the call imports
     usual = timed(call)[0] if first < REPEAT_SECONDS else first
-    repeats = min(max(round(REPEAT_SECONDS / usual), 1), 1000)
+    repeats = min(max(round(span / usual), 1), 1000)
     return statistics.mean(timed(call)[0] for _ in range(repeats)), result
 
 
-def time_ours(race: Race) -> Row:
+def time_ours(race: Race, span: float = REPEAT_SECONDS) -> Row:
     calls = [partial(race.ours, seed=seed) for seed in range(SEEDS)] if race.seeded else [race.ours]
-    times, results = zip(*map(mean_seconds, calls), strict=True)
+    times, results = zip(*(mean_seconds(call, span) for call in calls), strict=True)
     error = max(map(race.error, results))
     row = {"target": race.target, "error": error, "seconds": statistics.mean(times)}
     if race.aims:
-        seconds, result = mean_seconds(partial(race.ours, target_error=race.target))
+        seconds, result = mean_seconds(partial(race.ours, target_error=race.target), span)
         row |= {"aimed": seconds, "error": max(row["error"], race.error(result))}
     return row
 
 
 def run_race(race: Race) -> Row:
-    ours = time_ours(race)
-    return ours | time_peers(race.peers(), race.target, ours["seconds"])
+    peers = race.peers()
+    row = _round(race, peers, REPEAT_SECONDS)
+    if row["lower_bound"] or row["peer_seconds"] > ROUND_SECONDS:
+        return row
+    close = {
+        name
+        for name, timing in row["variants"].items()
+        if not timing.lower_bound and timing.seconds < CLOSE * row["peer_seconds"]
+    }
+    peers = [peer for peer in peers if peer.name in close]
+    rounds = [_round(race, peers, ROUND_SECONDS) for _ in range(ROUNDS)]
+    rounds.sort(key=lambda own: own["peer_seconds"] / own["seconds"])
+    return rounds[ROUNDS // 2] | {"variants": row["variants"]}
+
+
+def _round(race: Race, peers: Sequence[Peer], span: float) -> Row:
+    ours = time_ours(race, span)
+    return ours | time_peers(peers, race.target, ours["seconds"])
 
 
 def present(row: Row) -> Row:
