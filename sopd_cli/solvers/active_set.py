@@ -22,13 +22,14 @@ from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective
 from sopd_cli.objectives.complete import invert_gram
 from sopd_cli.solvers.cp_method import CpMethod, CpState
-from sopd_cli.solvers.gauss_newton import conjugate_gradients, next_damping, outlook
+from sopd_cli.solvers.gauss_newton import conjugate_gradients, next_damping
 from sopd_cli.solvers.method import State, first_state
 
 ROUNDS = 2
 ROUND_TOL = 0.12
 ROUND_PRODUCTS = 20
 FIRST_DAMPING = 1e-3
+SETTLING = 1e-6  # a gain too small for a plateau to lie ahead
 
 
 class ActiveSet(CpMethod):
@@ -49,7 +50,10 @@ class ActiveSet(CpMethod):
         trial = objective.evaluate(old.point + step)
         decrease = (old.loss**2 - trial.loss**2) / 2
         damping = next_damping(damping, decrease / (predicted + TINY))
-        return State(prefer(decrease > 0, trial, old), outlook(gain, state.gain, self.tol), damping)
+        # Where gains fall fast, the next solve would only find what this loose one has left.
+        foretold = gain * np.maximum(gain / state.gain, ROUND_TOL**2)
+        gain = np.where((gain < SETTLING) & (state.gain < 1) & (foretold < gain), foretold, gain)
+        return State(prefer(decrease > 0, trial, old), gain, damping)
 
 
 class _Model:

@@ -26,7 +26,6 @@ PAIRS = 3
 SLOW = 0.01  # a relative decrease of loss² below which the residual's own curvature matters
 LEAST_DAMPING = 1e-13
 STRAGGLERS = 16  # a solve in lockstep doesn't wait for one fit in this many
-FASTEST_FALL = 0.02  # of the gain from step to step: about what a loose solve leaves
 MANY_PRODUCTS = 80  # in one solve
 
 
@@ -57,7 +56,7 @@ class GaussNewton(CpMethod):
         moved = decrease > 0
         new = prefer(moved, trial, old)
         # A corrected step that fails says little about the damping or about convergence.
-        gain = np.where(is_corrected & ~moved, state.gain, outlook(gain, state.gain, self.tol))
+        gain = np.where(is_corrected & ~moved, state.gain, gain)
         limit = np.where(is_corrected, 2 * damping, np.inf)
         damping = np.minimum(next_damping(damping, decrease / (2 * predicted + TINY)), limit)
         is_slow = moved & (decrease < SLOW * squared_loss)
@@ -72,15 +71,6 @@ class RoughGaussNewton(GaussNewton):
     """For a race. Far from an optimum, a few products make as good a step as a full solve."""
 
     products, small_loss = 3, 0.003
-
-
-def outlook(gain: Array, earlier: Array, tol: float) -> Array:
-    """The gain just promised or, where the two foretell one below `tol`, that next one.
-
-    This spares a last solve, which would only find that its step can't matter.
-    """
-    foretold = gain * np.maximum(gain / earlier, FASTEST_FALL)
-    return np.where((foretold < tol) & (earlier < 1), foretold, gain)
 
 
 def next_damping(damping: Array, ratio: Array) -> Array:
