@@ -89,3 +89,14 @@ def exchanged(model: Terms, energies: Array, newcomers: Factors, count: int = 1)
     for letter, rows in factors.items():
         rows[fits, weakest] = newcomers[letter][:, :count]
     return factors
+
+
+def swapped(model: Terms, energies: Array, newcomers: Factors, count: int) -> Factors:
+    """Copies of one model, each with one component replaced: weak ones first, by strong terms."""
+    weakest, terms = np.argsort(energies[0]), next(iter(newcomers.values())).shape[1]
+    pairs = sorted(np.ndindex(len(weakest), terms), key=lambda pair: pair[0] + 2 * pair[1])
+    old, new = np.transpose(pairs[:count])
+    factors = {letter: rows.repeat(count, axis=0) for letter, rows in model.rows.items()}
+    for letter, rows in factors.items():
+        rows[np.arange(count), weakest[old]] = newcomers[letter][0, new]
+    return factors

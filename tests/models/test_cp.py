@@ -240,3 +240,9 @@ def test_real_tensors_reach_their_targets(shared):
             assert result.symmetry == case["symmetry"]
             assert true_error(array, result) <= case["target"], case
             assert result.status == ("degenerate" if case.get("degenerate") else "converged"), case
+
+
+def test_below_the_true_rank_every_seed_finds_the_same_components():
+    tensor = generate("iik", (17, 17, 18), 17)[0]
+    errors = [decompose(tensor, rank=9, seed=seed).relative_error for seed in range(10)]
+    assert max(errors) <= min(errors) * (1 + 1e-4)

@@ -1,4 +1,9 @@
-"""The default plan's race of starts: how many run, how roughly, and who goes on from a core."""
+"""The default plan's race of starts: how many run, how roughly, and who goes on from a core.
+
+Below a tensor's rank, the best choice of components often has a small basin next to a wide one,
+which most random starts find and agree on. So the first heat also holds *swaps*: copies of the
+first fit, each with one weak component replaced by one of the residual's terms.
+"""
 
 import numpy as np
 
@@ -7,9 +12,11 @@ from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp.arena import SEARCH_ITERATIONS, Arena, Doubt, unfinished
 from sopd_cli.models.result import Result
 from sopd_cli.solvers import racing
+from sopd_cli.solvers.exchange import POWER_STEPS, swapped
 from sopd_cli.solvers.gauss_newton import GaussNewton, RoughGaussNewton
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import PATIENCE, Effort, Heat, finalists, for_ranking
+from sopd_cli.solvers.probes import as_terms, own_energies, remainders
+from sopd_cli.solvers.racing import PATIENCE, SAME_OPTIMUM, Effort, Heat, finalists, for_ranking
 
 LARGE_RESIDUAL = 0.1  # above this, starts make steady progress, so they can be judged early
 ROUGH_TOL, ROUGH_PATIENCE = 1e-5, 12.0
@@ -18,6 +25,8 @@ SLIGHT_WORK, CHEAP_WORK = 200_000, 1_500_000
 SEARCH_WORK = 150_000_000  # for one pass of all the starts of a search
 LEAST_STARTS = 15  # where they disagree
 FINALISTS = 5
+WIDE_HEAT = 8  # starts, from which some are swaps
+SWAP_PROBES = 12
 # Alone, a tensor's extra starts ride in the same NumPy calls. In a stack each is paid for in full.
 STACK_EFFORT = Effort(first_heat=2, widest_heat=4, least=2, most=6, repeats=2)
 
@@ -26,20 +35,42 @@ def race(track: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
     """Every fit of a search for the doubtful tensors, whose own join the first heat."""
     workspace, members = track.workspace, doubt.members
     is_rough = doubt.is_spare or np.median(fits.error[members]) > LARGE_RESIDUAL
+    is_searched_alone = len(fits.ids) == 1 and workspace.rank > 1 and not workspace.settings.starts
 
     def run(heat: Heat) -> Fits:
+        has_swaps = is_searched_alone and not heat.number and heat.width >= WIDE_HEAT
+        swaps = has_swaps * (heat.width // 3)
+        heat = heat._replace(width=heat.width - (swaps + 1) // 2)
         factors = workspace.heat_starts(track.objective, heat, init)
         starts = track.runner.enter(factors, heat.owners)
         if not heat.number:
             own = fits._replace(factors={name: fits.factors[name] for name in factors})
             starts = join(take(own, members), starts)
-        return run_heat(track, starts, is_rough, heat.record)
+        if not swaps:
+            return run_heat(track, starts, is_rough, heat.record)
+        return _heat_with_swaps(track, starts, _swapped(track, fits, swaps), is_rough)
 
     def is_convincing(best: Fits) -> Array:
         return track.examine(best).is_convincing
 
     evidence = None if workspace.settings.starts else is_convincing
     return racing.race(track.runner, run, _effort(track, len(members)), None, members, evidence)
+
+
+def _swapped(track: Arena, fit: Fits, count: int) -> Fits:
+    objective, runner = track.objective, track.runner
+    model = as_terms(objective, fit.factors)
+    newcomers = remainders(objective, model, runner.random("swap"), SWAP_PROBES, POWER_STEPS).rows
+    rows = swapped(model, own_energies(objective, model), newcomers, count)
+    return runner.enter({letter: rows[letter] for letter in objective.letters})
+
+
+def _heat_with_swaps(track: Arena, starts: Fits, swaps: Fits, is_rough: bool) -> Fits:
+    """Swaps often fall back to where they came from, so they count only if they lead."""
+    fits = run_heat(track, join(starts, swaps), is_rough)
+    is_independent = np.arange(len(fits.ids)) < len(starts.ids)
+    record = np.fmin.reduce(fits.loss[is_independent])
+    return take(fits, is_independent | (fits.loss < record * (1 - SAME_OPTIMUM)))
 
 
 def run_heat(track: Arena, starts: Fits, is_rough: bool, record: Array | None = None) -> Fits:
