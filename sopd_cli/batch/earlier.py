@@ -111,7 +111,8 @@ def _may_go_further(summary: results.Summary, options: dict[str, Any]) -> bool:
     if summary.options.get("max_iterations") == options["max_iterations"]:
         return False
     facts = summarise(summary)
-    return Status.MAX_ITERATIONS in facts.get("counts", [facts["status"]])
+    of_ranks = [row["status"] for row in facts.get("rank_evidence", ())]
+    return Status.MAX_ITERATIONS in [*facts.get("counts", [facts["status"]]), *of_ranks]
 
 
 def _is_another_file(stored: Source, source: Source) -> bool:

@@ -106,12 +106,12 @@ def recall(
     checkpoint: dict[str, Array], number: int, name: str, starts: Fits
 ) -> tuple[Stage, list[Array]] | None:
     """The stored stage, if it began from these starts, and its loop's state if it was cut short."""
-    entry = _below(checkpoint, f"stage{number}/")
+    entry = below(checkpoint, f"stage{number}/")
     stored, expected = entry.get("fingerprint"), _fingerprint(name, starts)
     if stored is None or stored.shape != expected.shape or not np.allclose(stored, expected, 1e-9):
         return None
-    fits = Fits(_below(entry, "factors/"), *(entry[field] for field in Fits._fields[1:]))
-    state = _below(entry, "state/")
+    fits = Fits(below(entry, "factors/"), *(entry[field] for field in Fits._fields[1:]))
+    state = below(entry, "state/")
     stage = Stage(name, starts, fits, entry["errors"], entry["seconds"])
     return stage, [state[str(n)] for n in range(len(state))]
 
@@ -134,7 +134,7 @@ def _loop_leaves(loop: Loop) -> list[Array]:
     return leaves((loop.state, loop.earlier_loss, loop.record))
 
 
-def _below(arrays: dict[str, Array], prefix: str) -> dict[str, Array]:
+def below(arrays: dict[str, Array], prefix: str) -> dict[str, Array]:
     return {path.removeprefix(prefix): arrays[path] for path in arrays if path.startswith(prefix)}
 
 

@@ -1,8 +1,10 @@
 """The stage runner: what lies between loops, and the link to the monitor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from time import perf_counter
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -16,6 +18,16 @@ from sopd_cli.solvers.method import Method, Stack
 from sopd_cli.solvers.stopping import RUNNING, Stopping
 
 Lift = Callable[[Factors, Array], Factors]  # a stage's factors, with their owners, as the model's
+
+GUEST = "guest/"  # in a checkpoint
+
+
+class Guest(NamedTuple):
+    """A runner that advances several fits as one, and the part that belongs to one of them."""
+
+    runner: "Runner"
+    owner: int
+    cut: Callable[[Array], Array]  # from a factor of the guest's to that fit's
 
 
 class Runner:
@@ -36,6 +48,7 @@ class Runner:
         self._stored, self._on_checkpoint = checkpoint or {}, on_checkpoint
         self._lifts: list[Lift | None] = []
         self._loop: Loop | None = None
+        self._guest: Runner | None = None
         self._origin = perf_counter()
 
     @property
@@ -106,13 +119,32 @@ class Runner:
         clock.append(self.seconds)
         return self._log(so_far(), lift)
 
-    def adopt(self, other: "Runner", owner: int, cut: Callable[[Array], Array]) -> None:
-        """Log one owner's fits from another runner's stages, with an equal share of its time."""
-        stages = journal.of_owner(other.stages, owner, cut, other.count)
-        for stage in stages:
-            self._log(stage, None)
-            self.start_count = max(self.start_count, stage.fits.ids.max() + 1)
-            self._origin = perf_counter() - stage.seconds[-1]
+    @contextmanager
+    def hosting(self, guest: Guest) -> Iterator[None]:
+        """Begin this log with one owner's part of the guest's, whose journal is saved with it."""
+
+        def save_checkpoint(_: Runner) -> None:
+            self._adopt(guest)
+            assert self._on_checkpoint is not None
+            self._on_checkpoint(self)
+
+        self._guest = guest.runner
+        guest.runner._stored = journal.below(self._stored, GUEST)
+        guest.runner._on_checkpoint = save_checkpoint if self._on_checkpoint else None
+        try:
+            yield
+        finally:  # an interrupted fit keeps its best model so far
+            self._adopt(guest)
+
+    def _adopt(self, guest: Guest) -> None:
+        """Each owner is charged an equal share of the time."""
+        self.stages = journal.of_owner(
+            guest.runner.stages, guest.owner, guest.cut, guest.runner.count
+        )
+        self._lifts = [None] * len(self.stages)
+        if self.stages:
+            self.start_count = 1 + max(stage.fits.ids.max() for stage in self.stages)
+            self._origin = perf_counter() - self.stages[-1].seconds[-1]
 
     def best_so_far(self) -> Fits | None:
         """The lowest loss of any stage on a single tensor, as factors of the model."""
@@ -125,7 +157,9 @@ class Runner:
         return fit._replace(factors=lift(fit.factors, fit.owners)) if lift else fit
 
     def checkpoint(self) -> dict[str, Array]:
-        return journal.flatten(self.stages, self._loop)
+        hosted = self._guest.checkpoint() if self._guest else {}
+        own = journal.flatten(self.stages, self._loop)
+        return own | {GUEST + path: array for path, array in hosted.items()}
 
     def _recall(self, name: str, starts: Fits) -> tuple[Stage | None, list[Array]]:
         """The next stage from the journal. Once one differs, the rest are void."""

@@ -57,6 +57,15 @@ def test_a_raised_limit_continues_only_what_hit_it(sopd):
     assert sopd(f"{FIT} -m lbfgs --init svd --resume --max-iterations 99999").lines[0]["reused"]
 
 
+def test_a_raised_limit_continues_a_rank_that_was_not_chosen(sopd):
+    np.save("b.npy", sopd_cli.generate("ijk", (7, 8, 9), 2, noise=0.1)[0])
+    (short,) = sopd("decompose b.npy -r 1-5 --max-iterations 12").lines
+    (longer,) = sopd("decompose b.npy -r 1-5 --resume").lines
+    assert short["status"] == "converged" and not longer["reused"]
+    for before, after in zip(short["rank_evidence"], longer["rank_evidence"], strict=True):
+        assert after["status"] != "max_iterations" and after["error"] <= before["error"]
+
+
 def test_a_changed_input_is_fitted_again(sopd):
     (before,) = sopd(FIT).lines
     np.save("a.npy", 2 * np.load("a.npy"))

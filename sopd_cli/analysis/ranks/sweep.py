@@ -46,7 +46,7 @@ class Sweep:
 
     def _fit(self, rank: int, earlier: Result | None) -> Result:
         def labelled(progress: Progress) -> Progress:
-            return progress._replace(stage=f"rank {rank}: {progress.stage}")
+            return progress._replace(stage=f"{self.lineage.name(rank)}: {progress.stage}")
 
         if self.models and self.monitor.should_stop():
             raise Interrupted

@@ -76,6 +76,6 @@ def _plan(workspace: Workspace, init: str | Result, lineage: "Lineage | None") -
         return (nonnegative if is_confined else incomplete).plan(workspace, init)
     if settings.method != "auto":
         return named.plan(workspace, init)
-    if lineage is not None and lineage.suits(workspace):
+    if lineage is not None and init == "auto" and lineage.suits(workspace):
         return lineage.plan(workspace)
     return auto.plan(workspace, init)

@@ -32,7 +32,6 @@ from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import as_terms, remainders
 from sopd_cli.solvers.racing import PATIENCE, finalists
-from sopd_cli.solvers.starts import random_start
 from sopd_cli.tensors.compression import Compression
 
 SHARED_RANKS = 10  # that one compression or ladder serves
@@ -60,9 +59,13 @@ class Lineage:
     ladders: dict[range, Ladder | None] = field(default_factory=dict)
 
     def suits(self, workspace: Workspace) -> bool:
-        """Whether the user left the starts to us. A matrix has a direct solution instead."""
-        settings = workspace.settings
-        return settings.init == "auto" and settings.starts is None and workspace.symmetry.order > 2
+        """Whether the number of starts is left to us. A matrix has a direct solution instead."""
+        return workspace.settings.starts is None and workspace.symmetry.order > 2
+
+    def name(self, rank: int) -> str:
+        """What is being fitted for this rank, as progress shows it."""
+        runs = [run for run, shared in self.ladders.items() if shared and rank in run]
+        return f"ranks {runs[0][0]}-{runs[0][-1]}" if runs else f"rank {rank}"
 
     def plan(self, workspace: Workspace) -> Fits:
         whole, error = Arena(workspace, workspace.whole), 1.0
@@ -119,11 +122,11 @@ class Lineage:
 
 
 def _with_spare(whole: Arena, parent: Factors) -> Fits:
-    """An exact model stays exact with one more term, to which least squares gives no weight."""
-    random = whole.runner.random("spare", whole.workspace.rank)
-    spare = random_start(whole.objective.sizes, 1, 1, random)
-    model = as_terms(whole.objective, parent).rows
-    return whole.confirm(whole.runner.enter(extended(take(model, 0), take(spare, 0))))
+    """An exact model stays as it is: its new component is zero, like any spare before it."""
+    is_used = parent[WEIGHTS] != 0
+    rows = {name: parent[name] * is_used for name in whole.objective.letters}
+    factors = {name: ladder.padded(own, whole.workspace.rank) for name, own in rows.items()}
+    return whole.confirm(whole.runner.enter(factors))
 
 
 def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) -> Fits:
@@ -151,7 +154,7 @@ def _first_starts(
     whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float
 ) -> tuple[Arena, Factors, int]:
     """Where to search, the parent's offspring there, and how many terms of signal are left."""
-    probes, steps, unseen = PROBES, POWER_STEPS, 0
+    probes, steps, unseen = PROBES, POWER_STEPS, 0  # a term of signal that the probes may miss
     for track in tracks:
         starts, weights = _offspring(track, parent, probes, steps)
         if not track.is_core or largest_overlap(whole.objective, parent) >= APART:
@@ -165,8 +168,10 @@ def _first_starts(
         probes, steps = min(max(int(PROBES * hidden / HIDDEN), probes), WIDE_PROBES), WIDE_STEPS
     least = SIGNAL * whole.noise_share
     signals = np.count_nonzero(weights**2 > min(least, PLAIN_SIGNAL) * error**2)
-    if signals or least > PLAIN_SIGNAL:
-        return track, starts, int(signals and signals + unseen)
+    if signals:
+        return track, starts, int(signals) + unseen
+    if least > PLAIN_SIGNAL:
+        return track, starts, 0
     probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
     return whole, _offspring(whole, parent, probes, DEEP_STEPS, splits=True)[0], 0
 

@@ -26,6 +26,7 @@ from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import as_terms, overlaps, own_energies, remainders
 from sopd_cli.solvers.racing import Heat, count_at_best
+from sopd_cli.solvers.runner import Guest
 from sopd_cli.solvers.starts import random_start
 
 TANGLED, KNOTTED = 0.3, 0.7  # the largest cosine between two components
@@ -37,7 +38,7 @@ HEATS = 8
 NEWS = 3e-4  # a relative gain in loss that makes a leader worth handing on
 PROBES, POWER_STEPS = 24, 16  # enough to reach a term of noise
 GROWN, PRUNED = 2, 4  # starts that a leader hands up, and down
-SHARED_ITERATIONS = 500  # after which each rank goes on alone, with checkpoints
+SHARED_ITERATIONS = 500  # after which each rank goes on alone
 NEARLY_EXACT = 1e-4
 
 ONLY = np.zeros(1, int)  # the owner of a fit to a single tensor
@@ -49,17 +50,18 @@ class Ladder:
         self.ranks = np.arange(arena.workspace.rank, top + 1)
         self.rungs = [arena, *map(arena.at_rank, range(self.ranks[0] + 1, top + 1))]
         self.track = arena if len(self.rungs) == 1 else arena.at_rank(top, len(self.rungs))
+        self.has_run = False
 
     def best_for(self, arena: Arena) -> Fits:
         """The best fit at the arena's rank, whose runner takes over the log of that rank."""
-        rank, shared = arena.workspace.rank, self.track.runner
-        try:
-            if not shared.stages:
+        rank = arena.workspace.rank
+        guest = Guest(self.track.runner, rank - self.ranks[0], lambda rows: rows[:, :rank])
+        with arena.runner.hosting(guest):
+            if not self.has_run:
                 leaders = self.race(*(fresh(rung, 0, OPENING) for rung in self.rungs)).best()
-                stopping = shared.stopping._replace(stage_iterations=SHARED_ITERATIONS)
+                stopping = self.track.stopping._replace(stage_iterations=SHARED_ITERATIONS)
                 self.track.run(GaussNewton(stopping.tol, gives_up=True), leaders, stopping)
-        finally:  # an interrupted rank keeps its best model so far
-            arena.runner.adopt(shared, rank - self.ranks[0], lambda rows: rows[:, :rank])
+                self.has_run = True
         return arena.finish(arena.runner.stages[-1].fits)
 
     def race(self, *starts: Factors) -> Fits:
@@ -80,7 +82,7 @@ class Ladder:
     def heat(self, *kinds: Factors, record: Array | None = None) -> Fits:
         letters, top = self.track.objective.letters, self.ranks[-1]
         fits, ranks = np.array([kind[letters[0]].shape[:2] for kind in kinds]).T
-        starts = join(*({name: _padded(kind[name], top) for name in letters} for kind in kinds))
+        starts = join(*({name: padded(kind[name], top) for name in letters} for kind in kinds))
         entrants = self.track.runner.enter(starts, (ranks - self.ranks[0]).repeat(fits))
         return contest.run_heat(self.track, entrants, True, record)
 
@@ -170,7 +172,7 @@ def largest_overlap(objective: Objective, factors: Factors) -> float:
     return np.abs(np.tril(overlaps(objective, rows, rows), -1)).max(initial=0)
 
 
-def _padded(rows: Array, rank: int) -> Array:
+def padded(rows: Array, rank: int) -> Array:
     padded = np.zeros((len(rows), rank, rows.shape[2]))
     padded[:, : rows.shape[1]] = rows
     return padded
