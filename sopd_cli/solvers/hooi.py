@@ -12,9 +12,9 @@ the letters before it gain again, but only from the residual: at most ‖Δ‖²
 a letter other than the lead, times the part of that which lies in the lead's subspace. The first
 turn has no letters before it, and leaves only what its power step missed.
 
-Nor is a pass spent on the last turn, the lead letter's, where it can't gain. If that letter was
-the best one before the sweep, it gains only through the others' moves. The first is much the
-largest, so its effect on the residual is measured, on the tensor that the lead letter holds.
+Nor is a pass spent on the last turn, the lead letter's, where a target is met or it can't gain. If
+that letter was the best one before the sweep, it gains only through the others' moves. The first is
+much the largest, so its effect on the residual is measured, on the tensor that the lead holds.
 
 A sweep that starts with no factors at all is the sequentially truncated HOSVD. From Gaussian
 factors with a few spare rows it is a randomised range finder, and a second sweep is its power step.
@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner
+from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner, is_all
 from sopd_cli.algebra.multilinear import (
     Directions,
     fibres,
@@ -85,13 +85,18 @@ class Hooi(TuckerMethod):
     name = "hooi"
 
     def __init__(
-        self, tol: float = 0.0, *, is_exact: bool = True, is_settled: bool = False
+        self,
+        tol: float = 0.0,
+        target: float | None = None,
+        *,
+        is_exact: bool = True,
+        is_settled: bool = False,
     ) -> None:
         """Unless `is_exact`, a long mode's singular vectors are approximated from the last ones.
 
         `is_settled` promises that the start's lead letter is the best one for its others.
         """
-        self.tol, self.is_settled = tol, is_settled
+        self.tol, self.target, self.is_settled = tol, target, is_settled
         self.choose_rows = _exact_directions if is_exact else improved_directions
 
     def step(self, objective: TuckerObjective, state: TuckerState) -> TuckerState:
@@ -115,6 +120,10 @@ class Hooi(TuckerMethod):
     def _step_free(self, objective: TuckerObjective, state: TuckerState) -> TuckerState:
         old, (first, *others, leader) = state.at, objective.turns
         turns = sweep(objective, old.factors, self.choose_rows, letters=(first, *others))
+        if self.target is not None:
+            new = objective.evaluate(turns.factors, turns.core)
+            if is_all(new.error <= self.target):
+                return state._replace(at=new)
         found, held = turns.found, objective.partial.held
         within = residual = old.error**2 * objective.squares
         if held is not None:

@@ -74,7 +74,7 @@ class Planner:
     def _auto(self, first: Fits, is_settled: bool) -> Fits:
         runner, wanted = self.runner, self.settings.starts
         stopping = runner.stopping._replace(stage_iterations=QUICK_SWEEPS)
-        hooi = Hooi(stopping.tol, is_exact=False, is_settled=is_settled)
+        hooi = Hooi(stopping.tol, stopping.target_error, is_exact=False, is_settled=is_settled)
         fits = runner.run(hooi, self.whole, first, stopping)
         is_open = (fits.status == Status.MAX_ITERATIONS.code) | ((wanted or 1) > 1)
         if not np.count_nonzero(is_open):
