@@ -7,7 +7,8 @@ A tensor that is small, or has no mode much longer than its basis, is truncated 
 it shrinks (the sequentially truncated HOSVD). A larger one is touched only through projections that
 keep a single mode. Modes without a basis yet are projected on Gaussian vectors, which makes the
 first basis that of a randomised range finder, and that letter is revisited at the end, which acts
-as a power iteration.
+as a power iteration. Successive turns share their projection on a letter that waits, so that two
+passes usually serve them all.
 
 A mode that is longer than all the others together goes first and alone, since a projection that
 keeps it could be as large as the tensor.
@@ -27,9 +28,11 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import take
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import BLOCK_ENTRIES, DenseTensor
+from sopd_cli.tensors.partial import Partial
 
 SKETCH_ABOVE = 400_000  # entries; below this a Gram matrix costs less than the extra projections
 COPY_LIMIT = 20_000_000  # entries; no unfolding of a larger tensor is copied
+HELD_SHARE = 0.25  # of the tensor, up to which a partial projection is kept to save passes
 
 
 class Compression(NamedTuple):
@@ -138,17 +141,36 @@ def _sweep(
     # A shared letter improves on its own basis, so it can be revisited at once; and the pass for an
     # unshared letter leaves the core.
     turns = [first, first, *others] if first in symmetry.shared else [first, *others, first]
-    for letter in turns:
+    source: Tensor | Partial = tensor
+    held = None
+    for turn, letter in enumerate(turns):
+        if held in (None, letter):
+            source, held = tensor, _to_hold(symmetry, bases, turns[turn:])
+            if held is not None:
+                source = Partial(
+                    tensor, on_modes(bases[held], symmetry.modes[held], symmetry.order)
+                )
         kept = symmetry.modes[letter][-1]
-        stack = tensor.project(
+        stack = source.project(
             [None if mode == kept else bases.get(name) for mode, name in enumerate(symmetry.spec)]
         )
         bases[letter] = dominant_rows(unfold(stack, [kept]), sizes[letter])
     if letter in symmetry.shared:
-        core = tensor.project([bases.get(name) for name in symmetry.spec])
+        core = source.project([bases.get(name) for name in symmetry.spec])
     else:
         core = _project(stack, bases[letter], [kept])
     return core, bases
+
+
+def _to_hold(symmetry: Symmetry, bases: Factors, turns: Sequence[str]) -> str | None:
+    """Of the letters that shrink the tensor much, the one whose next turn is furthest off."""
+    shrinkages = {
+        letter: (basis.shape[1] / basis.shape[2]) ** symmetry.counts[letter]
+        for letter, basis in bases.items()
+    }
+    waits = {letter: [*turns, letter].index(letter) for letter in bases}
+    useful = [letter for letter in bases if waits[letter] and shrinkages[letter] <= HELD_SHARE]
+    return min(useful, key=lambda letter: (-waits[letter], shrinkages[letter]), default=None)
 
 
 def _project(stack: Array, basis: Array, modes: Sequence[int]) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.multilinear import in_shrinking_order, mode_product, multilinear
+from sopd_cli.algebra.namespaces import namespace
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
 
@@ -32,7 +33,8 @@ class Partial:
     def __init__(self, tensor: Tensor, bases: Sequence[Array | None]) -> None:
         self.tensor, self.bases = tensor, bases
         is_small = projected_size(tensor.shape, bases) <= min(tensor.work, tensor.held_entries)
-        self.held = np.ascontiguousarray(project_fits(tensor, bases)) if is_small else None
+        held = project_fits(tensor, bases) if is_small else None
+        self.held = None if held is None else namespace(held).ascontiguousarray(held)
         self._onward: tuple[int, Array, Array] | None = None  # a mode, a basis, and `held` on it
 
     def project(self, bases: Sequence[Array | None]) -> Array:

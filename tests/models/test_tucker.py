@@ -184,6 +184,14 @@ def test_rank_choice_equals_a_full_search():
         assert p * q * r + 9 * p + 6 * q + 20 * r == min(costs)
 
 
+def test_a_target_that_is_met_within_a_sweep_ends_it():
+    tensor = planted(*LARGE[0], noise=0.1)
+    best = sopd_cli.tucker(tensor, rank=LARGE[0][2]).relative_error
+    result = sopd_cli.tucker(tensor, rank=LARGE[0][2], target_error=best * (1 + 1e-4))
+    assert result.status == "converged" and result.iterations == 1
+    assert best * (1 + 1e-9) < checked_error(tensor, result) <= best * (1 + 1e-4)
+
+
 def test_an_unreachable_target_is_stalled():
     tensor = planted(*PATTERNS[0], noise=0.3)
     assert sopd_cli.tucker(tensor, rank=2, target_error=0.01).status == "stalled"

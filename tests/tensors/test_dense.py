@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -84,6 +85,20 @@ def test_compression_keeps_a_tensor_of_low_rank(spec, sketch_above, monkeypatch)
     )
     assert core.shape == (5, 5, 5)
     assert_allclose(core.norms, tensor.norms, rtol=1e-12)
+
+
+@pytest.mark.parametrize("spec", ["iik", "iji", "ijk", "ijkl", "iikk"])
+def test_a_sketched_compression_takes_two_passes_to_the_core_of_more(spec, monkeypatch):
+    monkeypatch.setattr(compression, "SKETCH_ABOVE", 0)
+    tensor = open_tensor(Data(sopd_cli.generate(spec, (22,) * len(spec), 3, noise=0.1)[0]))
+    tensor.project = mock.Mock(wraps=tensor.project)
+    arguments = tensor, parse_symmetry(spec), dict.fromkeys(spec, 5)
+    shared = compression.compress(*arguments, lambda: np.random.default_rng(0)).core
+    assert tensor.project.call_count == 2
+    monkeypatch.setattr(compression, "HELD_SHARE", 0)
+    apart = compression.compress(*arguments, lambda: np.random.default_rng(0)).core
+    assert tensor.project.call_count >= 5
+    assert_allclose(abs(shared.as_stack()), abs(apart.as_stack()), atol=1e-8 * tensor.norms[0])
 
 
 @pytest.mark.parametrize("order", "CF")
