@@ -30,7 +30,7 @@ from sopd_cli.solvers.runner import Guest
 from sopd_cli.solvers.starts import random_start
 
 TANGLED, KNOTTED = 0.3, 0.7  # the largest cosine between two components
-OPENING, FRESH, LOOSENED = 6, 8, 6  # starts of one rank in a heat
+TOP_OPENING, LEAST_OPENING, FRESH, LOOSENED = 16, 4, 8, 6  # starts of one rank in a heat
 WIDER = 3  # times as many for a knotted model, where starts are cheap
 NEIGHBOURS = 3  # components that are drawn anew together
 AGREED = 3  # starts at the best optimum, which spare a rank more rivals
@@ -58,7 +58,7 @@ class Ladder:
         guest = Guest(self.track.runner, rank - self.ranks[0], lambda rows: rows[:, :rank])
         with arena.runner.hosting(guest):
             if not self.has_run:
-                leaders = self.race(*(fresh(rung, 0, OPENING) for rung in self.rungs)).best()
+                leaders = self.race(*self._opening()).best()
                 stopping = self.track.stopping._replace(stage_iterations=SHARED_ITERATIONS)
                 self.track.run(GaussNewton(stopping.tol, gives_up=True), leaders, stopping)
                 self.has_run = True
@@ -85,6 +85,11 @@ class Ladder:
         starts = join(*({name: padded(kind[name], top) for name in letters} for kind in kinds))
         entrants = self.track.runner.enter(starts, (ranks - self.ranks[0]).repeat(fits))
         return contest.run_heat(self.track, entrants, True, record)
+
+    def _opening(self) -> Iterator[Factors]:
+        """Most starts go to the top ranks, which have most optima and get least handed down."""
+        for place, rung in enumerate(self.rungs):
+            yield fresh(rung, 0, max(TOP_OPENING // (len(self.rungs) - place), LEAST_OPENING))
 
     def _for_disputes(self, pool: Fits, leaders: Fits, turn: int) -> Iterator[Factors]:
         """Rivals for the tangled leaders that few starts confirm."""
