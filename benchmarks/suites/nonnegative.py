@@ -60,7 +60,7 @@ def prepare(case) -> Race:
 
     return Race(
         target,
-        ours=lambda: sopd_cli.decompose(tensor, rank=rank, nonnegative=letters),
+        ours=partial(sopd_cli.decompose, tensor, rank=rank, nonnegative=letters),
         error=error,
         peers=lambda: [
             Peer(
@@ -68,6 +68,7 @@ def prepare(case) -> Race:
             )
             for init in ("svd", "random")
         ],
+        aims=True,
     )
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import sopd_cli
-from benchmarks.harness import Row, Suite, format_seconds, shared_data, timed
+from benchmarks.harness import Row, Suite, format_seconds, median_seconds, shared_data
 from benchmarks.residuals import result_error
 
 RANKS = range(1, 11)
@@ -22,11 +22,18 @@ def real(name: str) -> np.ndarray:
 
 def measure(make) -> Row:
     tensor = make()
-    sopd_cli.decompose(tensor, rank=(1, 2))  # loads the modules
-    seconds, sweep = timed(lambda: sopd_cli.decompose(tensor, rank=RANKS))
-    separately, fits = timed(lambda: [sopd_cli.decompose(tensor, rank=rank) for rank in RANKS])
-    ours = np.array([result_error(tensor, sweep.ranks[rank]) for rank in RANKS])
-    theirs = np.array([result_error(tensor, fit) for fit in fits])
+
+    def sweep() -> list[sopd_cli.Result]:
+        models = sopd_cli.decompose(tensor, rank=RANKS).ranks
+        return [models[rank] for rank in RANKS]
+
+    def separate() -> list[sopd_cli.Result]:
+        return [sopd_cli.decompose(tensor, rank=rank) for rank in RANKS]
+
+    seconds, separately = median_seconds(sweep, separate, repeats=3)
+    ours, theirs = (
+        np.array([result_error(tensor, fit) for fit in fits()]) for fits in (sweep, separate)
+    )
     return {
         "seconds": seconds,
         "separately": separately,
