@@ -7,7 +7,7 @@ A tensor that is small, or has no mode much longer than its basis, is truncated 
 it shrinks (the sequentially truncated HOSVD). A larger one is touched only through projections that
 keep a single mode. Modes without a basis yet are projected on Gaussian vectors, which makes the
 first basis that of a randomised range finder, and that letter is revisited at the end, which acts
-as a power iteration. Successive turns share their projection on a letter that waits, so that two
+as a power iteration. Successive turns share their projection on letters that wait, so that two
 passes usually serve them all.
 
 A mode that is longer than all the others together goes first and alone, since a projection that
@@ -142,14 +142,12 @@ def _sweep(
     # unshared letter leaves the core.
     turns = [first, first, *others] if first in symmetry.shared else [first, *others, first]
     source: Tensor | Partial = tensor
-    held = None
+    held: Factors = {}
     for turn, letter in enumerate(turns):
-        if held in (None, letter):
-            source, held = tensor, _to_hold(symmetry, bases, turns[turn:])
-            if held is not None:
-                source = Partial(
-                    tensor, on_modes(bases[held], symmetry.modes[held], symmetry.order)
-                )
+        if not held or letter in held:
+            source, held = tensor, _to_hold(symmetry, bases, turns[turn:])  # frees the last one
+            if held:
+                source = Partial(tensor, [held.get(name) for name in symmetry.spec])
         kept = symmetry.modes[letter][-1]
         stack = source.project(
             [None if mode == kept else bases.get(name) for mode, name in enumerate(symmetry.spec)]
@@ -162,15 +160,15 @@ def _sweep(
     return core, bases
 
 
-def _to_hold(symmetry: Symmetry, bases: Factors, turns: Sequence[str]) -> str | None:
-    """Of the letters that shrink the tensor much, the one whose next turn is furthest off."""
-    shrinkages = {
-        letter: (basis.shape[1] / basis.shape[2]) ** symmetry.counts[letter]
-        for letter, basis in bases.items()
-    }
-    waits = {letter: [*turns, letter].index(letter) for letter in bases}
-    useful = [letter for letter in bases if waits[letter] and shrinkages[letter] <= HELD_SHARE]
-    return min(useful, key=lambda letter: (-waits[letter], shrinkages[letter]), default=None)
+def _to_hold(symmetry: Symmetry, bases: Factors, turns: Sequence[str]) -> Factors:
+    """The bases whose turns are furthest off, as few as shrink the tensor much; or else none."""
+    held, share = {}, 1.0
+    for letter in sorted(bases, key=[*turns, *bases].index)[:0:-1]:
+        _, size, full = bases[letter].shape
+        held[letter], share = bases[letter], share * (size / full) ** symmetry.counts[letter]
+        if share <= HELD_SHARE:
+            return held
+    return {}
 
 
 def _project(stack: Array, basis: Array, modes: Sequence[int]) -> Array:

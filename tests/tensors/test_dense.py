@@ -87,10 +87,13 @@ def test_compression_keeps_a_tensor_of_low_rank(spec, sketch_above, monkeypatch)
     assert_allclose(core.norms, tensor.norms, rtol=1e-12)
 
 
-@pytest.mark.parametrize("spec", ["iik", "iji", "ijk", "ijkl", "iikk"])
-def test_a_sketched_compression_takes_two_passes_to_the_core_of_more(spec, monkeypatch):
+@pytest.mark.parametrize(
+    ("spec", "size"), [("iik", 22), ("iji", 22), ("ijk", 22), ("iikk", 12), ("ijklm", 11)]
+)
+def test_a_sketched_compression_takes_two_passes_to_the_core_of_more(spec, size, monkeypatch):
     monkeypatch.setattr(compression, "SKETCH_ABOVE", 0)
-    tensor = open_tensor(Data(sopd_cli.generate(spec, (22,) * len(spec), 3, noise=0.1)[0]))
+    monkeypatch.setattr(compression, "COPY_LIMIT", 0)
+    tensor = open_tensor(Data(sopd_cli.generate(spec, (size,) * len(spec), 3, noise=0.1)[0]))
     tensor.project = mock.Mock(wraps=tensor.project)
     arguments = tensor, parse_symmetry(spec), dict.fromkeys(spec, 5)
     shared = compression.compress(*arguments, lambda: np.random.default_rng(0)).core
