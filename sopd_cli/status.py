@@ -20,6 +20,12 @@ class Status(StrEnum):
         """The member's position, which stands for it in arrays."""
         return list(Status).index(self)
 
+    def is_cut_short(self, iterations: int | None, limit: int) -> bool:
+        """Whether a fit may have ended at its limit, which `degenerate` would hide."""
+        if self is Status.DEGENERATE:
+            return iterations is None or iterations >= limit
+        return self is Status.MAX_ITERATIONS
+
     def advice(self, model: str = "") -> str:
         """What the user should know about such a result. It names only that model's options."""
         if self is Status.DEGENERATE and model == "indscal":  # whose terms can't cancel

@@ -57,7 +57,7 @@ class _Found:
 def find_earlier(output: str, wanted: Wanted, force: bool) -> Earlier:
     whole, partial = _judge(output, wanted), _judge(partial_of(output), wanted)
     current = partial.verdict is _Verdict.CURRENT
-    if whole.verdict is _Verdict.CURRENT and not _may_go_further(whole.summary, wanted.options):
+    if whole.verdict is _Verdict.CURRENT and not _may_go_further(whole.summary, wanted):
         return Earlier(finished=whole.summary, partial_is_spent=current)
     replace = force or whole.verdict is not _Verdict.ABSENT
     if current:  # beside a foreign result, only a run under --force can have left it
@@ -107,12 +107,16 @@ def _spell(value: Any) -> str:
     return "unset" if value in (None, "", {}) else json.dumps(value).strip('"')
 
 
-def _may_go_further(summary: results.Summary, options: dict[str, Any]) -> bool:
-    if summary.options.get("max_iterations") == options["max_iterations"]:
+def _may_go_further(summary: results.Summary, wanted: Wanted) -> bool:
+    limit = (wanted.defaults | summary.options)["max_iterations"]
+    if limit == wanted.options["max_iterations"]:
         return False
     facts = summarise(summary)
-    of_ranks = [row["status"] for row in facts.get("rank_evidence", ())]
-    return Status.MAX_ITERATIONS in [*facts.get("counts", [facts["status"]]), *of_ranks]
+    if "counts" in facts:
+        return Status.MAX_ITERATIONS in facts["counts"]
+    # The evidence states no iterations, so the sweep itself decides about its degenerate ranks.
+    rows = facts.get("rank_evidence") or [facts]
+    return any(Status(row["status"]).is_cut_short(row.get("iterations"), limit) for row in rows)
 
 
 def _is_another_file(stored: Source, source: Source) -> bool:

@@ -66,6 +66,19 @@ def test_a_raised_limit_continues_a_rank_that_was_not_chosen(sopd):
         assert after["status"] != "max_iterations" and after["error"] <= before["error"]
 
 
+@pytest.mark.parametrize("rank", ["2", "1-2"])
+def test_a_raised_limit_continues_a_degenerate_fit_that_hit_it(sopd, rank):
+    tensor = np.zeros((2, 2, 2))
+    tensor[0, 0, 1] = tensor[0, 1, 0] = tensor[1, 0, 0] = 1
+    np.save("w.npy", tensor)
+    command, name = f"decompose w.npy -r {rank} -o w.h5", "w.h5" + "::ranks/2" * (rank != "2")
+    sopd(f"{command} --max-iterations 15")
+    short = sopd_cli.load(name)
+    sopd(f"{command} --resume")
+    assert (short.status, short.iterations) == ("degenerate", 15)
+    assert sopd_cli.load(name).relative_error < short.relative_error
+
+
 def test_a_changed_input_is_fitted_again(sopd):
     (before,) = sopd(FIT).lines
     np.save("a.npy", 2 * np.load("a.npy"))

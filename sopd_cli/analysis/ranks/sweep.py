@@ -40,8 +40,9 @@ class Sweep:
         return self.models[rank]
 
     def _may_go_on(self, model: Result) -> bool:
-        if model.status == Status.MAX_ITERATIONS:
-            return model.options["max_iterations"] < self.settings.max_iterations
+        limit = model.options["max_iterations"]
+        if Status(model.status).is_cut_short(model.iterations, limit):
+            return limit < self.settings.max_iterations
         return model.status == Status.INTERRUPTED
 
     def _fit(self, rank: int, earlier: Result | None) -> Result:
