@@ -80,7 +80,7 @@ def compress(
     is_tall = full[longest] ** 2 > tensor.size and full[longest] > 4 * sizes[longest]
     if is_tall and tensor.is_array and tensor.size > SKETCH_ABOVE:
         return _longest_first(tensor, symmetry, sizes, longest, random)
-    if is_held and tensor.size <= (SKETCH_ABOVE if shrinks_much else COPY_LIMIT):
+    if is_held and tensor.size <= (SKETCH_ABOVE if shrinks_much else copy_limit(tensor)):
         core, bases = tensor.beside_entries(lambda own: _truncate_in_turn(own, symmetry, sizes))
     elif tensor.is_sparse:
         from sopd_cli.tensors.sparse_bases import sample_bases
@@ -89,6 +89,11 @@ def compress(
     else:
         core, bases = tensor.beside_entries(lambda own: _sweep(own, symmetry, sizes, random()))
     return Compression(DenseTensor(np.ascontiguousarray(core)), bases)
+
+
+def copy_limit(tensor: Tensor) -> int:
+    """The size up to which its unfoldings may be copied, which is less where memory is short."""
+    return max(min(COPY_LIMIT, tensor.held_entries), SKETCH_ABOVE)
 
 
 def _longest_first(

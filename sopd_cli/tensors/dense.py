@@ -28,6 +28,7 @@ TALL_ABOVE = 1 << 20
 PARTIAL_ENTRY_COST = 40
 # Gathering one entry from both ends of the tensor, per component at a usual rank.
 GATHER_COST = 4
+SLABS, SLAB_TILES = 8, 64  # parts of a projection that shrinks little, from so many tiles on
 
 Route = tuple[int, ...]  # the modes to contract first
 
@@ -104,11 +105,26 @@ class DenseTensor(Tensor):
         return namespace(block).concatenate([block @ tile for tile in tiles], axis=2)
 
     def project(self, bases: Sequence[Any]) -> Array:
-        stack = self.entries
         shapes = tuple([None if basis is None else basis.shape for basis in bases])
-        for mode in _projection_order(shapes):
-            stack = mode_product(stack, bases[mode], mode)
-        return stack
+        order = _projection_order(shapes)
+        if self.size > SLAB_TILES * self.tile_entries and len(order) > 1:
+            _, new_size, size = bases[order[0]].shape
+            if new_size * SLABS > size:  # the first product would rival the tensor
+                return self._project_in_slabs(bases)
+        return _projected(self.entries, bases, order)
+
+    def _project_in_slabs(self, bases: Sequence[Any]) -> Array:
+        first, *rest = bases
+        order = _projection_order((None, *(None if own is None else own.shape for own in rest)))
+        step = -(-self.shape[0] // SLABS)
+        slabs = [slice(at, at + step) for at in range(0, self.shape[0], step)]
+        parts = (_projected(self.entries[:, slab], bases, order) for slab in slabs)
+        if first is None:
+            return namespace(self.entries).concatenate([*parts], axis=1)
+        total = mode_product(next(parts), first[..., slabs[0]], 0)
+        for slab in slabs[1:]:
+            total += mode_product(next(parts), first[..., slab], 0)
+        return total
 
     def residual_squares(
         self, rows: Sequence[Array], by_mode: int | None = None, observed: Array | None = None
@@ -189,6 +205,12 @@ def symmetrize(stack: Array, symmetry: Symmetry) -> Array:
                 total += stack.swapaxes(earlier + 1, mode + 1)
             total /= done + 1
             stack = total
+    return stack
+
+
+def _projected(stack: Array, bases: Sequence[Any], order: Sequence[int]) -> Array:
+    for mode in order:
+        stack = mode_product(stack, bases[mode], mode)
     return stack
 
 

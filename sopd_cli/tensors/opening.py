@@ -20,6 +20,7 @@ SAFE_SQUARES = (1e-100, 1e100)
 # An array with this many entries and at most this share of nonzeros is faster as a sparse tensor.
 SPARSE_ABOVE, SPARSE_SHARE = 1 << 23, 0.01
 CONVERTED_BYTES = 1 << 28  # the most that is widened to float64 in one piece
+HELD_COPIES = 4  # of a partial result that is kept, counting what is made from it
 SAMPLE_STRIDE = 2_654_435_761  # a prime, which scatters a sample over all modes
 
 
@@ -60,9 +61,13 @@ def _open_complete(data: Data) -> Tensor:
     is_ready = entries.dtype == np.float64 and entries.flags.forc
     if not is_ready and 8 * entries.size > min(CONVERTED_BYTES, data.site.room // 3):
         return _open_large(data)
-    if entries.flags.f_contiguous and not entries.flags.c_contiguous:
-        return ReversedTensor(open_dense(entries.T[None]))
-    return open_dense(entries[None])
+    is_fortran = entries.flags.f_contiguous and not entries.flags.c_contiguous
+    tensor = (
+        ReversedTensor(open_dense(entries.T[None])) if is_fortran else open_dense(entries[None])
+    )
+    spare = data.site.room // 8 - entries.size
+    tensor.held_entries = min(tensor.held_entries, max(spare // HELD_COPIES, 0))
+    return tensor
 
 
 def _open_large(data: Data) -> Tensor:

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import sopd_cli
 from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.machine import PROCESS_BYTES, WORKING_FACTOR
 from sopd_cli.tensors import compression, dense
 from sopd_cli.tensors.asymmetry import Asymmetry, _corner_shape
 from sopd_cli.tensors.data import Data
@@ -116,6 +117,33 @@ def test_one_long_mode_takes_its_own_routes_to_the_same_fit(shape, order, monkey
     dense._routes_by_letter.cache_clear()
     error = np.linalg.norm(array - result.to_tensor()) / np.linalg.norm(array)
     assert error == pytest.approx(result.relative_error) == pytest.approx(usual.relative_error)
+
+
+@pytest.mark.parametrize("kept", [(), (0,), (1,), (0, 3)])
+def test_a_projection_in_slabs_is_the_same(kept, monkeypatch):
+    random = np.random.default_rng(0)
+    tensor = dense.DenseTensor(random.standard_normal((2, 11, 4, 5, 6)))
+    bases = [
+        None if mode in kept else random.standard_normal((2, 3, size))
+        for mode, size in enumerate(tensor.shape)
+    ]
+    whole = tensor.project(bases)
+    monkeypatch.setattr(dense, "SLAB_TILES", 0)
+    assert_allclose(tensor.project(bases), whole, atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("fit", "rank"),
+    [(sopd_cli.decompose, 8), (sopd_cli.decompose, (1, 2)), (sopd_cli.tucker, 8)],
+)
+def test_a_third_of_the_sizes_is_fitted_in_the_least_memory_that_holds_a_tensor(fit, rank):
+    array = sopd_cli.generate("ijklm", (28, 27, 26, 25, 24), 12, noise=0.1)[0]
+    spare = (WORKING_FACTOR - 1) * array.nbytes
+    tracemalloc.start()
+    fit(array, rank=rank, max_iterations=2, max_memory=int(PROCESS_BYTES + array.nbytes + spare))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < spare
 
 
 def test_a_long_inner_mode_needs_no_temporary_as_large_as_the_tensor():

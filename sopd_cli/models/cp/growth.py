@@ -16,6 +16,7 @@ that on the whole. So is a term that fits noise, which lies outside any core.
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
@@ -32,10 +33,11 @@ from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import as_terms, remainders
 from sopd_cli.solvers.racing import PATIENCE, finalists
-from sopd_cli.tensors.compression import Compression
+from sopd_cli.tensors.compression import SKETCH_ABOVE, Compression
 
 SHARED_RANKS = 10  # that one compression or ladder serves
 WIDENING = 3  # times the rank, for a second core where the first proves too small
+WIDE_SHARE = 0.1  # of a large tensor's entries, the most that this core may have
 PROBES, POWER_STEPS = 24, 6
 WIDE_PROBES, WIDE_STEPS = 96, 8  # among many terms of nearly equal weight
 DEEP_PROBES, DEEP_STEPS = (10, 40), 16  # for a term of noise: the least and the most
@@ -101,9 +103,10 @@ class Lineage:
         rank = max(workspace.rank, SHARED_RANKS // 2)  # for lower ones the core is roomy enough
         if workspace.tensor.work * rank > auto.WHOLE_RACE_WORK:
             yield Arena(workspace, workspace.core)
-            wide = workspace.beside(workspace.rank)
-            wide.compression = self._compression(workspace, WIDENING)
-            yield Arena(wide, wide.core)
+            if _suits_widening(workspace):
+                wide = workspace.beside(workspace.rank)
+                wide.compression = self._compression(workspace, WIDENING)
+                yield Arena(wide, wide.core)
         yield whole
 
     def _factors(self, workspace: Workspace) -> Factors:
@@ -114,11 +117,23 @@ class Lineage:
         return rows | {WEIGHTS: rows[WEIGHTS] / tensor.units / tensor.norms}
 
     def _compression(self, workspace: Workspace, widening: int = 1) -> Compression:
-        highest = -(-workspace.rank // SHARED_RANKS) * SHARED_RANKS
+        highest = _highest_served(workspace)
         if (rank := widening * highest) not in self.compressions:
             kept = {own: core for own, core in self.compressions.items() if own == highest}
             self.compressions = kept | {rank: workspace.beside(rank).compression}
         return self.compressions[rank]
+
+
+def _highest_served(workspace: Workspace) -> int:
+    return -(-workspace.rank // SHARED_RANKS) * SHARED_RANKS
+
+
+def _suits_widening(workspace: Workspace) -> bool:
+    """Not where a large tensor's wider core would be nearly a copy of it."""
+    tensor, sizes = workspace.tensor, workspace.sizes
+    wide = workspace.beside(WIDENING * _highest_served(workspace)).core_sizes
+    entries = prod(min(wide.get(name, np.inf), sizes[name]) for name in workspace.symmetry.spec)
+    return entries <= max(WIDE_SHARE * tensor.work, SKETCH_ABOVE)
 
 
 def _with_spare(whole: Arena, parent: Factors) -> Fits:

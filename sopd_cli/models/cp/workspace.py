@@ -71,7 +71,11 @@ class Workspace:
 
     @cached_property
     def compression(self) -> Compression:
-        """Onto somewhat more than `rank` vectors, for every letter with more than `rank`."""
+        return self._compress(self.core_sizes)
+
+    @property
+    def core_sizes(self) -> dict[str, int]:
+        """Somewhat more than `rank` vectors, for every letter with more than `rank`."""
         size = self.rank + max(SPARE_VECTORS, self.rank // 4)
         if self.is_roomy:
             size = max(size, self.rank + min(self.rank, ROOMY_SPARE_VECTORS))
@@ -80,7 +84,7 @@ class Workspace:
         letters = [letter for letter in self.sizes if self.sizes[letter] > self.rank]
         if letters == [self.whole.linear] and self.sizes[letters[0]] <= 2 * size:
             letters = []  # the starts don't need it, and it would save little
-        return self._compress(dict.fromkeys(letters, size))
+        return dict.fromkeys(letters, size)
 
     @cached_property
     def core(self) -> Objective:

@@ -34,12 +34,13 @@ from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.solvers.hooi import sweep, truncate
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.base import rows_but
-from sopd_cli.tensors.compression import COPY_LIMIT, SKETCH_ABOVE, compress
+from sopd_cli.tensors.compression import SKETCH_ABOVE, compress, copy_limit
 from sopd_cli.tensors.partial import Partial
 
 SPARE_VECTORS = 4
 SAMPLE_FIBRES, FEW_FIBRES = 60, 12  # per unit of rank: as they are, and before a power step
 SAMPLE_SHARE = 0.2  # of the fibres, beyond which a sample saves nothing
+SLIGHT_SHARE = 0.15  # of the tensor, for which there is always memory
 START_GAP = 0.3  # a ratio of singular values in a sketch, which chance doesn't reach
 SETTLED_SINE = 2e-4  # a bound on the angle of rows that a sweep needn't revisit
 FIRST_SKETCH = 16
@@ -53,7 +54,7 @@ def is_direct(objective: TuckerObjective) -> bool:
     if not tensor.is_array or tensor.size <= SKETCH_ABOVE:
         return tensor.is_array
     shrinks_much = any(sizes[letter] > 4 * rank for letter, rank in objective.ranks.items())
-    return not shrinks_much and tensor.size <= COPY_LIMIT
+    return not shrinks_much and tensor.size <= copy_limit(tensor)
 
 
 class Start(NamedTuple):
@@ -91,7 +92,9 @@ def _from_sample(objective: TuckerObjective) -> Factors | None:
     tensor, symmetry, (first, *others) = objective.tensor, objective.symmetry, objective.turns
     rank, modes = objective.ranks[first], symmetry.modes[first]
     is_wide = SAMPLE_FIBRES * rank * objective.sizes[first] <= SAMPLE_SHARE * tensor.size
-    if not (is_wide and tensor.is_array and tensor.count == 1):
+    share = (rank / objective.sizes[first]) ** len(modes)  # of the tensor, which the pass leaves
+    is_held = share <= SLIGHT_SHARE or share * tensor.size <= tensor.held_entries
+    if not (is_wide and is_held and tensor.is_array and tensor.count == 1):
         return None
     sample = sampled_fibres(tensor.as_stack(), modes[-1], SAMPLE_FIBRES * rank)
     rows = rough_rows(sample, rank)

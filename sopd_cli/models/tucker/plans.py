@@ -8,7 +8,7 @@ then race, on a compressed tensor if the whole is large, and Newton's method fin
 import numpy as np
 
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.machine import require_memory
+from sopd_cli.machine import array_room, require_memory
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
@@ -30,6 +30,7 @@ QUICK_SWEEPS = 16
 HEAT_SWEEPS = 40
 RACE_ENTRIES = 100_000  # a larger tensor is compressed for the race
 HEAT_WORK = 20_000_000  # multiplications in one pass of a heat
+SKETCH_COPIES = 3  # of `TuckerObjective.memory`, while the race's core is found
 
 
 class Planner:
@@ -85,12 +86,21 @@ class Planner:
         finished = runner.run(GrassmannNewton(), self.whole, finalists)
         return join(take(fits, ~is_open), finished).best()
 
+    def _roomier(self) -> TuckerObjective:
+        """About twice the ranks, or less where memory is short."""
+        whole, tensor = self.whole, self.whole.tensor
+        spare = array_room(self.settings.resources.max_memory) - 8 * tensor.size * tensor.is_array
+        for part in (1, 2, 4, 8):
+            roomy = whole.at_ranks({name: r + (r + 4) // part for name, r in whole.ranks.items()})
+            if SKETCH_COPIES * roomy.memory <= spare:
+                break
+        return roomy
+
     def _race(self, first: Fits) -> Fits:
         """The best fit of each tensor, or where a compressed one judged, its winner and `first`."""
         runner, arena, bases = self.runner, self.whole, None
         if self.whole.tensor.work > RACE_ENTRIES and runner.count == 1:
-            roomy = self.whole.at_ranks({name: 2 * rank + 4 for name, rank in arena.ranks.items()})
-            bases = hosvd.hosvd(roomy, runner)
+            bases = hosvd.hosvd(self._roomier(), runner)
             core = DenseTensor(np.ascontiguousarray(bases[CORE]))
             arena = TuckerObjective(core, arena.symmetry, arena.ranks, arena.norms)
         lift = None if bases is None else lambda model, _: hosvd.lifted(model, bases)
