@@ -20,7 +20,7 @@ from sopd_cli.objectives.base import Evaluation, Operator
 from sopd_cli.objectives.choice import least_squares
 from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.objectives.incomplete import IncompleteObjective
-from sopd_cli.solvers.gauss_newton import GaussNewton
+from sopd_cli.solvers.gauss_newton import GaussNewton, RoughGaussNewton
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import Effort
 from sopd_cli.solvers.stopping import Stopping
@@ -72,7 +72,7 @@ class FewGapsSearch(ObservedSearch):
             is_repeat = np.diff(np.log(np.sort(losses))) < DISTINCT
             return np.array([2 * is_repeat.sum() >= len(losses)])
 
-        search = Search(workspace, workspace.core, GaussNewton)
+        search = Search(workspace, workspace.core, RoughGaussNewton)
         pool = search.race(None, "random", CORE_EFFORT, has_few_optima)
         return self.runner.enter(search.lifted(take(pool, _two_best(pool.loss))).factors)
 
