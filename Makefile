@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 SUITES ?= core planted real overcomplete reliability passes process tucker family formats separation recordings rank sweep diagnostics gaps nonnegative cluster
 

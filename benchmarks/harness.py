@@ -12,7 +12,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 OUT = ROOT / "out" / "benchmarks"
 
-Row = dict[str, Any]  # one case's figures by column, as JSON
+type Row = dict[str, Any]  # one case's figures by column, as JSON
 
 
 class Skipped(Exception):

@@ -21,7 +21,7 @@ from tensorly.decomposition import non_negative_parafac_hals, parafac, tucker
 import sopd_cli
 from benchmarks import mixtures
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 SEED, NOISE = 2718, 0.1
 PEER_SWEEPS = 50
 

@@ -40,5 +40,5 @@ class Monitor:
         """Whether `save_checkpoint` is due."""
         return False
 
-    def save_checkpoint(self, partial: "Result") -> None:
+    def save_checkpoint(self, partial: "Result") -> None:  # noqa: UP037  (for inspect.signature)
         """Keep the best model so far. Passing it back as `resume` continues the fit."""

@@ -17,7 +17,7 @@ from sopd_cli.files.reading import digest, read
 from sopd_cli.files.sources import ReadOptions
 
 ROWS = 500_000
-Case = Callable[[Path], tuple[Path, str, Callable[[], Any]]]  # the file, and the peer by name
+type Case = Callable[[Path], tuple[Path, str, Callable[[], Any]]]  # the file, and the peer by name
 
 
 def _read_hdf5(path: Path) -> Any:

@@ -27,7 +27,7 @@ class Run(NamedTuple):
     squared_errors: np.ndarray
 
 
-Runs = dict[str, list[Run]]  # by method, then by start
+type Runs = dict[str, list[Run]]  # by method, then by start
 
 
 def run_methods(spec: str, shape: tuple[int, ...], rank: int, starts: int, limit=np.inf) -> Runs:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from sopd_cli.algebra.namespaces import vecdot
 
-Array = NDArray[Any]
-Factors = dict[str, Array]  # by letter
+type Array = NDArray[Any]
+type Factors = dict[str, Array]  # by letter
 
 EPSILON = float(np.finfo(np.float64).eps)
 TINY = 1e-300  # guards a division whose numerator vanishes with its denominator

@@ -38,7 +38,7 @@ def _failing_alone(routine: Callable[..., Any]) -> Callable[..., Any]:
 
 def _each_output(function: Callable[..., Array], *results: Any) -> Any:
     if isinstance(results[0], tuple):
-        return tuple(map(function, *results))
+        return tuple(map(function, *results, strict=True))
     return function(*results)
 
 

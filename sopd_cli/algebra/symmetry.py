@@ -31,7 +31,7 @@ class Symmetry:
     def __repr__(self) -> str:
         return f"Symmetry({self.spec!r})"
 
-    def untied(self) -> "Symmetry":
+    def untied(self) -> Symmetry:
         """The spec of the same order in which no modes share a factor."""
         return parse_symmetry(MODE_NAMES[: self.order])
 

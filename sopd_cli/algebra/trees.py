@@ -1,16 +1,14 @@
 """Nests of tuples and dicts whose leaves are arrays with a leading axis of fits."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, choose, is_all
 
-Tree = TypeVar("Tree")
 
-
-def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+def map_leaves[Tree](function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     nests: Any = (tree, *others)
     if isinstance(tree, np.ndarray):
         return function(*nests)
@@ -26,17 +24,17 @@ def leaves(tree: Any) -> list[Array]:
     return found
 
 
-def take(tree: Tree, fits: Any) -> Tree:
+def take[Tree](tree: Tree, fits: Any) -> Tree:
     """The given fits of every leaf."""
     return map_leaves(lambda leaf: leaf[fits], tree)
 
 
-def join(*trees: Tree) -> Tree:
+def join[Tree](*trees: Tree) -> Tree:
     """The fits of several trees, one after another."""
     return trees[0] if len(trees) == 1 else map_leaves(lambda *parts: np.concatenate(parts), *trees)
 
 
-def prefer(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+def prefer[Tree](condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     """For each fit, `chosen` where the condition holds."""
     if is_all(condition):
         return chosen

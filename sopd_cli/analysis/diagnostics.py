@@ -22,7 +22,7 @@ from sopd_cli.status import Status
 WORST_SLICES = 3  # per letter
 MEASURABLE = ("cp", "tucker", "dedicom")  # models whose error by slice their tensor can supply
 
-Figures = dict[str, Any]
+type Figures = dict[str, Any]
 
 
 def measure(result: Result, search_work: int = SEARCH_WORK) -> Figures:

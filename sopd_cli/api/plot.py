@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def plot(
     *results: Result | str | PathLike[str], kind: str | tuple[str, ...] = (), tensor: Any = None
-) -> "Figure":
+) -> "Figure":  # noqa: UP037  (inspect.signature would evaluate it)
     """A matplotlib figure: everything about one result, or the convergence of several.
 
     `kind` chooses instead, with one or more of the names that `sopd plot --kind` takes.

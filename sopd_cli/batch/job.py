@@ -24,7 +24,7 @@ from sopd_cli.monitor import Interrupted, Monitor, Progress
 from sopd_cli.status import Status
 from sopd_cli.tensors.data import Data
 
-Reader = Callable[[Source, ReadOptions], Data]
+type Reader = Callable[[Source, ReadOptions], Data]
 
 CHECKPOINT_SHARE = 0.05  # of a fit's time, at most, unless the user sets the interval
 CHECKPOINT_SECONDS = 30.0
@@ -69,7 +69,7 @@ def run_job(job: Job, task: Task, stop: Stop, report: Callable[[Progress], None]
     """Whatever goes wrong becomes the outcome, so that one bad input never stops the others."""
     try:
         return _Attempt(job, task, stop, report).run()
-    except (Interrupted, Abandoned):
+    except Interrupted, Abandoned:
         return Outcome.without_model(job.name, Status.INTERRUPTED)
     except BrokenPipeError:
         raise

@@ -39,7 +39,7 @@ class Outcome:
     traceback: str | None = None  # of an error that is no fault of the user's
 
     @classmethod
-    def without_model(cls, name: str, status: Status, **rest: Any) -> "Outcome":
+    def without_model(cls, name: str, status: Status, **rest: Any) -> Outcome:
         facts: dict[str, Any] = {**dict.fromkeys(COLUMNS), "status": status.value, "warnings": []}
         return cls(name, facts=facts, **rest)
 
@@ -63,7 +63,7 @@ class Outcome:
         }
 
 
-def summarise(result: "Result | Summary") -> dict[str, Any]:
+def summarise(result: Result | Summary) -> dict[str, Any]:
     """A result in brief, as strict JSON. Of many tensors it gives the worst, and the total time."""
     facts = {name: getattr(result, name) for name in COLUMNS}
     if result.each:

@@ -29,7 +29,7 @@ class Naming:
     makes_folders: bool = True
 
     @classmethod
-    def choose(cls, output: str | None, many: bool, fields: Mapping[str, str]) -> "Naming":
+    def choose(cls, output: str | None, many: bool, fields: Mapping[str, str]) -> Naming:
         """Interpret `--output`. `many` says that the inputs come from a folder, pattern or list."""
         if output == "":
             raise UsageError("--output is empty; give a file, a folder, a template or -")
@@ -44,7 +44,7 @@ class Naming:
             return cls(f"{literal.rstrip('/')}/{{stem}}{RESULT_SUFFIX}", fields)
         return cls(literal, fields, makes_folders=False)
 
-    def output_of(self, item: "Input") -> str:
+    def output_of(self, item: Input) -> str:
         parent = item.parent if "{parent}" in self.template else ""
         name = self.template.format(stem=item.stem, parent=parent, **self.fields)
         return f"./{name}" if name == STREAM != self.template else name
@@ -136,7 +136,7 @@ def check_outputs(outputs: list[str], force: bool, inputs: Iterable[str] = ()) -
 def _status(path: str, strict: bool = True) -> os.stat_result | None:
     try:
         return Path(path).stat()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except (OSError, ValueError) as error:
         if not strict:

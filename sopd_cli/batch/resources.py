@@ -45,8 +45,7 @@ def find_cpus(jobs: int | None = None, threads: int | None = None) -> Cpus:
 
 def available_cpus() -> int:
     """The least of the CPU affinity, the cgroup quotas and Slurm's allocation."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [allowed or 1, _count_in("SLURM_CPUS_PER_TASK"), *_cgroup_quotas()]
+    limits = [os.process_cpu_count() or 1, _count_in("SLURM_CPUS_PER_TASK"), *_cgroup_quotas()]
     return min(limit for limit in limits if limit)
 
 

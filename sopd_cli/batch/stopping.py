@@ -22,7 +22,7 @@ class Stop:
         self._abrupt = False
 
     @contextmanager
-    def listening(self, time_limit: float | None = None) -> Iterator["Stop"]:
+    def listening(self, time_limit: float | None = None) -> Iterator[Stop]:
         previous = self.listen()
         signal.setitimer(signal.ITIMER_REAL, time_limit or 0)
         try:

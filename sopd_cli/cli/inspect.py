@@ -23,7 +23,7 @@ from sopd_cli.files.sources import ReadOptions, Source
 if TYPE_CHECKING:
     from sopd_cli.batch.inputs import Input
 
-Facts = dict[str, Any]
+type Facts = dict[str, Any]
 
 TABLE_COLUMNS = {
     "tensor": ("file", "shape", "dtype", "symmetry", "missing", "norm"),
@@ -86,7 +86,7 @@ inspect.params += declare_read_options()
 
 def _find(
     files: tuple[str, ...], files_from: str | None, dataset: str | None, options: ReadOptions
-) -> Iterator["Input"]:
+) -> Iterator[Input]:
     from sopd_cli.batch import inputs
 
     listed = [] if files_from is None else inputs.read_list(files_from)
@@ -97,7 +97,7 @@ def _find(
         yield from found
 
 
-def _describe(item: "Input", options: ReadOptions, tensor: Any) -> Facts:
+def _describe(item: Input, options: ReadOptions, tensor: Any) -> Facts:
     from sopd_cli.batch.inputs import is_result_file
 
     name = {"file": str(item.source)}

@@ -58,7 +58,7 @@ def pop_read_options(parameters: dict[str, Any], **others: Any) -> ReadOptions:
     return ReadOptions(**given | others)
 
 
-def pop_tensor(parameters: dict[str, Any]) -> "Data | None":
+def pop_tensor(parameters: dict[str, Any]) -> Data | None:
     """What `--tensor` names, for a command whose read options serve nothing else."""
     options = pop_read_options(parameters, directed=True)
     if path := parameters.pop("tensor"):
@@ -68,7 +68,7 @@ def pop_tensor(parameters: dict[str, Any]) -> "Data | None":
     return None
 
 
-def read_tensor(source: Source | str, options: ReadOptions) -> "Data":
+def read_tensor(source: Source | str, options: ReadOptions) -> Data:
     """For a command that only looks at a tensor."""
     from sopd_cli.files.reading import read
 

@@ -33,7 +33,7 @@ class Style:
         return not self.json and not self.result_on_stdout and sys.stdout.isatty()
 
 
-def open_report(total: int, style: Style) -> "Report":
+def open_report(total: int, style: Style) -> Report:
     if style.quiet or not sys.stderr.isatty():
         return Report(total, style)
     from sopd_cli.cli.live import LiveReport

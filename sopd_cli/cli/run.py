@@ -63,7 +63,7 @@ class Run:
         if self.exit_code == 75 and self.stop.by_keyboard:
             self.exit_code = 130
 
-    def read_matrix(self, path: str) -> "Array":
+    def read_matrix(self, path: str) -> Array:
         """A matrix that an option names, such as a basis."""
         from sopd_cli.files.reading import read_matrix
 
@@ -71,7 +71,7 @@ class Run:
         with self._side_file(path):
             return read_matrix(path, options).entries
 
-    def load_result(self, path: str) -> "Result":
+    def load_result(self, path: str) -> Result:
         """A result that an option or an argument names."""
         from sopd_cli.files.results import load
 
@@ -80,9 +80,9 @@ class Run:
 
     def fit(
         self,
-        settings_class: "type[Settings]",
+        settings_class: type[Settings],
         *,
-        reader: "Reader | None" = None,
+        reader: Reader | None = None,
         reading: dict[str, Any] | None = None,
         **fields: Any,
     ) -> None:
@@ -121,7 +121,7 @@ class Run:
         else:
             self._execute(plan, style)
 
-    def _execute(self, plan: "Plan", style: Style) -> None:
+    def _execute(self, plan: Plan, style: Style) -> None:
         from sopd_cli.batch.running import review, run_plan
 
         prepare_folders((job.output for job in plan.jobs), create=plan.makes_folders)
@@ -130,7 +130,7 @@ class Run:
         report.conclude(review(plan, report.outcomes))
         self.exit_code = exit_code(report.outcomes, self.shared.get("accept") or ())
 
-    def _settings(self, settings_class: "type[Settings]", fields: dict[str, Any]) -> "Settings":
+    def _settings(self, settings_class: type[Settings], fields: dict[str, Any]) -> Settings:
         from sopd_cli.models.settings import INITS, Resources
 
         shared = self.shared
@@ -147,7 +147,7 @@ class Run:
         chosen = {name: value for name, value in given.items() if value is not None}
         return settings_class(resources=resources, **chosen)
 
-    def _read_options(self, settings: "Settings", own: dict[str, Any]) -> ReadOptions:
+    def _read_options(self, settings: Settings, own: dict[str, Any]) -> ReadOptions:
         symmetry = settings.symmetry
         if symmetry and self.shared.get("join"):
             if symmetry[-1] in symmetry[:-1] or len(symmetry) < 3:

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from sopd_cli.cli.types import Parsed
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _lags(text: str) -> tuple[int, ...]:
@@ -40,7 +38,7 @@ _OPTIONS: list[Callable] = [
 ]
 
 
-def signal_options(command: Command) -> Command:
+def signal_options[Command: Callable[..., Any]](command: Command) -> Command:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

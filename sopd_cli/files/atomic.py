@@ -16,7 +16,7 @@ from typing import BinaryIO
 from sopd_cli.errors import SopdError
 from sopd_cli.files.sources import STDOUT
 
-Destination = str | os.PathLike[str]
+type Destination = str | os.PathLike[str]
 
 TEMPORARY = ".sopd-*.tmp"
 ABANDONED_AFTER = 3600  # seconds without a write, on a file system that has no locks

@@ -55,17 +55,17 @@ class Variable:
         dtype: Any,
         load: Callable[[], Data],
         leave: Callable[[], Data] | None = None,
-    ) -> "Variable":
+    ) -> Variable:
         sizes, dtype = tuple(map(int, shape)), np.dtype(dtype)
         return cls(Header(sizes, dtype, math.prod(sizes) * dtype.itemsize), load, leave=leave)
 
     @classmethod
-    def sparse(cls, shape: Iterable[int], count: int, load: Callable[[], Data]) -> "Variable":
+    def sparse(cls, shape: Iterable[int], count: int, load: Callable[[], Data]) -> Variable:
         sizes = tuple(map(int, shape))
         return cls(Header(sizes, FLOAT, 8 * count * (len(sizes) + 1)), load, listed=True)
 
     @classmethod
-    def unreadable(cls, dtype: str = "O") -> "Variable":
+    def unreadable(cls, dtype: str = "O") -> Variable:
         """Something that is no array of numbers, such as a cell array."""
         return cls.dense((), dtype, lambda: Data(np.empty((), dtype)))
 
@@ -180,7 +180,7 @@ def blaming(source: object) -> Iterator[None]:
     """Turn whatever goes wrong with a file into one message that begins with its name."""
     try:
         yield
-    except (UsageError, Interrupted, ImportError):
+    except UsageError, Interrupted, ImportError:
         raise
     except SopdError as error:
         raise SopdError(f"{source}: {error}") from error

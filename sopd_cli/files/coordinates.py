@@ -20,7 +20,7 @@ from sopd_cli.tensors.data import Data
 DENSE_ABOVE = 0.25  # of all entries; a fuller list takes more memory than the array
 ALWAYS_DENSE = 10_000  # entries, which are fitted sooner than `scipy.sparse` is imported
 
-Groups = list[list[int]]  # the modes that share their rows
+type Groups = list[list[int]]  # the modes that share their rows
 
 
 def tied_modes(order: int, options: ReadOptions) -> Groups:
@@ -92,7 +92,7 @@ class _Entries:
         self.coordinates, self.shape = list(coordinates), shape
         self.values = values.astype(float, copy=False)
 
-    def take(self, rows: Array) -> "_Entries":
+    def take(self, rows: Array) -> _Entries:
         return _Entries([axis[rows] for axis in self.coordinates], self.values[rows], self.shape)
 
     def keys(self) -> Array:
@@ -104,7 +104,7 @@ class _Entries:
         order = sorting_order(keys)
         return order, run_starts(keys[order])
 
-    def summed(self) -> "_Entries":
+    def summed(self) -> _Entries:
         order, starts = self.runs()
         entries = self.take(order[starts])
         if len(starts) < len(order):
@@ -112,7 +112,7 @@ class _Entries:
                 entries.values = np.add.reduceat(self.values[order], starts)
         return entries
 
-    def rearranged(self, group: Sequence[int], axes: Iterable[Array]) -> "_Entries":
+    def rearranged(self, group: Sequence[int], axes: Iterable[Array]) -> _Entries:
         moved = dict(zip(group, axes, strict=True))
         coordinates = [moved.get(mode, axis) for mode, axis in enumerate(self.coordinates)]
         return _Entries(coordinates, self.values, self.shape)

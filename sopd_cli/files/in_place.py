@@ -86,7 +86,7 @@ class RawArray(FileArray):
 class DatasetArray(FileArray):
     """An HDF5 dataset that needs the library: chunked, compressed, packed or virtual."""
 
-    def __init__(self, file: Any, name: str, packing: "Packing | None", is_reversed: bool) -> None:
+    def __init__(self, file: Any, name: str, packing: Packing | None, is_reversed: bool) -> None:
         """`file` is a `GuardedFile`, which this array opens again wherever it is read."""
         dataset = file.checked(file.find(name))
         self.flip = -1 if is_reversed else 1
@@ -129,7 +129,7 @@ class DatasetArray(FileArray):
         return entries.T if self.is_fortran else entries
 
 
-def in_dataset(file: Any, name: str, packing: "Packing | None", is_reversed: bool) -> FileArray:
+def in_dataset(file: Any, name: str, packing: Packing | None, is_reversed: bool) -> FileArray:
     """Where a dataset is plain bytes, threads read it without waiting for the library's lock."""
     dataset = file.find(name)
     offset = dataset.id.get_offset()

@@ -29,7 +29,7 @@ CLASSES = {
     "logical": "bool",
     **{name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")},
 }
-Fields = Callable[[str], Array]
+type Fields = Callable[[str], Array]
 
 
 class Matlab5File(Container):

@@ -27,7 +27,7 @@ class Source:
     dataset: str | None = None
 
     @classmethod
-    def parse(cls, source: "SourceLike") -> "Source":
+    def parse(cls, source: SourceLike) -> Source:
         """Split `FILE::DATASET`, unless a file has that very name."""
         if isinstance(source, Source):
             return source
@@ -51,7 +51,7 @@ class Source:
         return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
 
-SourceLike = Source | str | os.PathLike[str]
+type SourceLike = Source | str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,7 +26,7 @@ MAX_LINE = 2**24
 _CONTENT = re.compile(f'[^\\s"{"".join(SEPARATORS)}]')
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 
-Row = list[str]
+type Row = list[str]
 
 
 @dataclass(frozen=True)

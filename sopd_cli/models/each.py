@@ -37,7 +37,7 @@ TEXT = "U14"  # holds any status or stage
 TABLES = ("factors", "arrays", "convergence", "starts")
 UNFINISHED = (Status.INTERRUPTED.value, Status.MAX_ITERATIONS.value)
 
-Part = tuple[Array, Result | str]  # some tensors' places, and their models or why one has none
+type Part = tuple[Array, Result | str]  # some tensors' places, and their models or why one has none
 
 
 def fit_each(

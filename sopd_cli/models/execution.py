@@ -16,9 +16,9 @@ from sopd_cli.solvers.stopping import EXACT, Stopping
 from sopd_cli.status import Status
 
 # From the runner and the start that was asked for, to the best fit of each tensor.
-Plan = Callable[[Runner, "str | Result"], Fits]
+type Plan = Callable[[Runner, str | Result], Fits]
 # From such fits to a result with its arrays, norm, status and the error of exactly those arrays.
-Build = Callable[[Fits], Result]
+type Build = Callable[[Fits], Result]
 
 
 def execute(

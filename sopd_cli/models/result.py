@@ -74,7 +74,7 @@ class Result(Record):
     arrays: dict[str, Array] = field(default_factory=dict)
     axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     labels: dict[str, list[str]] = field(default_factory=dict)  # by letter
-    ranks: dict[int, "Result"] = field(default_factory=dict)  # each model of a rank range
+    ranks: dict[int, Result] = field(default_factory=dict)  # each model of a rank range
     # The runner's journal by path, in an interrupted result only: numeric arrays of any shape.
     checkpoint: dict[str, Array] = field(default_factory=dict)
 

@@ -26,7 +26,7 @@ from sopd_cli.tensors.base import Memo, Tensor
 
 WEIGHTS = "_"  # the name of the weights among the factors
 
-Operator = Callable[[Array], Array]  # linear, on arrays shaped like the point
+type Operator = Callable[[Array], Array]  # linear, on arrays shaped like the point
 
 
 class Evaluation(NamedTuple):

@@ -68,7 +68,7 @@ class TuckerObjective:
         selected.total, selected.squares = self.total[members], self.squares[members]
         return selected
 
-    def at_ranks(self, wanted: dict[str, int]) -> "TuckerObjective":
+    def at_ranks(self, wanted: dict[str, int]) -> TuckerObjective:
         """The same problem at other ranks, each lowered to the most that a core can use."""
         ranks = {letter: min(rank, self.sizes[letter]) for letter, rank in wanted.items()}
         entries = prod(ranks[letter] for letter in self.symmetry.spec)

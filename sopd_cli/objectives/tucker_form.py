@@ -28,7 +28,7 @@ from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.partial import Partial, project_fits
 
-Bases = list[Array | None]
+type Bases = list[Array | None]
 
 
 class Pulls(NamedTuple):
@@ -154,7 +154,8 @@ def own_pulls(core: Array, bases: Bases) -> Pulls:
     """The pulls of the model on itself."""
     normals = normal_matrices(core, bases)
     grams = [None if rows is None else rows @ rows.mT for rows in bases]
-    return Pulls(multilinear(core, grams), {mode: normals[mode] @ bases[mode] for mode in normals})
+    pulls = {mode: normals[mode] @ rows for mode, rows in enumerate(bases) if rows is not None}
+    return Pulls(multilinear(core, grams), pulls)
 
 
 def normal_matrices(core: Array, bases: Bases) -> dict[int, Array]:

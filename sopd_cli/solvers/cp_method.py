@@ -12,7 +12,7 @@ RUNAWAY_GAIN = 2e-7  # in loss², per iteration
 CRAWL = 0.02  # relative gain per iteration
 
 
-CpState = State[Evaluation]
+type CpState = State[Evaluation]
 
 
 class CpMethod(Method[Evaluation]):

@@ -51,7 +51,7 @@ def examine(
     factors: Factors,
     errors: Array,
     noise_share: float,
-    random: Callable[[], "np.random.Generator"],
+    random: Callable[[], np.random.Generator],
 ) -> Evidence:
     """Weigh each fit against its residual. The errors and `noise_share` are the whole tensor's."""
     model = as_terms(objective, factors)

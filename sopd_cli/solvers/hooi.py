@@ -44,7 +44,7 @@ from sopd_cli.solvers.method import Method, State, first_state
 ALIGNMENT = 0.1
 CORE_SHARE = 0.3  # the same where the alignment is measured: only what meets the core counts
 
-TuckerState = State[Subspaces]
+type TuckerState = State[Subspaces]
 
 
 class TuckerMethod(Method[Subspaces]):

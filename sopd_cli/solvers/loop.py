@@ -31,7 +31,7 @@ class Fits(NamedTuple):
     def is_unfinished(self) -> Array:
         return IS_UNFINISHED[self.status]
 
-    def best(self) -> "Fits":
+    def best(self) -> Fits:
         """The fit of lowest loss for each tensor, in the order of the tensors."""
         if len(self.ids) == 1:
             return self

@@ -1,7 +1,7 @@
 """What the loop asks of an iterative method: a first state and one step."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -26,10 +26,7 @@ class Standing(Protocol):
         """What the method minimises, on the error's scale. Without a penalty it is the error."""
 
 
-At = TypeVar("At", bound=Standing)
-
-
-class State(NamedTuple, Generic[At]):
+class State[At: Standing](NamedTuple):
     """A nest of named tuples and dicts of arrays, each with a leading axis of fits."""
 
     at: At
@@ -45,11 +42,11 @@ class State(NamedTuple, Generic[At]):
         return self.at.loss
 
 
-def first_state(at: At, memory: Any = ()) -> State[At]:
+def first_state[At: Standing](at: At, memory: Any = ()) -> State[At]:
     return State(at, np.full(len(at.loss), np.inf), memory)
 
 
-class Method(ABC, Generic[At]):
+class Method[At: Standing](ABC):
     name: str  # of the stage in the log
 
     @abstractmethod

@@ -75,7 +75,7 @@ def spanned(objective: Objective, model: Terms, floor: Array) -> Array:
 def remainders(
     objective: Objective,
     model: Terms,
-    random: "np.random.Generator",
+    random: np.random.Generator,
     probes: int,
     steps: int,
     splits: bool = False,

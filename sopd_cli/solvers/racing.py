@@ -45,7 +45,7 @@ class Effort(NamedTuple):
     repeats: int = 3  # of the best optimum
 
     @classmethod
-    def exactly(cls, starts: int, widest_heat: int) -> "Effort":
+    def exactly(cls, starts: int, widest_heat: int) -> Effort:
         return cls(widest_heat, widest_heat, starts, starts, repeats=starts + 1)
 
 

@@ -17,7 +17,8 @@ from sopd_cli.solvers.loop import Fits, Loop
 from sopd_cli.solvers.method import Method, Stack
 from sopd_cli.solvers.stopping import RUNNING, Stopping
 
-Lift = Callable[[Factors, Array], Factors]  # a stage's factors, with their owners, as the model's
+# From a stage's factors, with their owners, to the model's.
+type Lift = Callable[[Factors, Array], Factors]
 
 GUEST = "guest/"  # in a checkpoint
 
@@ -25,7 +26,7 @@ GUEST = "guest/"  # in a checkpoint
 class Guest(NamedTuple):
     """A runner that advances several fits as one, and the part that belongs to one of them."""
 
-    runner: "Runner"
+    runner: Runner
     owner: int
     cut: Callable[[Array], Array]  # from a factor of the guest's to that fit's
 
@@ -39,7 +40,7 @@ class Runner:
         *,
         count: int = 1,
         checkpoint: dict[str, Array] | None = None,
-        on_checkpoint: Callable[["Runner"], None] | None = None,
+        on_checkpoint: Callable[[Runner], None] | None = None,
     ) -> None:
         """`count` is the number of tensors in the stack; `checkpoint` is a journal to replay."""
         self.stopping, self.seed, self.monitor, self.count = stopping, seed, monitor, count
@@ -55,7 +56,7 @@ class Runner:
     def seconds(self) -> float:
         return perf_counter() - self._origin
 
-    def random(self, purpose: str, number: int = 0) -> "np.random.Generator":
+    def random(self, purpose: str, number: int = 0) -> np.random.Generator:
         """A stream that depends only on the seed and these labels, not on what was drawn before."""
         key = (crc32(purpose.encode()), number)
         return np.random.default_rng(_seed_sequence(int(self.seed), key))
@@ -177,6 +178,6 @@ class Runner:
 
 
 @lru_cache(maxsize=64)
-def _seed_sequence(seed: int, key: tuple[int, int]) -> "np.random.SeedSequence":
+def _seed_sequence(seed: int, key: tuple[int, int]) -> np.random.SeedSequence:
     """Kept, since hashing the seed takes a twentieth of a small fit."""
     return np.random.SeedSequence(seed, spawn_key=key)

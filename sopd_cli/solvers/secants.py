@@ -28,13 +28,13 @@ class Secants(NamedTuple):
     turns: Array  # how many pairs were offered, the same for all fits
 
     @classmethod
-    def empty(cls, point: Array, pairs: int) -> "Secants":
+    def empty(cls, point: Array, pairs: int) -> Secants:
         fits, unknowns = len(point), point[0].size
         pairs = min(pairs, max(PAIR_ENTRIES // (2 * unknowns), 3))
         shapes = ((pairs, unknowns), (pairs, unknowns), (pairs, pairs), (pairs, 1), ())
         return cls(*(np.zeros((fits, *shape)) for shape in shapes))
 
-    def remember(self, step: Array, change: Array, curvature: Array) -> "Secants":
+    def remember(self, step: Array, change: Array, curvature: Array) -> Secants:
         """Overwrite the oldest pair, in place. One whose curvature sᵀy isn't positive is void."""
         steps, changes, inverse, curvatures, turns = self
         slot, fits = int(turns[0]) % steps.shape[1], len(step)

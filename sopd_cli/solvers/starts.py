@@ -25,14 +25,14 @@ from sopd_cli.tensors.base import Tensor
 
 
 def random_start(
-    sizes: dict[str, int], rank: int, fits: int, random: "np.random.Generator"
+    sizes: dict[str, int], rank: int, fits: int, random: np.random.Generator
 ) -> Factors:
     """Gaussian factors. Each fit's draw is the same however many fits follow it."""
     draws = random.standard_normal((fits, rank, sum(sizes.values())))
     return {letter: draws[..., span] for letter, span in side_by_side(sizes).items()}
 
 
-def svd_start(bases: Factors, rank: int, random: "np.random.Generator") -> Factors:
+def svd_start(bases: Factors, rank: int, random: np.random.Generator) -> Factors:
     """Each letter's leading singular vectors, filled up with random rows where they run out."""
     factors = {}
     for letter, basis in bases.items():
@@ -59,7 +59,7 @@ def pencil_start(
     symmetry: Symmetry,
     rank: int,
     modes: tuple[int, int],
-    random: "np.random.Generator",
+    random: np.random.Generator,
     fits: int = 1,
     is_noisy: bool = False,
 ) -> Factors:
@@ -88,7 +88,7 @@ def pencil_start(
     return {symmetry.spec[p]: _pad(rows, core.shape[p])}
 
 
-def _mixtures(size: int, fits: int, count: int, random: "np.random.Generator") -> Array:
+def _mixtures(size: int, fits: int, count: int, random: np.random.Generator) -> Array:
     """Two vectors per fit. Members of a stack share theirs, so that none depends on the rest."""
     return random.standard_normal((fits // count, 2, size)).repeat(count, axis=0)
 
@@ -98,7 +98,7 @@ def remaining_factors(
     symmetry: Symmetry,
     known: Factors,
     modes: tuple[int, ...],
-    random: "np.random.Generator",
+    random: np.random.Generator,
 ) -> Factors:
     """The other letters' factors, where the `known` ones on `modes` can isolate each component."""
     terms = unit_rows(khatri_rao([known[symmetry.spec[mode]] for mode in modes]))

@@ -60,7 +60,7 @@ def subspace_start(
     symmetry: Symmetry,
     rank: int,
     modes: tuple[int, ...],
-    random: "np.random.Generator",
+    random: np.random.Generator,
 ) -> Factors:
     """The factors of the group's letters, for a stack of one small tensor, here or on a card."""
     span = _Span(entries, symmetry, rank, modes)
@@ -139,7 +139,7 @@ class _Group:
         sizes = dict(zip(self.letters, self.shape, strict=True))
         self.spans, self.height = side_by_side(sizes), sum(sizes.values())
 
-    def draw(self, count: int, random: "np.random.Generator") -> Array:
+    def draw(self, count: int, random: np.random.Generator) -> Array:
         draws = random.standard_normal((self.height, count), dtype=np.float32)
         return self.normalise(self.xp.asarray(draws))
 

@@ -16,14 +16,14 @@ from sopd_cli.algebra.multilinear import rank_one_terms
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
 
-Memo = dict[Any, Any]  # partial products that several contractions share; the caller drops it
+type Memo = dict[Any, Any]  # partial products that several contractions share; the caller drops it
 
 
 class Tensor(ABC):
     shape: tuple[int, ...]
     count: int = 1
     sketchable: bool = True  # whether a projection shows the tensor's symmetry, and cheaply
-    sketch: "Tensor | None" = None  # such a projection, where an earlier pass left one
+    sketch: Tensor | None = None  # such a projection, where an earlier pass left one
     is_array: bool = False  # whether `as_stack` is a view of its entries
     is_sparse: bool = False  # whether a pass costs by the stored entries, not by the shape
     multiplies: bool = False  # whether it has the pass `multiply`
@@ -63,11 +63,11 @@ class Tensor(ABC):
         size = self.shape[modes[0]]
         return np.full(size, len(modes) * self.size / size)
 
-    def select(self, members: Array) -> "Tensor":
+    def select(self, members: Array) -> Tensor:
         """The stack with one member per fit."""
         return self
 
-    def beside_entries(self, work: Callable[["Tensor"], Any]) -> Any:
+    def beside_entries(self, work: Callable[[Tensor], Any]) -> Any:
         """Run `work` in the array namespace of the entries, and fetch the arrays it returns."""
         return work(self)
 
@@ -116,7 +116,7 @@ class Tensor(ABC):
         """‖T − T with two modes swapped‖² for each member."""
 
     @abstractmethod
-    def symmetrized(self, symmetry: Symmetry) -> "Tensor":
+    def symmetrized(self, symmetry: Symmetry) -> Tensor:
         """The nearest tensor with this symmetry, in the same units."""
 
 

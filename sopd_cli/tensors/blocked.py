@@ -164,7 +164,7 @@ class BlockedTensor(Tensor):
         half = [box for box in boxes if box[first].start <= box[second].start]
         return self.run(tallies.Swap(first, second), boxes=half)[0]
 
-    def symmetrized(self, symmetry: Symmetry) -> "BlockedTensor":
+    def symmetrized(self, symmetry: Symmetry) -> BlockedTensor:
         tensor = copy(self)
         tensor.source = replace(self.source, array=SymmetrizedArray(self.source.array, symmetry))
         tensor.boxes = tensor.source.array.boxes(self.block_entries)

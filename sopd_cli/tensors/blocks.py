@@ -38,7 +38,7 @@ MAX_WRITERS = 8  # more threads than this would only wait for the disk
 class BlockSource:
     array: StoredArray
     unit: float = 1.0  # by which entries are divided
-    card: "Card | None" = None  # where the blocks' passes run
+    card: Card | None = None  # where the blocks' passes run
 
     @property
     def is_held(self) -> bool:
@@ -49,7 +49,7 @@ class BlockSource:
 class Scratch(threading.local):
     """Each thread's buffers. Fresh memory for every block would cost as much as reading it."""
 
-    def __init__(self, card: "Card | None" = None) -> None:
+    def __init__(self, card: Card | None = None) -> None:
         self.card = card
         self.buffers: dict[str, Array] = {}
 
@@ -97,7 +97,7 @@ class Block:
     def owns(self, part: Array) -> bool:
         return self.source.card is None and part.size == self.entries.size
 
-    def beside(self, box: Box) -> "Block":
+    def beside(self, box: Box) -> Block:
         return Block(self.source, box, Scratch())
 
 

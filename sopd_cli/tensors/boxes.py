@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from math import ceil, prod
 
-Shape = tuple[int, ...]
-Box = tuple[slice, ...]  # one slice per mode, with both ends stated
+type Shape = tuple[int, ...]
+type Box = tuple[slice, ...]  # one slice per mode, with both ends stated
 
 
 def extents(box: Box) -> Shape:
@@ -28,7 +28,7 @@ def cut(region: Box, sizes: Shape) -> Iterator[Box]:
 
 def grow(unit: Shape, shape: Shape, limit: int, modes: Sequence[int]) -> Shape:
     """The largest box of whole units within `limit` entries, which fills `modes` in turn."""
-    sizes = list(map(min, unit, shape))
+    sizes = list(map(min, unit, shape, strict=True))
     for mode in modes:
         room, count = max(limit // prod(sizes), 1), ceil(shape[mode] / sizes[mode])
         if room < count:

@@ -61,7 +61,7 @@ def compress(
     tensor: Tensor,
     symmetry: Symmetry,
     sizes: dict[str, int],
-    random: Callable[[], "np.random.Generator"],
+    random: Callable[[], np.random.Generator],
 ) -> Compression:
     """Compress the letters in `sizes` to at most those sizes. Other letters stay whole."""
     if tensor.streamed:
@@ -101,7 +101,7 @@ def _longest_first(
     symmetry: Symmetry,
     sizes: dict[str, int],
     letter: str,
-    random: Callable[[], "np.random.Generator"],
+    random: Callable[[], np.random.Generator],
 ) -> Compression:
     stack, (mode,) = tensor.as_stack(), symmetry.modes[letter]
     basis = np.array([_long_basis(np.moveaxis(own, mode, 0), sizes[letter]) for own in stack])
@@ -135,7 +135,7 @@ def _truncate_in_turn(
 
 
 def _sweep(
-    tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int], random: "np.random.Generator"
+    tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int], random: np.random.Generator
 ) -> tuple[Array, Factors]:
     full, xp = symmetry.sizes(tensor.shape), namespace(tensor.norms)
     bases = {}

@@ -33,7 +33,7 @@ class Data:
     def is_sparse(self) -> bool:
         return hasattr(self.entries, "coords")  # asking SciPy would import it
 
-    def members(self, places: Array | int) -> "Data":
+    def members(self, places: Array | int) -> Data:
         """Some tensors of a stack, or one, with their part of the mask."""
         if self.observed is None:
             return Data(self.entries[places])

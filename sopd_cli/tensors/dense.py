@@ -30,7 +30,7 @@ PARTIAL_ENTRY_COST = 40
 GATHER_COST = 4
 SLABS, SLAB_TILES = 8, 64  # parts of a projection that shrinks little, from so many tiles on
 
-Route = tuple[int, ...]  # the modes to contract first
+type Route = tuple[int, ...]  # the modes to contract first
 
 
 class DenseTensor(Tensor):
@@ -53,7 +53,7 @@ class DenseTensor(Tensor):
     def norms(self) -> Array:  # type: ignore[override]
         return inner(self.entries, self.entries) ** 0.5
 
-    def select(self, members: Array) -> "DenseTensor":
+    def select(self, members: Array) -> DenseTensor:
         if self.count == 1:
             return self
         return DenseTensor(self.entries[members], self.norms[members], self.units[members])
@@ -188,7 +188,7 @@ class DenseTensor(Tensor):
             total += inner(difference, difference)
         return total
 
-    def symmetrized(self, symmetry: Symmetry) -> "DenseTensor":
+    def symmetrized(self, symmetry: Symmetry) -> DenseTensor:
         return type(self)(symmetrize(self.entries, symmetry), units=self.units)
 
 

@@ -50,7 +50,7 @@ class Card:
     def holds(self, entries: int) -> bool:
         return 8 * entries <= RESIDENT_SHARE * self.free_bytes
 
-    def tensor(self, stack: Array, is_reversed: bool, norms: Array | None = None) -> "DeviceTensor":
+    def tensor(self, stack: Array, is_reversed: bool, norms: Array | None = None) -> DeviceTensor:
         """From a stack of one that is on the card."""
         return DeviceTensor(self, CardDense(stack, moved(self.put, norms)), is_reversed)
 
@@ -182,7 +182,7 @@ class DeviceTensor(Tensor):
     def swap_squares(self, first: int, second: int) -> Array:
         return self.card.get(self.native.swap_squares(first, second))
 
-    def symmetrized(self, symmetry: Symmetry) -> "DeviceTensor":
+    def symmetrized(self, symmetry: Symmetry) -> DeviceTensor:
         averaged: Any = self.native.symmetrized(symmetry)
         dense = averaged.stored if self.is_reversed else averaged
         tensor = DeviceTensor(self.card, dense, self.is_reversed)

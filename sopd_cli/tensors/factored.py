@@ -19,8 +19,9 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
 
-Diagonals = tuple[tuple[int, ...], ...]  # groups of modes, of which no two may have equal indices
-Partition = tuple[tuple[int, ...], ...]
+# Groups of modes, of which no two may have equal indices.
+type Diagonals = tuple[tuple[int, ...], ...]
+type Partition = tuple[tuple[int, ...], ...]
 
 
 class Contractible(Protocol):

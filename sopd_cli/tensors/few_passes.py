@@ -24,7 +24,7 @@ BASIS_COPIES, CORE_COPIES = 12, 4  # that a whole fit holds at its peak
 
 
 def compress_streamed(
-    tensor: BlockedTensor, symmetry: Symmetry, sizes: dict[str, int], random: "np.random.Generator"
+    tensor: BlockedTensor, symmetry: Symmetry, sizes: dict[str, int], random: np.random.Generator
 ) -> tuple[Array, Factors]:
     """The core, and the bases of the letters in `sizes`."""
     full = symmetry.sizes(tensor.shape)
@@ -65,7 +65,7 @@ def _first_bases(
     tensor: BlockedTensor,
     sizes: dict[str, int],
     kept: dict[str, int],
-    random: "np.random.Generator",
+    random: np.random.Generator,
 ) -> tuple[Factors, bool]:
     """From the survey's fibres, and whether these ran out, so that some rows are merely random."""
     bases, is_rough = {}, False
@@ -81,7 +81,7 @@ def _first_bases(
 
 
 def _mixed(
-    projection: Projection, tensor: BlockedTensor, kept: int, random: "np.random.Generator"
+    projection: Projection, tensor: BlockedTensor, kept: int, random: np.random.Generator
 ) -> Contraction:
     """Random mixtures of a projection's fibres, where there is no room for them all."""
     widths = projection.shape(tensor.shape)[1:]

@@ -72,7 +72,7 @@ class Mask(ABC):
         """W ∘ Σᵣ ⊗ₘ rows[m][r], as a stack with one member per fit."""
 
     @abstractmethod
-    def symmetrized(self, symmetry: Symmetry) -> "Mask":
+    def symmetrized(self, symmetry: Symmetry) -> Mask:
         """The mean over all permutations of each letter's modes."""
 
 
@@ -100,7 +100,7 @@ class DenseMask(Mask):
         images = [self.weights.contract_but(letter, symmetry, part, {}) for part in parts]
         return np.concatenate(images, axis=1)
 
-    def symmetrized(self, symmetry: Symmetry) -> "DenseMask":
+    def symmetrized(self, symmetry: Symmetry) -> DenseMask:
         return DenseMask(self.weights.symmetrized(symmetry))
 
 
@@ -116,7 +116,7 @@ class ListedMask(Mask):
         pattern = self.weights.pattern
         return SparseTensor(pattern, pattern.sample(rows) * self.weights.values)
 
-    def symmetrized(self, symmetry: Symmetry) -> "ListedMask":
+    def symmetrized(self, symmetry: Symmetry) -> ListedMask:
         return ListedMask(self.weights.symmetrized(symmetry))
 
 
@@ -146,7 +146,7 @@ class PuncturedMask(Mask):
             return whole
         return whole - self.gaps.normal_matrices(letter, symmetry, factors, memo)
 
-    def symmetrized(self, symmetry: Symmetry) -> "PuncturedMask":
+    def symmetrized(self, symmetry: Symmetry) -> PuncturedMask:
         for tied in map(set, symmetry.modes.values()):
             if any(tied & set(modes) and not tied <= set(modes) for modes in self.diagonals):
                 raise SopdError(

@@ -17,7 +17,7 @@ from sopd_cli.tensors.masks import PuncturedMask
 from sopd_cli.tensors.pattern import Pattern
 from sopd_cli.tensors.sparse import SparseTensor
 
-Bases = Sequence[Array | None]
+type Bases = Sequence[Array | None]
 
 
 def misfit(tensor: Tensor, core: Array, bases: Bases) -> Tensor:

@@ -25,7 +25,7 @@ SMALL_MATRIX = 1 << 16  # entries; up to here BLAS beats a sparse product, and n
 class Block:
     """Consecutive fibres. `indices` has each fibre's index in every mode but the inner one."""
 
-    def __init__(self, pattern: "Pattern", starts: Array) -> None:
+    def __init__(self, pattern: Pattern, starts: Array) -> None:
         self.shape, self.entries = pattern.shape, slice(starts[0], starts[-1])
         self.indices = {mode: pattern.coordinates[mode][starts[:-1]] for mode in pattern.outer}
         self._starts = starts - starts[0]
@@ -69,7 +69,7 @@ class Pattern:
         return [Block(self, starts[at : at + step + 1]) for at in range(0, len(starts) - 1, step)]
 
     @cached_property
-    def occupied(self) -> tuple[list[Array], "Pattern"] | None:
+    def occupied(self) -> tuple[list[Array], Pattern] | None:
         """Each mode's non-empty slices and the pattern on those alone, if that is much smaller."""
         if max(self.shape) <= BLOCK_FIBRES:
             return None

@@ -50,11 +50,11 @@ class Recording:
             block[~self.complete[places]] = 0
         return block
 
-    def part(self, places: slice | Array) -> "Recording":
+    def part(self, places: slice | Array) -> Recording:
         complete = None if self.complete is None else self.complete[places]
         return Recording(self.samples[places], self.mean, complete)
 
-    def transformed(self, matrix: Array, dtype: type = np.float64) -> "Recording":
+    def transformed(self, matrix: Array, dtype: type = np.float64) -> Recording:
         """A recording with one channel per row of the matrix. An absent sample is NaN in it."""
         signals: Array = np.empty((len(self.samples), len(matrix)), dtype)
         for span, block in self.blocks():

@@ -43,12 +43,12 @@ class SampledCumulant(Tensor):
     def norms(self) -> Array:  # type: ignore[override]
         return np.sqrt(inner(self._probed, self._probed) / PROBES)
 
-    def in_single_precision(self) -> "SampledCumulant":
+    def in_single_precision(self) -> SampledCumulant:
         """The same tensor to six digits, with passes twice as fast, on a copy of the signals."""
         signals = self.recording.transformed(self.matrix, np.float32)
         return SampledCumulant(signals, np.eye(len(self.matrix), dtype=np.float32), self.spread)
 
-    def thinned(self, count: int, random: "np.random.Generator") -> "SampledCumulant":
+    def thinned(self, count: int, random: np.random.Generator) -> SampledCumulant:
         """The cumulant of `count` random samples, which are no longer quite white."""
         length = len(self.recording.samples)
         if count >= self.recording.count:

@@ -17,7 +17,7 @@ class CardCumulant(SampledCumulant):
         self.card = card
         self.kept = list(self._upload()) if card.holds(self.recording.samples.size) else None
 
-    def thinned(self, count: int, random: "np.random.Generator") -> SampledCumulant:
+    def thinned(self, count: int, random: np.random.Generator) -> SampledCumulant:
         part = super().thinned(count, random)
         return self if part is self else CardCumulant(part, self.card)
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 @dataclass
 class Site:
     max_memory: int | None = None
-    card: "Card | None" = None
-    cluster: "Cluster | None" = None
+    card: Card | None = None
+    cluster: Cluster | None = None
     monitor: Monitor = field(default_factory=Monitor)
     passes: int = 0  # over a tensor that is streamed
 

@@ -46,7 +46,7 @@ class SparseTensor(Tensor):
         values: Array,
         shape: tuple[int, ...],
         units: Array | None = None,
-    ) -> "SparseTensor":
+    ) -> SparseTensor:
         """One tensor from entries in any order. Repeats add up."""
         return cls(*arrange(coordinates, values[None], shape), units)
 
@@ -58,7 +58,7 @@ class SparseTensor(Tensor):
     def work(self) -> int:
         return ENTRY_COST * (len(self.pattern) + sum(self.shape))
 
-    def select(self, members: Array) -> "SparseTensor":
+    def select(self, members: Array) -> SparseTensor:
         if self.count == 1:
             return self
         return SparseTensor(self.pattern, self.values[members], self.units[members])
@@ -108,7 +108,7 @@ class SparseTensor(Tensor):
         return result
 
     @cached_property
-    def _occupied(self) -> tuple[list[Array], "SparseTensor"]:
+    def _occupied(self) -> tuple[list[Array], SparseTensor]:
         assert self.pattern.occupied
         slices, pattern = self.pattern.occupied
         return slices, SparseTensor(pattern, self.values)
@@ -192,7 +192,7 @@ class SparseTensor(Tensor):
         lone = np.delete(self.values, entries, axis=1)
         return np.vecdot(differences, differences) + 2 * np.vecdot(lone, lone)
 
-    def symmetrized(self, symmetry: Symmetry) -> "SparseTensor":
+    def symmetrized(self, symmetry: Symmetry) -> SparseTensor:
         """By averaging over swaps, as `dense.symmetrize` does."""
         pattern, values = self.pattern, self.values
         for modes in symmetry.modes.values():
@@ -214,10 +214,10 @@ class SparseTensor(Tensor):
         ]
 
     @cached_property
-    def _other_groupings(self) -> dict[int, "SparseTensor"]:
+    def _other_groupings(self) -> dict[int, SparseTensor]:
         return {}
 
-    def _regrouped(self, inner: int) -> "SparseTensor":
+    def _regrouped(self, inner: int) -> SparseTensor:
         if inner not in self._other_groupings:
             arranged = arrange(self.pattern.coordinates, self.values, self.shape, inner)
             self._other_groupings[inner] = SparseTensor(*arranged, self.units)
@@ -240,7 +240,7 @@ def _add_outer_products(target: Array, parts: list[Array], adder: Any) -> None:
     leading = [np.ascontiguousarray(part.T) for part in leading]
     counts = None if isinstance(adder, np.ndarray) else np.diff(adder.indptr)
     for place in np.ndindex(*map(len, leading)):
-        scales = prod(map(getitem, leading, place), start=np.ones(len(last)))
+        scales = prod(map(getitem, leading, place, strict=True), start=np.ones(len(last)))
         if counts is None:
             sums = adder @ (last * scales[:, None])
         else:  # scaling the adder's columns needs no temporary as wide as the rows

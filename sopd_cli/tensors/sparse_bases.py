@@ -17,7 +17,7 @@ SWEEPS = 2
 
 
 def sample_bases(
-    tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int], random: "np.random.Generator"
+    tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int], random: np.random.Generator
 ) -> tuple[Array, Factors]:
     """The core, and a basis for each letter in `sizes`."""
     full, width = symmetry.sizes(tensor.shape), MIXTURES * max(sizes.values())

@@ -43,7 +43,7 @@ class Tally(ABC):
         return []
 
     @abstractmethod
-    def measure(self, block: "Block") -> Array:
+    def measure(self, block: Block) -> Array:
         """What the block adds, in any shape."""
 
     def add(self, total: Array, place: Any, part: Array) -> None:
@@ -71,7 +71,7 @@ class Contraction(Tally):
     def place(self, box: Box) -> Any:
         return (..., *_remaining(self.rows, box))
 
-    def measure(self, block: "Block") -> Array:
+    def measure(self, block: Block) -> Array:
         return block.tensor.contract(_cut(self.rows, block.box))
 
     def summed_modes(self) -> list[int]:
@@ -90,7 +90,7 @@ class Projection(Tally):
         pairs = zip(self.bases, box, strict=True)
         return (ALL, *(span if basis is None else ALL for basis, span in pairs))
 
-    def measure(self, block: "Block") -> Array:
+    def measure(self, block: Block) -> Array:
         return block.tensor.project(_cut(self.bases, block.box))
 
     def summed_modes(self) -> list[int]:
@@ -108,7 +108,7 @@ class Product(Tally):
     def place(self, box: Box) -> Any:
         return (..., *self._others(box))
 
-    def measure(self, block: "Block") -> Array:
+    def measure(self, block: Block) -> Array:
         terms = self.terms[(ALL, ALL, *(block.box[mode] for mode in self.modes))]
         return block.tensor.multiply(self.modes, terms.reshape(*terms.shape[:2], -1))
 
@@ -135,7 +135,7 @@ class Residual(Tally):
     def place(self, box: Box) -> Any:
         return ALL if self.by_mode is None else (ALL, box[self.by_mode])
 
-    def measure(self, block: "Block") -> Array:
+    def measure(self, block: Block) -> Array:
         rows = _cut(self.rows, block.box)
         if self.core is None:
             return block.tensor.residual_squares(rows, self.by_mode)
@@ -149,7 +149,7 @@ class Swap(Tally):
     first: int
     second: int
 
-    def measure(self, block: "Block") -> Array:
+    def measure(self, block: Block) -> Array:
         box = list(block.box)
         here, there = box[self.first], box[self.second]
         if here == there:
@@ -163,7 +163,7 @@ class Swap(Tally):
 class Squares(Tally):
     """The squared norm, which also shows whether every entry is a number."""
 
-    def measure(self, block: "Block") -> Array:
+    def measure(self, block: Block) -> Array:
         squares = block.tensor.norms**2
         if not np.isfinite(squares[0]) and not (is_finite := np.isfinite(block.entries)).all():
             inside = np.unravel_index(is_finite.argmin(), extents(block.box))
@@ -179,7 +179,7 @@ class Gap(NotFinite):
 
 
 class Peak(Tally):
-    def measure(self, block: "Block") -> Array:
+    def measure(self, block: Block) -> Array:
         return np.maximum(block.values.max(), -block.values.min())
 
     def add(self, total: Array, place: Any, part: Array) -> None:
@@ -192,5 +192,5 @@ class Fingerprint(Tally):
     def shape(self, sizes: Shape) -> Shape:
         return (2,)
 
-    def measure(self, block: "Block") -> Array:
+    def measure(self, block: Block) -> Array:
         return block.source.array.hash_of(block.box, block.entries)

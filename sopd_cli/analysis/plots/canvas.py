@@ -56,7 +56,7 @@ class Panel(NamedTuple):
     height: float  # inches
     draw: Callable[[SubFigure], None]
 
-    def named(self, name: str) -> "Panel":
+    def named(self, name: str) -> Panel:
         return self._replace(title=f"{self.title}: {text(name, 60)}")
 
 

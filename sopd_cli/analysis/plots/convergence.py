@@ -19,7 +19,7 @@ from sopd_cli.models.result import Result
 
 DASHES = ("-", "--", "-.", ":")
 
-Curve = tuple[str, dict[str, Array]]  # its name in the legend, and rows of a log
+type Curve = tuple[str, dict[str, Array]]  # its name in the legend, and rows of a log
 
 
 def history(result: Result) -> Panel | None:

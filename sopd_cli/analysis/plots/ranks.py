@@ -18,7 +18,7 @@ from sopd_cli.analysis.ranks.evidence import Evidence
 from sopd_cli.models.result import Result
 from sopd_cli.status import Status
 
-Table = dict[str, Array]
+type Table = dict[str, Array]
 
 
 def sweep(result: Result) -> Panel | None:

@@ -15,8 +15,8 @@ from sopd_cli.analysis.plots.canvas import Panel, compose, render
 from sopd_cli.models.result import Result
 from sopd_cli.version import VERSION
 
-Facts = dict[str, Any]
-Formatter = Callable[[str, Any], str]  # from a fact's name and value to its text
+type Facts = dict[str, Any]
+type Formatter = Callable[[str, Any], str]  # from a fact's name and value to its text
 
 _COMMAND = re.compile("`(sopd [^`]*)`")
 

@@ -32,7 +32,7 @@ class Freedom(NamedTuple):
     entries: float  # observed, and not tied to another by the symmetry
 
     @classmethod
-    def of(cls, problem: Problem) -> "Freedom":
+    def of(cls, problem: Problem) -> Freedom:
         symmetry, shape = problem.symmetry, problem.tensor.shape
         return cls(symmetry, shape, problem.given.coverage * symmetry.dimension(shape))
 

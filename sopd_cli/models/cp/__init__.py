@@ -36,7 +36,7 @@ def fit_rank(
     settings: CpSettings,
     monitor: Monitor,
     resume: Result | None = None,
-    lineage: "Lineage | None" = None,
+    lineage: Lineage | None = None,
 ) -> Result:
     if settings.basis:
         from sopd_cli.models.cp.basis import fit_in_spans
@@ -60,7 +60,7 @@ def fit_rank(
     return execute(plan, describe, settings, monitor, resume, problem.tensor.count, keeps_errors)
 
 
-def _plan(workspace: Workspace, init: str | Result, lineage: "Lineage | None") -> Fits:
+def _plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> Fits:
     """Each plan is imported only when it is needed, which keeps start-up short."""
     from sopd_cli.models.cp import auto, named
 

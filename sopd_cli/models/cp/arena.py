@@ -53,7 +53,7 @@ class Arena:
         self.is_core = objective is not workspace.whole
         self.stopping = self.runner.stopping
 
-    def at_rank(self, rank: int, count: int = 1) -> "Arena":
+    def at_rank(self, rank: int, count: int = 1) -> Arena:
         """The whole tensor at another rank, with a runner of its own for `count` owners."""
         workspace = self.workspace.aside(self.workspace.tensor, self.stopping, rank)
         workspace.runner.count = count

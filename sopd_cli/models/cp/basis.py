@@ -31,7 +31,7 @@ from sopd_cli.objectives.base import WEIGHTS, rows_by_mode
 from sopd_cli.status import Status
 from sopd_cli.tensors.dense import DenseTensor
 
-FitRank = Callable[[Problem, int, CpSettings, Monitor, Result | None], Result]
+type FitRank = Callable[[Problem, int, CpSettings, Monitor, Result | None], Result]
 
 
 def fit_in_spans(

@@ -34,7 +34,7 @@ STACK_EFFORT = Effort(first_heat=2, widest_heat=4, least=2, most=6, repeats=2)
 def race(track: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
     """Every fit of a search for the doubtful tensors, whose own join the first heat."""
     workspace, members = track.workspace, doubt.members
-    is_rough = doubt.is_spare or np.median(fits.error[members]) > LARGE_RESIDUAL
+    is_rough = doubt.is_spare or bool(np.median(fits.error[members]) > LARGE_RESIDUAL)
     is_searched_alone = len(fits.ids) == 1 and workspace.rank > 1 and not workspace.settings.starts
 
     def run(heat: Heat) -> Fits:

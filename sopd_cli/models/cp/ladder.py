@@ -55,7 +55,7 @@ class Ladder:
     def best_for(self, arena: Arena) -> Fits:
         """The best fit at the arena's rank, whose runner takes over the log of that rank."""
         rank = arena.workspace.rank
-        guest = Guest(self.track.runner, rank - self.ranks[0], lambda rows: rows[:, :rank])
+        guest = Guest(self.track.runner, rank - int(self.ranks[0]), lambda rows: rows[:, :rank])
         with arena.runner.hosting(guest):
             if not self.has_run:
                 leaders = self.race(*self._opening()).best()
@@ -80,7 +80,7 @@ class Ladder:
         return pool
 
     def heat(self, *kinds: Factors, record: Array | None = None) -> Fits:
-        letters, top = self.track.objective.letters, self.ranks[-1]
+        letters, top = self.track.objective.letters, int(self.ranks[-1])
         fits, ranks = np.array([kind[letters[0]].shape[:2] for kind in kinds]).T
         starts = join(*({name: padded(kind[name], top) for name in letters} for kind in kinds))
         entrants = self.track.runner.enter(starts, (ranks - self.ranks[0]).repeat(fits))

@@ -45,11 +45,11 @@ class Workspace:
         self.whole: Objective = least_squares(self.tensor, self.symmetry, settings.ridge)
         self.is_roomy = self.tensor.streamed  # a streamed tensor's only compression must serve all
 
-    def beside(self, rank: int) -> "Workspace":
+    def beside(self, rank: int) -> Workspace:
         """One that shares the runner, but not the compression."""
         return Workspace(self.problem, rank, self.settings, self.runner, self.details)
 
-    def roomier(self) -> "Workspace":
+    def roomier(self) -> Workspace:
         """The same with a larger core, which ranks rival optima more as the whole tensor does."""
         if self.is_roomy:
             return self
@@ -57,13 +57,13 @@ class Workspace:
         roomy.is_roomy = True
         return roomy
 
-    def lesser(self, rank: int) -> "Workspace":
+    def lesser(self, rank: int) -> Workspace:
         """For finding a start at a lower rank, on the same core."""
         lesser = self.aside(self.tensor, self.runner.stopping, rank)
         lesser.compression = self.compression
         return lesser
 
-    def aside(self, tensor: Tensor, stopping: Stopping, rank: int | None = None) -> "Workspace":
+    def aside(self, tensor: Tensor, stopping: Stopping, rank: int | None = None) -> Workspace:
         """For finding starts from another problem. Its fits would mislead, so none is logged."""
         runner = Runner(stopping, self.runner.seed, self.runner.monitor)
         problem = self.problem._replace(tensor=tensor)
@@ -150,7 +150,7 @@ class Workspace:
         return starts.remaining_factors(core, symmetry, known, modes, random)
 
     def _subspace_start(
-        self, random: "np.random.Generator"
+        self, random: np.random.Generator
     ) -> tuple[tuple[int, ...], Factors] | None:
         """A group of modes and their factors, for a rank above the core's sizes."""
         from sopd_cli.solvers.subspace import choose_modes, subspace_start

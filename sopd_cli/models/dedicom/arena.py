@@ -57,7 +57,7 @@ class Arena:
         self._basis, self.space = space, np.eye(space.shape[1])[None]
         if is_bounded:
             sides = [fibres(core, mode) for mode in whole.pair]
-            strengths = np.sqrt(sum(np.vecdot(side, side)[0] for side in sides))
+            strengths = np.sqrt(np.add(*(np.vecdot(side, side)[0] for side in sides)))
             self._basis = _pools(space[0] * strengths[:, None], POOLS * len(strengths))[None]
             self.space = space @ self._basis.mT
             core = multilinear(core, on_modes(self.space.mT, whole.pair, order))

@@ -35,7 +35,7 @@ OFF_THE_BOUND = 0.01  # of the mean entry, so that no part of a non-negative sta
 
 
 def actor_space(
-    tensor: Tensor, pair: tuple[int, ...], size: int, random: "np.random.Generator"
+    tensor: Tensor, pair: tuple[int, ...], size: int, random: np.random.Generator
 ) -> Array:
     """(1, size, actors) orthonormal rows, strongest first, by subspace iteration."""
     rows = random.standard_normal((1, size, tensor.shape[pair[0]]))
@@ -48,12 +48,12 @@ def actor_space(
     return rows
 
 
-def rotations(space: Array, fits: int, random: "np.random.Generator") -> Array:
+def rotations(space: Array, fits: int, random: np.random.Generator) -> Array:
     rank = space.shape[1]
     return orthonormal_rows(random.standard_normal((fits, rank, rank))) @ space
 
 
-def pure_actors(space: Array, fits: int, random: "np.random.Generator") -> Array:
+def pure_actors(space: Array, fits: int, random: np.random.Generator) -> Array:
     """Non-negative factors. Actors are drawn by how far they lie from those drawn before."""
     rank = space.shape[1]
     rest, chosen = space.repeat(fits, axis=0), np.empty((fits, rank, rank))
@@ -84,7 +84,7 @@ def has_algebraic_start(objective: DedicomObjective) -> bool:
     return objective.rank > 1 and objective.slices >= comb(objective.rank, 2) + 2
 
 
-def algebraic(objective: DedicomObjective, space: Array, random: "np.random.Generator") -> Factors:
+def algebraic(objective: DedicomObjective, space: Array, random: np.random.Generator) -> Factors:
     """One start, which is the model itself where that is exact. `space` has `rank` rows."""
     rank, pairs = objective.rank, comb(objective.rank, 2)
     flat = free_cores(objective, space).reshape(1, rank * rank, -1)
@@ -106,7 +106,7 @@ def algebraic(objective: DedicomObjective, space: Array, random: "np.random.Gene
     return completed(objective, actors)
 
 
-def _common_vectors(sums: Array, random: "np.random.Generator") -> Array:
+def _common_vectors(sums: Array, random: np.random.Generator) -> Array:
     """(1, rank, rank) rows aₚ for symmetric Σ wₚ aₚaₚᵀ, from the pencil that suits all best."""
     first, second = np.tensordot(random.standard_normal((2, PENCILS, len(sums))), sums, 1)
     vectors = batched.eig(np.nan_to_num(batched.solve(first, second)))[1]
