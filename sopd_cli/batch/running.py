@@ -12,6 +12,7 @@ from sopd_cli.batch.resources import use_threads
 from sopd_cli.batch.stopping import Stop
 from sopd_cli.batch.watching import Watcher
 from sopd_cli.files.atomic import is_stream
+from sopd_cli.files.hdf5_library import require_sound_hdf5
 from sopd_cli.models.result import model_module
 from sopd_cli.status import Status
 
@@ -20,6 +21,7 @@ JOINABLE = ("cp", "tucker", "dedicom")  # models of which a matrix is more likel
 
 
 def run_plan(plan: Plan, stop: Stop, watcher: Watcher) -> None:
+    require_sound_hdf5()  # now, and not when the first result is due
     for outcome in plan.unlisted:
         watcher.finish(outcome)
     if plan.jobs and plan.task.settings.resources.scheduler is not None:

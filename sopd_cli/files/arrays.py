@@ -10,6 +10,7 @@ from numpy.lib import format as npy_format
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.atomic import Destination, open_output
+from sopd_cli.files.hdf5_library import require_sound_hdf5
 from sopd_cli.files.npy import raw_bytes
 from sopd_cli.tensors.stored import StoredArray
 
@@ -87,6 +88,7 @@ def new_hdf5(destination: Destination, replace: bool) -> Iterator[Any]:
     """An HDF5 file that every reader since HDF5 1.8 opens, and that appears whole."""
     import h5py
 
+    require_sound_hdf5()
     with (
         open_output(destination, replace, seekable=True) as file,
         h5py.File(file, "w", libver=("v108", "v108")) as hdf5,

@@ -14,6 +14,7 @@ from h5py import h5d, h5l, h5o, h5p
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
+from sopd_cli.files.hdf5_library import require_sound_hdf5
 from sopd_cli.files.pipes import SPOOL_PREFIX
 
 MAX_HOPS = 16
@@ -140,6 +141,7 @@ class GuardedFile:
 
 def open_hdf5(path: Path) -> h5py.File:
     """Readers need no lock, and on NFS and Lustre they can't have one."""
+    require_sound_hdf5()
     try:
         return h5py.File(path, "r", locking=False)
     except OSError as error:
