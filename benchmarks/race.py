@@ -40,7 +40,7 @@ REPEAT_SECONDS = 0.5  # runs are repeated for at least this long
 # A long run whose error changes by less than this fraction in so many iterations has stalled, and
 # leaves its time to the next seed.
 STALL, STALL_WINDOW = 1e-7, 10
-SECOND_CHANCE = 0.25  # of the cut-off, for a second seed where the first used it all
+SECOND_CHANCE = 0.25  # of the cut-off, beyond set-up, for a second seed where the first used it all
 ROUNDS, ROUND_SECONDS = 7, 0.1  # in turns, against a peer that takes less than this
 CLOSE = 1.5  # times the fastest variant, up to which others join those rounds
 WARM_UP_SECONDS = 0.02
@@ -161,7 +161,9 @@ def time_peer(peer: Peer, target: float, cutoff: float) -> Timing:
         timing = score(trials)
         if peer.seeded:
             beaten = timing.seconds >= cutoff and spent >= REPEAT_SECONDS
-            enough, limit = beaten and seed > 0, cutoff * SECOND_CHANCE if beaten else cutoff
+            setup = next((seconds for seconds, _ in trials[-1].history), 0.0)
+            enough = beaten and seed > 0
+            limit = min(setup + cutoff * SECOND_CHANCE, cutoff) if beaten else cutoff
         else:
             enough = timing.lower_bound or spent >= REPEAT_SECONDS
         if enough or spent >= MAX_SECONDS:

@@ -30,11 +30,12 @@ def describe_machine() -> str:
     }
     homes = packages_distributions()
     loaded = [homes[name][0] for name in LIBRARIES if name in sys.modules and name in homes]
-    return (
-        f"{named[1] if named else platform.machine()}, {os.cpu_count()} CPUs; "
-        f"{', '.join(sorted(blas))}; Python {platform.python_version()}, "
-        + ", ".join(f"{name} {version(name)}" for name in loaded)
+    parts = (
+        [named[1] if named else platform.machine(), f"{os.cpu_count()} CPUs"],
+        sorted(blas),
+        [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in loaded)],
     )
+    return "; ".join(", ".join(part) for part in parts if part)
 
 
 def load_record(name: str) -> Row:

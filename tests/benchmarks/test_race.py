@@ -52,6 +52,19 @@ def test_a_stalled_run_leaves_its_time_to_the_next_seed(scripted):
     assert race.time_peer(scripted("a", [[0.5] * 20]), 0.1, math.inf) == (55, True)
 
 
+def test_a_second_seed_is_not_cut_off_for_its_slow_set_up():
+    def run(trial, seed):
+        trial.discount(-6)
+        for error in [0.9, 0.5, 0.1] if seed else [0.9, 0.5, 0.5]:
+            trial.discount(-0.1)
+            trial.check(lambda error=error: error)
+        trial.discount(-20)
+        trial.check(lambda: 0.5)
+
+    timing = race.time_peer(Peer("a", "slow set-up", run), 0.1, cutoff=18)
+    assert timing == (pytest.approx(5 * 6.3 / 4, rel=0.05), False)
+
+
 def test_the_fastest_peer_counts_and_cuts_slower_ones_short(scripted):
     peers = [scripted("fast", [[0.9, 0.1]]), scripted("slow", [[0.9, 0.8, 0.7, 0.6, 0.1]])]
     row = race.time_peers(peers, 0.1, our_seconds=1)
