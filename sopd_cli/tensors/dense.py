@@ -22,7 +22,7 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
 
 BLOCK_ENTRIES = 1 << 17  # of a temporary that should stay in the cache
-# Entries above which a product is a quarter faster when its result is tall rather than wide.
+# Entries above which a product's result is tall. Processors differ in whether that or wide wins.
 TALL_ABOVE = 1 << 20
 # Writing and rereading one entry of a partial product, in multiplications of a matrix product.
 PARTIAL_ENTRY_COST = 40

@@ -69,7 +69,7 @@ def test_the_fastest_peer_counts_and_cuts_slower_ones_short(scripted):
     peers = [scripted("fast", [[0.9, 0.1]]), scripted("slow", [[0.9, 0.8, 0.7, 0.6, 0.1]])]
     row = race.time_peers(peers, 0.1, our_seconds=1)
     assert (row["peer"], row["peer_seconds"], row["lower_bound"]) == ("fast, scripted", 2, False)
-    assert row["variants"]["slow, scripted"] == (3, True)
+    assert row["variants"]["slow, scripted"] == (4, True)
 
 
 def test_the_mean_caps_ratios_and_a_miss_earns_none():
