@@ -43,6 +43,7 @@ def measure(case: tuple[str, int]) -> Row:
             lambda: tensor.contract_but(letter, symmetry, factors, {}),
             lambda: rows @ matrix,
             lambda: matrix.T @ columns,
+            repeats=15,
         )
         return {
             "slowest letter": letter,

@@ -22,8 +22,9 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
 
 BLOCK_ENTRIES = 1 << 17  # of a temporary that should stay in the cache
-# Entries above which a product's result is tall. Processors differ in whether that or wide wins.
-TALL_ABOVE = 1 << 20
+# Entries above which a product's result is tall, which BLAS forms up to a quarter faster. But for
+# so few rows along a short leading group, a wide one is up to 1.6 times as fast.
+TALL_ABOVE, FEW_ROWS = 1 << 20, 32
 # Writing and rereading one entry of a partial product, in multiplications of a matrix product.
 PARTIAL_ENTRY_COST = 40
 # Gathering one entry from both ends of the tensor, per component at a usual rank.
@@ -66,7 +67,8 @@ class DenseTensor(Tensor):
         return self._contract_along(_route_keeping(self.shape, kept), rows, {})
 
     def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
-        route, mode = _routes_by_letter(self.shape, symmetry.spec)[letter]
+        fits, rank, _ = next(iter(factors.values())).shape
+        route, mode = _routes_by_letter(self.shape, symmetry.spec, fits * rank <= FEW_ROWS)[letter]
         return self._contract_along(route, rows_but(mode, symmetry, factors), memo)
 
     def _contract_along(self, route: Route, rows: Sequence[Any], memo: Memo) -> Array:
@@ -87,7 +89,9 @@ class DenseTensor(Tensor):
         view = self.entries.reshape(self.count, prod(self.shape[: modes[0]]), size, -1)
         if self.count == 1 and self.size > TALL_ABOVE and 1 in view.shape[1::2]:
             matrix = view[0, ..., 0] if view.shape[3] == 1 else view[0, 0].mT
-            product = (matrix @ block[0].mT).mT if self.prefers_tall else block[0] @ matrix.mT
+            is_thin = fits * rank <= FEW_ROWS and modes[0] == 0 and _is_short(size, self.size)
+            is_tall = self.prefers_tall and not is_thin
+            product = (matrix @ block[0].mT).mT if is_tall else block[0] @ matrix.mT
         elif view.shape[3] == 1:
             product = block @ view[..., 0].mT
         else:
@@ -249,11 +253,18 @@ def _remainder(shape: tuple[int, ...], route: Route) -> tuple[Route, tuple[int, 
     return rest, tuple(shape[mode] for mode in rest)
 
 
-def _route_cost(shape: tuple[int, ...], route: Route) -> int:
+def _route_cost(shape: tuple[int, ...], route: Route, is_few: bool = False) -> int:
     size, contracted = prod(shape), prod(shape[mode] for mode in route)
     is_scattered = route[-1] - route[0] >= len(route)
     partials = contracted + size // contracted
+    if is_few and size > TALL_ABOVE and route[0] == 0 and not _is_short(contracted, size):
+        partials += contracted  # few rows are slowest along a long leading group
     return size * (1 + GATHER_COST * is_scattered) + PARTIAL_ENTRY_COST * partials
+
+
+def _is_short(contracted: int, size: int) -> bool:
+    """Whether a group of modes is much shorter than the rest."""
+    return 4 * contracted**2 < size
 
 
 def _halves(shape: tuple[int, ...]) -> list[tuple[Route, Route]]:
@@ -274,7 +285,9 @@ def _route_keeping(shape: tuple[int, ...], kept: tuple[int, ...]) -> Route:
 
 
 @lru_cache(maxsize=256)
-def _routes_by_letter(shape: tuple[int, ...], spec: str) -> dict[str, tuple[Route, int]]:
+def _routes_by_letter(
+    shape: tuple[int, ...], spec: str, is_few: bool
+) -> dict[str, tuple[Route, int]]:
     """For each letter, a route and the mode to keep, so that all letters together cost least."""
     plans = []
     for leading, trailing in _halves(shape):
@@ -283,6 +296,7 @@ def _routes_by_letter(shape: tuple[int, ...], spec: str) -> dict[str, tuple[Rout
         plans += [before | after, after | before]
 
     def cost(plan: dict[str, tuple[Route, int]]) -> int:
-        return sum(_route_cost(shape, route) for route in {route for route, _ in plan.values()})
+        routes = {route for route, _ in plan.values()}
+        return sum(_route_cost(shape, route, is_few) for route in routes)
 
     return min(plans, key=cost)
