@@ -13,15 +13,15 @@ a letter other than the lead, times the part of that which lies in the lead's su
 turn has no letters before it, and leaves only what its power step missed.
 
 Nor is a pass spent on the last turn, the lead letter's, where a target is met or it can't gain. If
-that letter was the best one before the sweep, it gains only through the others' moves. The first is
-much the largest, so its effect on the residual is measured, on the tensor that the lead holds.
+that letter was the best one before the sweep, it gains only from the residual that the others'
+moves bring into view. The change of the core shows how much that is per entry, and r among n
+dimensions can take up r(n − r) entries' worth. The same holds for the letters before a move.
 
 A sweep that starts with no factors at all is the sequentially truncated HOSVD. From Gaussian
 factors with a few spare rows it is a randomised range finder, and a second sweep is its power step.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import repeat
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +42,6 @@ from sopd_cli.solvers.method import Method, State, first_state
 
 # The share of that bound to expect. All of it takes a move and a residual of rank one, and aligned.
 ALIGNMENT = 0.1
-CORE_SHARE = 0.3  # the same where the alignment is measured: only what meets the core counts
 
 type TuckerState = State[Subspaces]
 
@@ -120,24 +119,21 @@ class Hooi(TuckerMethod):
     def _step_free(self, objective: TuckerObjective, state: TuckerState) -> TuckerState:
         old, (first, *others, leader) = state.at, objective.turns
         turns = sweep(objective, old.factors, self.choose_rows, letters=(first, *others))
-        if self.target is not None:
+        found, residual = turns.found, old.error**2 * objective.squares
+        is_settled = len(residual) == 1 and (self.is_settled or state.gain[0] < np.inf)
+        if is_settled or self.target is not None:
             new = objective.evaluate(turns.factors, turns.core)
-            if is_all(new.error <= self.target):
-                return state._replace(at=new)
-        found, held = turns.found, objective.partial.held
-        within = residual = old.error**2 * objective.squares
-        if held is not None:
-            within = np.minimum(inner(held, held) * (1 + 100 * EPSILON) - old.energy, residual)
-        owed = sum([_moved(old.factors[name], found[name], ALIGNMENT * within) for name in others])
-        is_settled = self.is_settled or state.gain[0] < np.inf
-        if is_settled and held is not None and len(held) == 1 and owed < self.tol * residual:
-            move = _outside(old.factors[first], found[first].rows)
-            stirred = mode_product(held, move, objective.kept[first])
-            new = objective.evaluate(turns.factors, turns.core)
+        if self.target is not None and is_all(new.error <= self.target):
+            return state._replace(at=new)
+        if is_settled:
             missed = _missed(found[first], new.energy - old.energy)
-            gain = (owed + missed + CORE_SHARE * inner(stirred, stirred)) / (2 * residual)
+            gain = (_stirred(objective, old, new) + missed) / (2 * residual)
             if gain < self.tol:
                 return State(new, gain, state.memory)
+        within = residual
+        if (held := objective.partial.held) is not None:
+            within = np.minimum(inner(held, held) * (1 + 100 * EPSILON) - old.energy, residual)
+        owed = sum([_moved(old.factors[name], found[name], ALIGNMENT * within) for name in others])
         turns = sweep(objective, turns.factors, self.choose_rows, letters=(leader,))
         new = objective.evaluate(turns.factors, turns.core)
         decrease = old.error**2 - new.error**2
@@ -152,13 +148,24 @@ def _relative(expected: Array, last: Array, at: Subspaces) -> Array:
     return np.minimum(expected, last) / (2 * at.error**2 + TINY)
 
 
-def _outside(before: Array, after: Array) -> Array:
-    return after - (after @ before.mT) @ before
+def _stirred(objective: TuckerObjective, old: Subspaces, new: Subspaces) -> float:
+    """The energy that letters can gain again, after all but the lead have moved a single fit."""
+    *moved, leader = objective.turns
+    ranks, sizes, core = objective.ranks, objective.sizes, new.core
+    freedom, moves, reach = ranks[leader] * (sizes[leader] - ranks[leader]), 0.0, 0.0
+    for letter in moved:
+        turn = old.factors[letter] @ new.factors[letter].mT
+        core = mode_product(core, turn, objective.kept[letter])
+        move = max(1 - float(np.vdot(turn, turn)) / ranks[letter], EPSILON)
+        moves, reach = moves + move, reach + move * freedom
+        freedom += ranks[letter] * (sizes[letter] - ranks[letter])
+    change = old.core - core
+    return reach / moves * float(np.vdot(change, change)) / change.size
 
 
 def _moved(before: Array, after: Directions, most: Array) -> Array:
     """The new rows' energy outside the old subspace, where no row counts for more than `most`."""
-    outside = _outside(before, after.rows)
+    outside = after.rows - (after.rows @ before.mT) @ before
     return np.vecdot(np.minimum(after.energies, most[:, None]), np.vecdot(outside, outside))
 
 
@@ -206,17 +213,21 @@ def truncate(
     stack: Array,
     symmetry: Symmetry,
     ranks: dict[str, int],
-    choosers: Iterable[Callable[[Array, int], Array]] = repeat(singular_rows),
+    choose: Callable[[str, Array, int], Array] = lambda _, *given: singular_rows(*given),
+    known: Factors | None = None,
 ) -> Factors:
-    """The sequentially truncated HOSVD of tensors in memory, with a chooser of rows per letter."""
-    model: Factors = {}
+    """The sequentially truncated HOSVD of tensors in memory.
+
+    `choose` finds a letter's rows from its unfolding and its rank, unless they are `known`.
+    """
+    model = dict(known or {})
     layout = list(range(symmetry.order))  # a product moves its mode to the front, to spare a copy
-    for letter, choose in zip(ranks, choosers, strict=False):
+    for letter, rank in ranks.items():
         for mode in symmetry.modes[letter][::-1]:
             place, (fits, *sizes) = layout.index(mode), stack.shape
             matrices = fibres(stack, place)
             if letter not in model:
-                model[letter] = choose(matrices, ranks[letter])
+                model[letter] = choose(letter, matrices, rank)
             del sizes[place]
             stack = (model[letter] @ matrices).reshape(fits, -1, *sizes)
             layout.insert(0, layout.pop(place))

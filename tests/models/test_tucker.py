@@ -10,7 +10,7 @@ from benchmarks.tucker_cases import gradient_norm, multiply
 from sopd_cli import SopdError
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.models.tucker.hosvd import smallest_ranks
-from sopd_cli.tensors.dense import symmetrize
+from sopd_cli.tensors.dense import DenseTensor, symmetrize
 
 ITERATIVE = ("auto", "hooi", "als", "newton")
 PATTERNS = [
@@ -130,6 +130,19 @@ def test_a_clear_gap_takes_one_sweep(shape):
     further = sopd_cli.tucker(tensor, rank=4, method="hooi", tol=1e-14)
     assert result.iterations == 1
     assert result.relative_error == pytest.approx(further.relative_error, rel=1e-8)
+
+
+@pytest.mark.parametrize(("tol", "is_spared"), [(1e-8, True), (1e-10, False)])
+def test_the_lead_takes_a_pass_only_where_it_can_gain(tol, is_spared, monkeypatch):
+    tensor = planted("ijkl", (28, 30, 32, 34), [4] * 4, noise=0.15)
+    further = sopd_cli.tucker(tensor, rank=4, method="hooi", tol=1e-14)
+    project, sizes = DenseTensor.project, []
+    monkeypatch.setattr(
+        DenseTensor, "project", lambda own, bases: sizes.append(own.size) or project(own, bases)
+    )
+    result = sopd_cli.tucker(tensor, rank=4, tol=tol)
+    assert (sizes.count(tensor.size) == 1) == is_spared  # one pass after that of the start
+    assert result.relative_error == pytest.approx(further.relative_error, rel=tol)
 
 
 @pytest.mark.parametrize("size", [24, 100])

@@ -10,8 +10,6 @@ for every choice of ranks at once, and the choice that stores the fewest numbers
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from itertools import repeat
 from math import prod
 from typing import Any, NamedTuple
 
@@ -19,10 +17,10 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors, inner, row_norms
 from sopd_cli.algebra.multilinear import (
+    ROUGH_SINE,
     fibres,
     mode_product,
     on_modes,
-    orthonormal_rows,
     power_step,
     rough_rows,
     sampled_fibres,
@@ -38,8 +36,10 @@ from sopd_cli.tensors.compression import SKETCH_ABOVE, compress, copy_limit
 from sopd_cli.tensors.partial import Partial
 
 SPARE_VECTORS = 4
-SAMPLE_FIBRES, FEW_FIBRES = 60, 12  # per unit of rank: as they are, and before a power step
-SAMPLE_SHARE = 0.2  # of the fibres, beyond which a sample saves nothing
+SAMPLE_FIBRES = 60  # per unit of rank
+# Shares of the tensor: a sample this large usually spares a pass, and one beyond that doesn't pay.
+LEAST_SAMPLED, MOST_SAMPLED = 0.05, 0.2
+SLIGHT_SAMPLE = 16_000  # entries, which cost no more than the calls that handle them
 SLIGHT_SHARE = 0.15  # of the tensor, for which there is always memory
 START_GAP = 0.3  # a ratio of singular values in a sketch, which chance doesn't reach
 SETTLED_SINE = 2e-4  # a bound on the angle of rows that a sweep needn't revisit
@@ -67,14 +67,17 @@ def quick_start(objective: TuckerObjective, runner: Runner) -> Start:
     if objective.tensor.streamed or (objective.symmetry.order == 2 and is_direct(objective)):
         return Start(hosvd(objective, runner))
     runner.announce("hosvd")
-    if model := _from_sample(objective):
-        return Start(model)
+    if start := _from_sample(objective):
+        return start
     if is_direct(objective):
         symmetry, ranks = objective.symmetry, _by_size(objective)
         is_settled = not symmetry.shared and [*ranks][-1] == objective.turns[-1]
-        last = partial(rough_rows, sine=SETTLED_SINE) if is_settled else rough_rows
-        choosers = [rough_rows] * (len(ranks) - 1) + [last]
-        return Start(truncate(objective.tensor.as_stack(), symmetry, ranks, choosers), is_settled)
+        sines = {objective.turns[-1]: SETTLED_SINE} if is_settled else {}
+
+        def choose(letter: str, matrices: Array, count: int) -> Array:
+            return rough_rows(matrices, count, sines.get(letter, ROUGH_SINE))
+
+        return Start(truncate(objective.tensor.as_stack(), symmetry, ranks, choose), is_settled)
     factors = _gaussian(_with_spares(objective), runner)
     turns = objective.turns if objective.symmetry.shared else objective.turns[:-1]
     factors, is_clear = _found(objective, factors, turns, objective.project)
@@ -83,7 +86,7 @@ def quick_start(objective: TuckerObjective, runner: Runner) -> Start:
     return Start(factors if objective.symmetry.shared else _with_lead(objective, factors))
 
 
-def _from_sample(objective: TuckerObjective) -> Factors | None:
+def _from_sample(objective: TuckerObjective) -> Start | None:
     """The HOSVD in one pass, for which samples of fibres stand in for the large unfoldings.
 
     A sample can miss a part of the tensor for good. So this start counts only if it leaves less
@@ -91,28 +94,38 @@ def _from_sample(objective: TuckerObjective) -> Factors | None:
     """
     tensor, symmetry, (first, *others) = objective.tensor, objective.symmetry, objective.turns
     rank, modes = objective.ranks[first], symmetry.modes[first]
-    is_wide = SAMPLE_FIBRES * rank * objective.sizes[first] <= SAMPLE_SHARE * tensor.size
+    is_wide = SAMPLE_FIBRES * rank * objective.sizes[first] <= MOST_SAMPLED * tensor.size
     share = (rank / objective.sizes[first]) ** len(modes)  # of the tensor, which the pass leaves
     is_held = share <= SLIGHT_SHARE or share * tensor.size <= tensor.held_entries
     if not (is_wide and is_held and tensor.is_array and tensor.count == 1):
         return None
-    sample = sampled_fibres(tensor.as_stack(), modes[-1], SAMPLE_FIBRES * rank)
+    stack, entries = tensor.as_stack(), max(int(LEAST_SAMPLED * tensor.size), SLIGHT_SAMPLE)
+    sample = _sample(stack, modes[-1], rank, entries)
     rows = rough_rows(sample, rank)
-    kept = rows @ sample
-    if not _dominates(kept, inner(sample.mT, sample.mT), [0]):
+    if not _dominates(rows @ sample, inner(sample.mT, sample.mT), [0]):
         return None
-    held = tensor.project(on_modes(rows, modes, symmetry.order))
-    ranks = {letter: objective.ranks[letter] for letter in reversed(others)}
-    model = truncate(held, symmetry, ranks, repeat(_refined_sample)) | {first: rows}
-    return model if _dominates(model[CORE], objective.squares, objective.kept.values()) else None
+
+    def choose(letter: str, matrices: Array, count: int) -> Array:
+        if letter == objective.turns[-1]:
+            return rough_rows(matrices, count, SETTLED_SINE)
+        return rough_rows(_sample(matrices, 0, count, entries), count)
+
+    ranks = {letter: objective.ranks[letter] for letter in others}
+    if modes == (symmetry.order - 1,) and stack.flags.c_contiguous:  # then no unfolding is a copy
+        model = truncate(stack, symmetry, {first: rank} | ranks, choose, {first: rows})
+    else:
+        held = tensor.project(on_modes(rows, modes, symmetry.order))
+        model = truncate(held, symmetry, ranks, choose, {first: rows})
+    is_complete = _dominates(model[CORE], objective.squares, objective.kept.values())
+    return Start(model, is_settled=not symmetry.shared) if is_complete else None
 
 
-def _refined_sample(matrices: Array, count: int) -> Array:
-    _, height, width = matrices.shape
-    if height <= 4 * count or FEW_FIBRES * count > SAMPLE_SHARE * width:
-        return rough_rows(matrices, count)
-    rows = rough_rows(sampled_fibres(matrices, 0, FEW_FIBRES * count), count)
-    return orthonormal_rows((rows @ matrices) @ matrices.mT)
+def _sample(stack: Array, mode: int, rank: int, entries: int) -> Array:
+    """Fibres that hold at least so many entries, or all of them where that saves little."""
+    size = stack.shape[mode + 1]
+    count = max(SAMPLE_FIBRES * rank, entries // size)
+    is_few = 2 * count * size < stack.size
+    return sampled_fibres(stack, mode, count) if is_few else fibres(stack, mode)
 
 
 def _dominates(core: Array, energy: Array, modes: Iterable[int]) -> bool:
