@@ -30,7 +30,7 @@ def measure(make) -> Row:
     def separate() -> list[sopd_cli.Result]:
         return [sopd_cli.decompose(tensor, rank=rank) for rank in RANKS]
 
-    seconds, separately = median_seconds(sweep, separate, repeats=3)
+    seconds, separately = median_seconds(sweep, separate, repeats=5)
     ours, theirs = (
         np.array([result_error(tensor, fit) for fit in fits()]) for fits in (sweep, separate)
     )
@@ -75,6 +75,9 @@ CASES = {
     "iik 80×80×90, rank 30, 10 % noise": partial(planted, "iik", (80, 80, 90), 30, 0.1),
     "ijk 100×100×100, rank 5, 10 % noise": partial(planted, "ijk", (100, 100, 100), 5, 0.1),
 }
-for name in ("amino", "helm_scalar_products", "kinship_terms", "erp_covariances", "girls"):
+for name in (
+    "amino", "helm_scalar_products", "kinship_terms", "erp_covariances", "girls", "tv_ratings",
+    "foetal_ecg_cumulant",
+):  # fmt: skip
     CASES[name] = partial(real, name)
 SUITE = Suite(CASES, measure, present, summarise)

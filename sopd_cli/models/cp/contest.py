@@ -35,6 +35,7 @@ def race(track: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
     """Every fit of a search for the doubtful tensors, whose own join the first heat."""
     workspace, members = track.workspace, doubt.members
     is_rough = doubt.is_spare or bool(np.median(fits.error[members]) > LARGE_RESIDUAL)
+    patience = ROUGH_PATIENCE if is_rough else None
     is_searched_alone = len(fits.ids) == 1 and workspace.rank > 1 and not workspace.settings.starts
 
     def run(heat: Heat) -> Fits:
@@ -47,8 +48,8 @@ def race(track: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
             own = fits._replace(factors={name: fits.factors[name] for name in factors})
             starts = join(take(own, members), starts)
         if not swaps:
-            return run_heat(track, starts, is_rough, heat.record)
-        return _heat_with_swaps(track, starts, _swapped(track, fits, swaps), is_rough)
+            return run_heat(track, starts, patience, heat.record)
+        return _heat_with_swaps(track, starts, _swapped(track, fits, swaps), patience)
 
     def is_convincing(best: Fits) -> Array:
         return track.examine(best).is_convincing
@@ -65,21 +66,23 @@ def _swapped(track: Arena, fit: Fits, count: int) -> Fits:
     return runner.enter({letter: rows[letter] for letter in objective.letters})
 
 
-def _heat_with_swaps(track: Arena, starts: Fits, swaps: Fits, is_rough: bool) -> Fits:
+def _heat_with_swaps(track: Arena, starts: Fits, swaps: Fits, patience: float | None) -> Fits:
     """Swaps often fall back to where they came from, so they count only if they lead."""
-    fits = run_heat(track, join(starts, swaps), is_rough)
+    fits = run_heat(track, join(starts, swaps), patience)
     is_independent = np.arange(len(fits.ids)) < len(starts.ids)
     record = np.fmin.reduce(fits.loss[is_independent])
     return take(fits, is_independent | (fits.loss < record * (1 - SAME_OPTIMUM)))
 
 
-def run_heat(track: Arena, starts: Fits, is_rough: bool, record: Array | None = None) -> Fits:
-    """Race these starts, with no more accuracy than ranks their optima."""
+def run_heat(
+    track: Arena, starts: Fits, patience: float | None, record: Array | None = None
+) -> Fits:
+    """Race these starts, with no more accuracy than ranks their optima. A `patience` means less."""
     stopping = for_ranking(track.stopping, PATIENCE)._replace(stage_iterations=SEARCH_ITERATIONS)
-    if not is_rough:
+    if patience is None:
         return track.run(GaussNewton(stopping.tol, gives_up=True), starts, stopping, record)
     tol = stopping.tol and max(stopping.tol, ROUGH_TOL)
-    stopping = stopping._replace(tol=tol, patience=ROUGH_PATIENCE)
+    stopping = stopping._replace(tol=tol, patience=patience)
     return track.run(RoughGaussNewton(tol, gives_up=True), starts, stopping, record)
 
 

@@ -31,13 +31,15 @@ from sopd_cli.solvers.starts import random_start
 
 TANGLED, KNOTTED = 0.3, 0.7  # the largest cosine between two components
 TOP_OPENING, LEAST_OPENING, FRESH, LOOSENED = 16, 4, 8, 6  # starts of one rank in a heat
-WIDER = 3  # times as many for a knotted model, where starts are cheap
+WIDER = 3  # up to so many times as many for a knotted model of high rank, where starts are cheap
 NEIGHBOURS = 3  # components that are drawn anew together
 AGREED = 3  # starts at the best optimum, which spare a rank more rivals
 HEATS = 8
 NEWS = 3e-4  # a relative gain in loss that makes a leader worth handing on
 PROBES, POWER_STEPS = 24, 16  # enough to reach a term of noise
 GROWN, PRUNED = 2, 4  # starts that a leader hands up, and down
+# A degenerate model gains slowly for long and may end best, so a shared race drops starts late.
+SHARED_PATIENCE = 30.0
 SHARED_ITERATIONS = 500  # after which each rank goes on alone
 NEARLY_EXACT = 1e-4
 
@@ -84,7 +86,8 @@ class Ladder:
         fits, ranks = np.array([kind[letters[0]].shape[:2] for kind in kinds]).T
         starts = join(*({name: padded(kind[name], top) for name in letters} for kind in kinds))
         entrants = self.track.runner.enter(starts, (ranks - self.ranks[0]).repeat(fits))
-        return contest.run_heat(self.track, entrants, True, record)
+        patience = SHARED_PATIENCE if len(self.rungs) > 1 else contest.ROUGH_PATIENCE
+        return contest.run_heat(self.track, entrants, patience, record)
 
     def _opening(self) -> Iterator[Factors]:
         """Most starts go to the top ranks, which have most optima and get least handed down."""
@@ -161,7 +164,8 @@ def rivals(arena: Arena, factors: Factors, turn: int) -> Factors:
     random = arena.runner.random("loosen", turn)
     rows = {letter: unit_rows(factors[letter]) for letter in objective.symmetry.letters}
     is_knotted = largest_overlap(objective, rows) > KNOTTED
-    scale = WIDER if is_knotted and arena.work <= contest.SLIGHT_WORK else 1
+    is_widened = is_knotted and arena.work <= contest.SLIGHT_WORK
+    scale = int(np.clip(rank // NEIGHBOURS, 1, WIDER)) if is_widened else 1
     count = scale * LOOSENED
     nearness = np.abs(overlaps(objective, rows, rows))[0, random.integers(rank, size=count)]
     order = np.argsort(-nearness * random.uniform(0.5, 1, nearness.shape))
