@@ -7,13 +7,15 @@ from math import prod
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.namespaces import namespace
 
 
 def khatri_rao(factors: Sequence[Array]) -> Array:
     """Each component's outer product, flattened with the last factor varying fastest."""
     product = factors[-1]
     for factor in factors[-2::-1]:
-        product = (factor[..., :, None] * product[..., None, :]).reshape(*factor.shape[:-1], -1)
+        outer = namespace(factor).einsum("...i,...j->...ij", factor, product)  # beats broadcasting
+        product = outer.reshape(*factor.shape[:-1], -1)
     return product
 
 

@@ -84,6 +84,14 @@ def race(
     return pool
 
 
+def run_with_swaps(run: Callable[[Fits], Fits], starts: Fits, swaps: Fits) -> Fits:
+    """Swaps often fall back to where they came from, so they count only if they lead."""
+    fits = run(join(starts, swaps))
+    is_independent = np.arange(len(fits.ids)) < len(starts.ids)
+    record = np.fmin.reduce(fits.loss[is_independent])
+    return take(fits, is_independent | (fits.loss < record * (1 - SAME_OPTIMUM)))
+
+
 def count_at_best(pool: Fits) -> int:
     """How many fits of a single tensor reached the best optimum."""
     return int(np.count_nonzero(pool.loss <= np.fmin.reduce(pool.loss) * (1 + SAME_OPTIMUM)))

@@ -247,3 +247,12 @@ def test_reference_cases(shared):
             letters = case.get("nonnegative", "")
             result = sopd_cli.decompose(given, rank=case["rank"], nonnegative=letters)
             assert observed_error(result, given) <= case["target"], case["file"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_below_the_true_rank_the_best_components_are_chosen(seed):
+    whole = sopd_cli.generate("ijk", (40, 44, 48), 10, noise=0.1, seed=7)[0]
+    given = np.where(np.random.default_rng(7).random(whole.shape) < 0.03, np.nan, whole)
+    best = sopd_cli.decompose(given, rank=5, init=sopd_cli.decompose(whole, rank=5))
+    result = sopd_cli.decompose(given, rank=5, seed=seed)
+    assert result.relative_error < 1.0001 * best.relative_error

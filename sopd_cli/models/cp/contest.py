@@ -5,6 +5,8 @@ which most random starts find and agree on. So the first heat also holds *swaps*
 first fit, each with one weak component replaced by one of the residual's terms.
 """
 
+from functools import partial
+
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
@@ -16,7 +18,7 @@ from sopd_cli.solvers.exchange import POWER_STEPS, swapped
 from sopd_cli.solvers.gauss_newton import GaussNewton, RoughGaussNewton
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import as_terms, own_energies, remainders
-from sopd_cli.solvers.racing import PATIENCE, SAME_OPTIMUM, Effort, Heat, finalists, for_ranking
+from sopd_cli.solvers.racing import PATIENCE, Effort, Heat, finalists, for_ranking
 
 LARGE_RESIDUAL = 0.1  # above this, starts make steady progress, so they can be judged early
 ROUGH_TOL, ROUGH_PATIENCE = 1e-5, 12.0
@@ -49,7 +51,8 @@ def race(track: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
             starts = join(take(own, members), starts)
         if not swaps:
             return run_heat(track, starts, patience, heat.record)
-        return _heat_with_swaps(track, starts, _swapped(track, fits, swaps), patience)
+        run_all = partial(run_heat, track, patience=patience)
+        return racing.run_with_swaps(run_all, starts, _swapped(track, fits, swaps))
 
     def is_convincing(best: Fits) -> Array:
         return track.examine(best).is_convincing
@@ -64,14 +67,6 @@ def _swapped(track: Arena, fit: Fits, count: int) -> Fits:
     newcomers = remainders(objective, model, runner.random("swap"), SWAP_PROBES, POWER_STEPS).rows
     rows = swapped(model, own_energies(objective, model), newcomers, count)
     return runner.enter({letter: rows[letter] for letter in objective.letters})
-
-
-def _heat_with_swaps(track: Arena, starts: Fits, swaps: Fits, patience: float | None) -> Fits:
-    """Swaps often fall back to where they came from, so they count only if they lead."""
-    fits = run_heat(track, join(starts, swaps), patience)
-    is_independent = np.arange(len(fits.ids)) < len(starts.ids)
-    record = np.fmin.reduce(fits.loss[is_independent])
-    return take(fits, is_independent | (fits.loss < record * (1 - SAME_OPTIMUM)))
 
 
 def run_heat(

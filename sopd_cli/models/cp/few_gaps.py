@@ -64,7 +64,7 @@ class FewGapsSearch(ObservedSearch):
         return self.finish(join(best, rivals).best())
 
     def _race_on_core(self, stand_in: Tensor) -> Fits:
-        workspace = self.workspace.aside(stand_in, ON_CORE)
+        workspace = self.workspace.aside(stand_in, ON_CORE).roomier()
 
         def has_few_optima(_: Fits) -> Array:
             """Starts that mostly end where another did leave little room for an unseen optimum."""
@@ -73,6 +73,7 @@ class FewGapsSearch(ObservedSearch):
             return np.array([2 * is_repeat.sum() >= len(losses)])
 
         search = Search(workspace, workspace.core, RoughGaussNewton)
+        search.swaps = workspace.compression.lower(self.swaps, np.zeros(1, int))
         pool = search.race(None, "random", CORE_EFFORT, has_few_optima)
         return self.runner.enter(search.lifted(take(pool, _two_best(pool.loss))).factors)
 
@@ -80,6 +81,7 @@ class FewGapsSearch(ObservedSearch):
         workspace, own = self.workspace.aside(shorter, self.runner.stopping), self.objective
         workspace.whole = least_squares(shorter, own.symmetry, own.ridge, own.linear)
         search = ObservedSearch(workspace, self.method)
+        search.swaps = self.swaps
         winner = search.race(workspace.runner.enter(best.factors), init, search.effort()).best()
         return self.runner.enter({letter: winner.factors[letter] for letter in own.letters})
 

@@ -6,6 +6,7 @@ keeps components from running away into them.
 
 The fit is weighed against its residual as in `solvers.exchange`, but on the observed entries alone.
 Components that a term of the residual outweighs are exchanged, and if doubt remains, starts race.
+Among them are the swaps that `contest` describes.
 """
 
 from functools import cached_property
@@ -31,6 +32,7 @@ from sopd_cli.tensors.spectral import leading_subspace
 SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gaps
 STARTING_RIDGES = (0.3, 0.03)
 PROBE_STEPS = 3
+SWAPS = 4
 RIDGE_TOL = 1e-3
 ROUGH = Stopping(1e-2, None, max_iterations=20)  # for what is only a start
 # A fit that outlasts its trial lies in a flat valley, beside which there may be others.
@@ -112,6 +114,7 @@ class ObservedSearch(Search):
             doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
             if doubtful * noise < exchange.NEGLIGIBLE * total:
                 return True, None
+        self.swaps = exchange.swapped(model, energies[None], newcomers, SWAPS)
         weakest = np.sort(energies)[: len(offered)]
         # With little observed, a term that is there explains little before it is refined.
         count = max(int(np.sum(weakest < offered[: len(weakest)])), self.is_scarce)

@@ -5,6 +5,7 @@ objective and a method, and its subclasses bring better starts and evidence that
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Objective
 from sopd_cli.solvers.cp_method import CpMethod
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import Effort, Heat, race
+from sopd_cli.solvers.racing import Effort, Heat, race, run_with_swaps
 from sopd_cli.solvers.stopping import Stopping
 
 CHEAP_WORK = 300_000  # multiplications per pass, below which a pass costs less than its calls
@@ -34,6 +35,7 @@ class Search:
         self.workspace, self.objective, self.method = workspace, objective, method
         self.runner, self.tensor, self.rank = workspace.runner, objective.tensor, workspace.rank
         self.lift = None if objective is workspace.whole else workspace.compression.lift
+        self.swaps: Factors = {}  # starts for the first heat that `settle` may leave
         row_work = ROW_COST * self.rank * sum(objective.sizes.values())
         self.work = self.rank * (self.tensor.work + row_work)
 
@@ -80,6 +82,9 @@ class Search:
         """Every fit that ran. The best so far, which may be unfinished, takes the first place."""
 
         def run_heat(heat: Heat) -> Fits:
+            has_swaps = bool(self.swaps) and not heat.number
+            if has_swaps:  # they take the place of some draws
+                heat = heat._replace(width=heat.width - heat.width // 4)
             factors = self.draw(heat, init)
             if heat.number or best is None:
                 entrants = self.runner.enter(factors)
@@ -87,7 +92,11 @@ class Search:
                 entrants = best._replace(factors={name: best.factors[name] for name in factors})
                 if heat.width > 1:
                     entrants = join(entrants, self.runner.enter(take(factors, slice(-1))))
-            return self.descend(entrants, in_race(heat.stopping), heat.record)
+            run = partial(self.descend, stopping=in_race(heat.stopping), record=heat.record)
+            if not has_swaps:
+                return run(entrants)
+            swaps = self.runner.enter({name: self.swaps[name] for name in factors})
+            return run_with_swaps(run, entrants, swaps)
 
         return race(self.runner, run_heat, effort, is_convincing=is_convincing)
 
