@@ -1,6 +1,7 @@
 """What the plans for one CP fit share: the objectives, the compression and the starts."""
 
 from functools import cached_property
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.errors import SopdError
+from sopd_cli.machine import require_memory
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
@@ -20,11 +22,12 @@ from sopd_cli.solvers.racing import Heat
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
-from sopd_cli.tensors.compression import Compression, compress
+from sopd_cli.tensors.compression import SKETCH_ABOVE, Compression, compress
 
 SPARE_VECTORS = 4
 ROOMY_SPARE_VECTORS = 12
 PENCILS, CHOOSY_RANK = 4, 12  # up to this rank, the best of several costs less than it saves
+CORE_COPIES = 3  # that compressing holds at once, where it shrinks little
 SLIGHT_CORE = 5000  # entries, up to which a larger core hardly slows a race
 
 
@@ -211,5 +214,9 @@ class Workspace:
     def _compress(self, sizes: dict[str, int]) -> Compression:
         if not sizes:
             return Compression(self.tensor, {})
+        if self.tensor.is_array and self.tensor.size > SKETCH_ABOVE and not self.is_roomy:
+            shape = (min(sizes.get(name, inf), self.sizes[name]) for name in self.symmetry.spec)
+            needed = 8 * self.tensor.count * int(self.tensor.size + CORE_COPIES * prod(shape))
+            require_memory(needed, "a fit at this rank", self.settings.resources.max_memory)
         self.runner.announce("compress")
         return compress(self.tensor, self.symmetry, sizes, lambda: self.runner.random("sketch"))
