@@ -6,6 +6,7 @@ Otherwise L-BFGS takes over. A component that the bounds zero explains nothing, 
 to give way to a non-negative term of the residual. It stays at zero only if there is none.
 """
 
+from sopd_cli.algebra.arrays import Factors
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.observed import ObservedSearch
@@ -39,16 +40,24 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
 class _BoundedSearch(ObservedSearch):
     objective: NonnegativeObjective
 
+    def is_ready(self, factors: Factors) -> bool:
+        """On a small tensor, a step within the bounds costs no more than one on the core."""
+        is_small = self.tensor.work * self.rank <= CHEAP_WORK
+        return (
+            is_small and set(self.objective.sizes) <= set(factors) and self._suits_newton(factors)
+        )
+
     def trial(self, fits: Fits) -> Fits:
         own, stopping = self.objective, self.runner.stopping
-        if not (self._suits_newton() and own.clipped_share(fits.factors) < CLIPPED):
+        if not self._suits_newton(fits.factors):
             return super().trial(fits)
         terms = NonnegativeTerms(self.tensor, own.symmetry, own.ridge, own.named)
         briefly = stopping._replace(stage_iterations=NEWTON_STEPS)
         fits = self.runner.run(ActiveSet(stopping.tol), terms, fits, briefly)
         return super().trial(fits) if fits.is_unfinished[0] else fits
 
-    def _suits_newton(self) -> bool:
-        """Not with a mode so long that the solver's vectors would outweigh the tensor."""
+    def _suits_newton(self, factors: Factors) -> bool:
+        """Near the bounds, and with no mode so long that its vectors would outweigh the tensor."""
         entries = VECTORS * self.rank * len(self.objective.sizes) * max(self.tensor.shape)
-        return not self.tensor.has_gaps and entries < max(self.tensor.work, CHEAP_WORK)
+        is_affordable = not self.tensor.has_gaps and entries < max(self.tensor.work, CHEAP_WORK)
+        return is_affordable and self.objective.clipped_share(factors) < CLIPPED

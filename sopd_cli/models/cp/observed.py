@@ -58,8 +58,14 @@ class ObservedSearch(Search):
         runner, core = workspace.runner, workspace.core
         self.lost = 0.0 if self.tensor.has_gaps else core.lost[0]
         first = runner.enter(workspace.opening(init, core)[1])
+        if self.is_ready(factors := workspace.compression.lift(first.factors, first.owners)):
+            return factors
         fits = runner.run(GaussNewton(ROUGH.tol / 10), core, first, name="start")
         return workspace.compression.lift(fits.factors, fits.owners)
+
+    def is_ready(self, factors: Factors) -> bool:
+        """Whether a start had better skip its steps on the core."""
+        return False
 
     def draw(self, heat: Heat, init: str | Result) -> Factors:
         """With little observed, only starts within the leading subspaces succeed."""
