@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import sopd_cli
-from benchmarks.harness import Row, Suite, format_seconds, timed
+from benchmarks.harness import Row, Suite, format_seconds, median_seconds, timed
 from benchmarks.race import run_trial
 from benchmarks.suites.process import SOPD, measure, peak_bytes, run
 
@@ -81,12 +81,13 @@ def against_files(folder: Path) -> Row:
     return row(format_seconds(seconds), against, seconds / floor, "≤ 2")
 
 
-def two_jobs(folder: Path) -> Row:
-    data = plant(folder / "data", 4, (60, 60, 60), 20, noise=0.3)
+def two_jobs(inputs: int, folder: Path) -> Row:
+    data = plant(folder / "data", inputs, (60, 60, 60), 20, noise=0.3)
     options = ["-r", 20, "-m", "als", "--tol", 0, "--threads", 1, "--max-iterations"]
     trial = decompose(data, *options, 50, "-j", 1)[1]
     iterations = round(50 / min(line["seconds"] for line in trial))  # a second's worth
-    one, two = (decompose(data, *options, iterations, "-j", jobs)[0] for jobs in (1, 2))
+    commands = (partial(decompose, data, *options, iterations, "-j", jobs) for jobs in (1, 2))
+    one, two = median_seconds(*commands, repeats=3)
     return row(format_seconds(two), f"{format_seconds(one)} with one job", one / two, "≥ 1.7")
 
 
@@ -140,7 +141,8 @@ SUITE = Suite(
     {
         "1000 files of 17×17×18 at rank 17, speed-up": against_tensorly,
         "the same files, over the floor": against_files,
-        "two jobs on four one-second fits, speed-up": two_jobs,
+        "two jobs on four one-second fits, speed-up": partial(two_jobs, 4),
+        "two jobs on twelve, speed-up": partial(two_jobs, 12),
         "10,000 files, time per file": ten_times_the_inputs,
         "--each, 100,000 of 8×8×10 at rank 3": partial(each_against_tensorly, "iik", (8, 8, 10), 3),
         "--each, 100,000 of 3×3×3×3 at rank 2": partial(each_against_tensorly, "iiii", (3,) * 4, 2),
