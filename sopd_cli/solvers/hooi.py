@@ -119,17 +119,17 @@ class Hooi(TuckerMethod):
     def _step_free(self, objective: TuckerObjective, state: TuckerState) -> TuckerState:
         old, (first, *others, leader) = state.at, objective.turns
         turns = sweep(objective, old.factors, self.choose_rows, letters=(first, *others))
-        found, residual = turns.found, old.error**2 * objective.squares
-        is_settled = len(residual) == 1 and (self.is_settled or state.gain[0] < np.inf)
-        if is_settled or self.target is not None:
+        if self.target is not None:
             new = objective.evaluate(turns.factors, turns.core)
-        if self.target is not None and is_all(new.error <= self.target):
-            return state._replace(at=new)
-        if is_settled:
-            missed = _missed(found[first], new.energy - old.energy)
-            gain = (_stirred(objective, old, new) + missed) / (2 * residual)
+            if is_all(new.error <= self.target):
+                return state._replace(at=new)
+        found, residual = turns.found, old.error**2 * objective.squares
+        if len(residual) == 1 and (self.is_settled or state.gain[0] < np.inf):
+            assert turns.core is not None
+            missed = _missed(found[first], inner(turns.core, turns.core) - old.energy)
+            gain = (_stirred(objective, old, turns.factors, turns.core) + missed) / (2 * residual)
             if gain < self.tol:
-                return State(new, gain, state.memory)
+                return State(objective.evaluate(turns.factors, turns.core), gain, state.memory)
         within = residual
         if (held := objective.partial.held) is not None:
             within = np.minimum(inner(held, held) * (1 + 100 * EPSILON) - old.energy, residual)
@@ -148,13 +148,13 @@ def _relative(expected: Array, last: Array, at: Subspaces) -> Array:
     return np.minimum(expected, last) / (2 * at.error**2 + TINY)
 
 
-def _stirred(objective: TuckerObjective, old: Subspaces, new: Subspaces) -> float:
+def _stirred(objective: TuckerObjective, old: Subspaces, factors: Factors, core: Array) -> float:
     """The energy that letters can gain again, after all but the lead have moved a single fit."""
     *moved, leader = objective.turns
-    ranks, sizes, core = objective.ranks, objective.sizes, new.core
+    ranks, sizes = objective.ranks, objective.sizes
     freedom, moves, reach = ranks[leader] * (sizes[leader] - ranks[leader]), 0.0, 0.0
     for letter in moved:
-        turn = old.factors[letter] @ new.factors[letter].mT
+        turn = old.factors[letter] @ factors[letter].mT
         core = mode_product(core, turn, objective.kept[letter])
         move = max(1 - float(np.vdot(turn, turn)) / ranks[letter], EPSILON)
         moves, reach = moves + move, reach + move * freedom

@@ -72,7 +72,10 @@ def _swapped(track: Arena, fit: Fits, count: int) -> Fits:
 def run_heat(
     track: Arena, starts: Fits, patience: float | None, record: Array | None = None
 ) -> Fits:
-    """Race these starts, with no more accuracy than ranks their optima. A `patience` means less."""
+    """Race these starts, with no more accuracy than ranks their optima.
+
+    With a `patience` the heat is rough: its steps are cheaper, and it drops its starts sooner.
+    """
     stopping = for_ranking(track.stopping, PATIENCE)._replace(stage_iterations=SEARCH_ITERATIONS)
     if patience is None:
         return track.run(GaussNewton(stopping.tol, gives_up=True), starts, stopping, record)

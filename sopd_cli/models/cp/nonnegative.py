@@ -43,9 +43,8 @@ class _BoundedSearch(ObservedSearch):
     def is_ready(self, factors: Factors) -> bool:
         """On a small tensor, a step within the bounds costs no more than one on the core."""
         is_small = self.tensor.work * self.rank <= CHEAP_WORK
-        return (
-            is_small and set(self.objective.sizes) <= set(factors) and self._suits_newton(factors)
-        )
+        has_every_letter = set(self.objective.sizes) <= set(factors)
+        return is_small and has_every_letter and self._suits_newton(factors)
 
     def trial(self, fits: Fits) -> Fits:
         own, stopping = self.objective, self.runner.stopping

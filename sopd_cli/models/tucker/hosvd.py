@@ -37,6 +37,7 @@ from sopd_cli.tensors.partial import Partial
 
 SPARE_VECTORS = 4
 SAMPLE_FIBRES = 60  # per unit of rank
+AMPLE_FIBRES = 20_000  # however large the tensor
 # Shares of the tensor: a sample this large usually spares a pass, and one beyond that doesn't pay.
 LEAST_SAMPLED, MOST_SAMPLED = 0.05, 0.2
 SLIGHT_SAMPLE = 16_000  # entries, which cost no more than the calls that handle them
@@ -121,9 +122,9 @@ def _from_sample(objective: TuckerObjective) -> Start | None:
 
 
 def _sample(stack: Array, mode: int, rank: int, entries: int) -> Array:
-    """Fibres that hold at least so many entries, or all of them where that saves little."""
+    """Fibres that hold about so many entries, or all of them where that saves little."""
     size = stack.shape[mode + 1]
-    count = max(SAMPLE_FIBRES * rank, entries // size)
+    count = max(SAMPLE_FIBRES * rank, min(entries // size, AMPLE_FIBRES))
     is_few = 2 * count * size < stack.size
     return sampled_fibres(stack, mode, count) if is_few else fibres(stack, mode)
 
