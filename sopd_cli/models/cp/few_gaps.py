@@ -56,14 +56,15 @@ class FewGapsSearch(ObservedSearch):
         if wanted:
             return super().resolve(best, init, wanted)
         if stand_in := lightly_filled(self.tensor, self.model_rows(best), LIGHT_FILLING):
-            rivals = self._gauss_newton(self._race_on_core(stand_in), in_race(self.runner.stopping))
+            finalists = self._race_on_core(stand_in, best)
+            rivals = self._gauss_newton(finalists, in_race(self.runner.stopping))
         elif shorter := self._without_redundant_slices():
             rivals = self.refine(self._race_on_shorter(shorter, best, init))
         else:
             return super().resolve(best, init, wanted)
         return self.finish(join(best, rivals).best())
 
-    def _race_on_core(self, stand_in: Tensor) -> Fits:
+    def _race_on_core(self, stand_in: Tensor, best: Fits) -> Fits:
         workspace = self.workspace.aside(stand_in, ON_CORE).roomier()
 
         def has_few_optima(_: Fits) -> Array:
@@ -73,7 +74,7 @@ class FewGapsSearch(ObservedSearch):
             return np.array([2 * is_repeat.sum() >= len(losses)])
 
         search = Search(workspace, workspace.core, RoughGaussNewton)
-        search.swaps = workspace.compression.lower(self.swaps, np.zeros(1, int))
+        search.swaps = workspace.compression.lower(self.swaps, best.owners)
         pool = search.race(None, "random", CORE_EFFORT, has_few_optima)
         return self.runner.enter(search.lifted(take(pool, _two_best(pool.loss))).factors)
 

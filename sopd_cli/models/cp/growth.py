@@ -16,7 +16,6 @@ that on the whole. So is a term that fits noise, which lies outside any core.
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from math import prod
 
 import numpy as np
 
@@ -130,10 +129,8 @@ def _highest_served(workspace: Workspace) -> int:
 
 def _suits_widening(workspace: Workspace) -> bool:
     """Not where a large tensor's wider core would be nearly a copy of it."""
-    tensor, sizes = workspace.tensor, workspace.sizes
     wide = workspace.beside(WIDENING * _highest_served(workspace)).core_sizes
-    entries = prod(min(wide.get(name, np.inf), sizes[name]) for name in workspace.symmetry.spec)
-    return entries <= max(WIDE_SHARE * tensor.work, SKETCH_ABOVE)
+    return workspace.core_entries(wide) <= max(WIDE_SHARE * workspace.tensor.work, SKETCH_ABOVE)
 
 
 def _with_spare(whole: Arena, parent: Factors) -> Fits:

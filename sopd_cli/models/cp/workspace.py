@@ -1,7 +1,7 @@
 """What the plans for one CP fit share: the objectives, the compression and the starts."""
 
 from functools import cached_property
-from math import inf, prod
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,11 @@ class Workspace:
         if letters == [self.whole.linear] and self.sizes[letters[0]] <= 2 * size:
             letters = []  # the starts don't need it, and it would save little
         return dict.fromkeys(letters, size)
+
+    def core_entries(self, sizes: dict[str, int]) -> int:
+        """Of one tensor, once these letters are compressed to at most these sizes."""
+        kept = self.sizes | {name: min(size, self.sizes[name]) for name, size in sizes.items()}
+        return prod(kept[name] for name in self.symmetry.spec)
 
     @cached_property
     def core(self) -> Objective:
@@ -215,8 +220,8 @@ class Workspace:
         if not sizes:
             return Compression(self.tensor, {})
         if self.tensor.is_array and self.tensor.size > SKETCH_ABOVE and not self.is_roomy:
-            shape = (min(sizes.get(name, inf), self.sizes[name]) for name in self.symmetry.spec)
-            needed = 8 * self.tensor.count * int(self.tensor.size + CORE_COPIES * prod(shape))
+            entries = self.tensor.size + CORE_COPIES * self.core_entries(sizes)
+            needed = 8 * self.tensor.count * entries
             require_memory(needed, "a fit at this rank", self.settings.resources.max_memory)
         self.runner.announce("compress")
         return compress(self.tensor, self.symmetry, sizes, lambda: self.runner.random("sketch"))
