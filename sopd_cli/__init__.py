@@ -25,6 +25,7 @@ _HOMES = {
     "Monitor": "monitor",
     "Result": "models.result",
     "SopdError": "errors",
+    "MemoryShortage": "errors",
 }
 __all__ = ["__version__", *_HOMES]
 

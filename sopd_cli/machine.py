@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from sopd_cli.errors import SopdError
+from sopd_cli.errors import MemoryShortage
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_PROCESS = Path("/proc/self")
@@ -37,7 +37,7 @@ def require_memory(needed: int, what: str, limit: int | None = None) -> None:
         shortfall = f"the limit is {format_bytes(limit)}; raise --max-memory"
     else:
         return
-    raise SopdError(f"{what} needs {format_bytes(needed)} of memory, but {shortfall}")
+    raise MemoryShortage(f"{what} needs {format_bytes(needed)} of memory, but {shortfall}")
 
 
 def format_bytes(count: int) -> str:

@@ -14,7 +14,7 @@ from sopd_cli.batch.earlier import Earlier, Wanted, find_earlier
 from sopd_cli.batch.outcome import Outcome, explain, summarise
 from sopd_cli.batch.outputs import partial_of
 from sopd_cli.batch.stopping import Abandoned, Stop
-from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.errors import MemoryShortage, SopdError, UsageError
 from sopd_cli.files import reading, results
 from sopd_cli.files.atomic import OutputExists, is_stream
 from sopd_cli.files.sources import DEFAULTS, ReadOptions, Source
@@ -96,11 +96,11 @@ class _Attempt(Monitor):
     def run(self) -> Outcome:
         with self.stop.abruptly():
             self.report(Progress("reading"))
-            data = self.data = self._read()
+            self.data = self._read()
             earlier = self._earlier() if self.task.resume else Earlier(replace=self.task.force)
         if earlier.finished is not None:
             return self._reuse(earlier)
-        result = self._signed(fit(data, self.task.settings, self, earlier.unfinished))
+        result = self._signed(self._fit(earlier.unfinished))
         facts = summarise(result)
         if facts["status"] == Status.FAILED and not result.each:
             raise SopdError(" ".join(result.warnings) or Status.FAILED.advice())
@@ -116,6 +116,14 @@ class _Attempt(Monitor):
             raise
         self._drop_partial()
         return Outcome(self.job.name, self.job.output, facts)
+
+    def _fit(self, unfinished: Result | None) -> Result:
+        try:
+            return fit(self.data, self.task.settings, self, unfinished)
+        except MemoryShortage as shortage:
+            if shortage.partial is not None and not self.streamed:
+                self.save_checkpoint(shortage.partial)
+            raise
 
     def _read(self) -> Data:
         if self.job.slices is None:

@@ -68,6 +68,9 @@ class Objective(ABC):
     def unpack(self, point: Array) -> Factors:
         return {letter: point[..., span] for letter, span in self.spans.items()}
 
+    def require_room(self, fits: int, rank: int) -> None:  # noqa: B027  (most need no more)
+        """Refuse so many fits of this rank if the objective's own arrays wouldn't fit in memory."""
+
     def unit_point(self, factors: Factors) -> Array:
         return self.pack({letter: unit_rows(factors[letter]) for letter in self.letters})
 

@@ -60,12 +60,14 @@ class IncompleteObjective(Objective):
                 if not (counts := self.mask.slice_counts(modes[0])).all():
                     self.seen[letter] = counts > 0
 
-    def unit_point(self, factors: Factors) -> Array:
-        """Rows that no entry touches start at zero, and stay there."""
-        fits, rank, _ = factors[self.letters[0]].shape
+    def require_room(self, fits: int, rank: int) -> None:
         if isinstance(self.tensor, IncompleteTensor) and self.mask.work:  # not just a diagonal
             needed = 8 * ROW_MATRIX_COPIES * fits * rank**2 * sum(self.sizes.values())
             require_memory(needed, f"a fit with gaps at rank {rank}", self.tensor.max_memory)
+
+    def unit_point(self, factors: Factors) -> Array:
+        """Rows that no entry touches start at zero, and stay there."""
+        self.require_room(*factors[self.letters[0]].shape[:2])
         seen = {name: factors[name] * self.seen[name] for name in self.seen if name in factors}
         return super().unit_point(factors | seen)
 

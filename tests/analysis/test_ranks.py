@@ -164,3 +164,58 @@ def test_a_raised_limit_continues_the_ranks_that_hit_it():
 def test_the_spectrum_looks_at_few_of_the_unfoldings_of_a_high_order():
     assert len(_unfoldings(parse_symmetry("ijkl"), (9, 10, 11, 12))) == 4 + 3
     assert len(_unfoldings(parse_symmetry("abcdefghij"), (4,) * 10)) <= 10 + 3
+
+
+@pytest.mark.parametrize(("gaps", "memory"), [(False, 7_700_000), (True, 14_000_000)])
+def test_a_range_beyond_memory_is_refused_before_any_fit(gaps, memory):
+    tensor = planted(shape=(80, 80, 80), rank=70, noise=0)
+    tensor[0, 0, :9] = np.nan if gaps else 0
+    with pytest.raises(sopd_cli.MemoryShortage, match="at rank 60 needs") as refusal:
+        sopd_cli.decompose(tensor, rank=range(2, 61), max_memory=memory)
+    assert refusal.value.partial is None
+
+
+def test_a_range_takes_no_more_memory_than_its_highest_rank():
+    tensor = planted(shape=(80, 80, 80), rank=41, noise=0)
+    assert sopd_cli.decompose(tensor, rank=(40, 41), max_memory=7_700_000).rank == 41
+
+
+def test_a_search_that_runs_out_of_memory_keeps_its_ranks(sopd):
+    tensor = planted(shape=(6, 6, 1000), rank=6, noise=0)
+    tensor[0, 0, 0] = np.nan
+    np.save("a.npy", tensor)
+    command = "decompose a.npy -r auto --starts 1 --resume"
+    refused = sopd(f"{command} --max-memory 1MiB")
+    assert refused.exit_code == 1 and "at rank 6 needs" in refused.stderr
+    kept = sopd_cli.load("a.sopd.h5.partial").ranks
+    assert list(kept) == [1, 2, 3, 4, 5]
+    assert sopd(command).lines[0]["rank"] == 6
+    assert sopd_cli.load("a.sopd.h5").ranks[5].seconds == kept[5].seconds
+
+
+def test_auto_starts_lower_where_its_options_miss_the_spectrums_bound():
+    tensor = planted(shape=(5, 5, 30), rank=9, noise=0)
+    assert list(sopd_cli.decompose(tensor, rank="auto", orthogonal="i").ranks) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("options", "rank", "highest"),
+    [
+        ({"orthogonal": "k"}, 4, 4),
+        ({"method": "pcls"}, 4, 4),
+        ({"init": "algebraic"}, 9, 9),
+    ],
+)
+def test_auto_stays_within_the_ranks_that_its_options_reach(options, rank, highest):
+    tensor = planted(shape=(9, 9, 4), rank=rank, noise=0.01)
+    result = sopd_cli.decompose(tensor, rank="auto", **options)
+    assert list(result.ranks) == list(range(1, highest + 1))
+    assert result.warnings[-1].startswith(f"The search ended at rank {highest}: ")
+
+
+@pytest.mark.parametrize(
+    "options", [{"orthogonal": "k"}, {"method": "pcls"}, {"init": "algebraic"}]
+)
+def test_a_range_beyond_its_options_is_refused_at_its_top(options):
+    with pytest.raises(sopd_cli.SopdError, match=r"can't \D+13\b"):
+        sopd_cli.decompose(planted(shape=(9, 9, 4)), rank=range(1, 14), **options)

@@ -250,6 +250,6 @@ def test_below_the_true_rank_every_seed_finds_the_same_components():
 
 def test_a_rank_near_the_sizes_is_refused_where_its_compression_would_not_fit():
     tensor = generate("iik", (80, 80, 80), 70)[0]
-    with pytest.raises(SopdError, match=r"this rank needs 16\.4 MB.*raise --max-memory"):
+    with pytest.raises(SopdError, match=r"rank 70 needs 16\.4 MB.*raise --max-memory"):
         decompose(tensor, rank=70, max_memory=3 * tensor.nbytes)
     assert decompose(tensor, rank=70, max_memory=4 * tensor.nbytes).relative_error < 1e-9

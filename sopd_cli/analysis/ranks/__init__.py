@@ -12,6 +12,8 @@ from sopd_cli.analysis.ranks.evidence import Evidence, gather
 from sopd_cli.analysis.ranks.held_out import held_out_errors
 from sopd_cli.analysis.ranks.sweep import Sweep
 from sopd_cli.analysis.residuals import EXACT_FIT
+from sopd_cli.errors import MemoryShortage, RankOutOfReach
+from sopd_cli.models import cp
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
@@ -35,6 +37,7 @@ def fit_ranks(
     sweep, freedom = Sweep(problem, settings, monitor, resume), Freedom.of(problem)
     try:
         if isinstance(settings.rank, tuple):
+            cp.check_rank(problem, max(settings.rank), settings)
             for rank in sorted(settings.rank):
                 sweep.fit(rank)
             rows = gather(sweep.models, freedom, {})
@@ -43,6 +46,9 @@ def fit_ranks(
             rows, choice = _search(sweep, freedom)
     except Interrupted:
         return sweep.unfinished()
+    except MemoryShortage as shortage:
+        shortage.partial = sweep.unfinished() if sweep.models else None
+        raise
     if settings.method != "auto" and (settings.starts or 1) == 1 and len(rows) > 1:
         choice = _doubting(choice, settings.method)
     return _conclude(sweep, rows, choice)
@@ -82,12 +88,21 @@ def _climb(sweep: Sweep, freedom: Freedom) -> int:
     target, highest = sweep.settings.target_error, freedom.highest_rank()
     sweep.monitor.report(Progress("spectrum"))
     lowest = 1 if target else min(lowest_rank(sweep.problem, sweep.settings.seed), highest)
-    sweep.fit(lowest)
+    try:
+        sweep.fit(lowest)
+    except RankOutOfReach:
+        lowest = 1
+        sweep.fit(lowest)
     if arrival(gather(sweep.models, freedom, {}), freedom, target):
         return lowest
     first = lowest - 1 if lowest > FEW_RANKS else 1
     for rank in range(first, highest + 1):
-        sweep.fit(rank)
+        try:
+            sweep.fit(rank)
+        except RankOutOfReach as limit:
+            cause, _, _ = str(limit).partition(";")
+            sweep.warnings.append(f"The search ended at rank {rank - 1}: {cause}.")
+            break
         rows = gather(sweep.models, freedom, {})
         may_stop = not target and rank > lowest and highest > FEW_RANKS
         if arrival(rows, freedom, target) or (may_stop and _is_spent(rows, lowest)):
@@ -113,7 +128,8 @@ def _is_spent(rows: list[Evidence], lowest: int) -> bool:
 def _conclude(sweep: Sweep, rows: list[Evidence], choice: Choice) -> Result:
     models, target = dict(sorted(sweep.models.items())), sweep.settings.target_error
     chosen = models[choice.rank]
-    status, warnings = chosen.status, chosen.warnings + [choice.reason] * (not choice.is_clear)
+    status = chosen.status
+    warnings = chosen.warnings + [choice.reason] * (not choice.is_clear) + sweep.warnings
     if target and status == Status.CONVERGED and chosen.relative_error > max(target, EXACT_FIT):
         status, warnings = Status.STALLED.value, [*warnings, Status.STALLED.advice()]
     verdict = {

@@ -23,6 +23,7 @@ class Sweep:
     ) -> None:
         self.problem, self.settings, self.monitor = problem, settings, monitor
         self.models: dict[int, Result] = {}
+        self.warnings: list[str] = []  # about the sweep as a whole
         self.lineage = Lineage(settings.rank if isinstance(settings.rank, tuple) else ())
         self.earlier = {} if resume is None else dict(resume.ranks)
         if resume is not None and resume.checkpoint:

@@ -16,12 +16,13 @@ from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.data import Data
 
 if TYPE_CHECKING:
     from sopd_cli.models.cp.growth import Lineage
 
-__all__ = ["fit", "fit_rank", "rebuild"]
+__all__ = ["check_rank", "fit", "fit_rank", "rebuild"]
 
 
 def fit(data: Data, settings: CpSettings, monitor: Monitor, resume: Result | None) -> Result:
@@ -58,6 +59,26 @@ def fit_rank(
 
     keeps_errors = problem.tensor.streamed and settings.method == "auto" and not settings.orthogonal
     return execute(plan, describe, settings, monitor, resume, problem.tensor.count, keeps_errors)
+
+
+def check_rank(problem: Problem, rank: int, settings: CpSettings) -> None:
+    """Refuse now a rank that `fit_rank` would refuse, so that a range fails before its first."""
+    from sopd_cli.models.cp import named
+
+    if settings.basis and not problem.tensor.has_gaps:  # the fit is of a smaller tensor
+        return
+    runner = Runner(Stopping(settings.tol, None, 0), settings.seed, Monitor())
+    workspace = Workspace(problem, rank, settings, runner, {})
+    if settings.orthogonal:
+        from sopd_cli.models.cp import orthogonal
+
+        orthogonal.confined_letters(workspace)
+    named.check_method(workspace)
+    workspace.whole.require_room(1, rank)
+    if settings.method == "auto":
+        workspace.require_room(workspace.core_sizes)
+    if settings.init == "algebraic":
+        workspace.start("algebraic")
 
 
 def _plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> Fits:

@@ -102,7 +102,7 @@ class Lineage:
         rank = max(workspace.rank, SHARED_RANKS // 2)  # for lower ones the core is roomy enough
         if workspace.tensor.work * rank > auto.WHOLE_RACE_WORK:
             yield Arena(workspace, workspace.core)
-            if _suits_widening(workspace):
+            if _suits_widening(workspace, self._highest_served(workspace.rank)):
                 wide = workspace.beside(workspace.rank)
                 wide.compression = self._compression(workspace, WIDENING)
                 yield Arena(wide, wide.core)
@@ -116,20 +116,20 @@ class Lineage:
         return rows | {WEIGHTS: rows[WEIGHTS] / tensor.units / tensor.norms}
 
     def _compression(self, workspace: Workspace, widening: int = 1) -> Compression:
-        highest = _highest_served(workspace)
+        highest = self._highest_served(workspace.rank)
         if (rank := widening * highest) not in self.compressions:
             kept = {own: core for own, core in self.compressions.items() if own == highest}
             self.compressions = kept | {rank: workspace.beside(rank).compression}
         return self.compressions[rank]
 
+    def _highest_served(self, rank: int) -> int:
+        highest = -(-rank // SHARED_RANKS) * SHARED_RANKS
+        return min(highest, max(SHARED_RANKS, *self.ranks)) if self.ranks else highest
 
-def _highest_served(workspace: Workspace) -> int:
-    return -(-workspace.rank // SHARED_RANKS) * SHARED_RANKS
 
-
-def _suits_widening(workspace: Workspace) -> bool:
+def _suits_widening(workspace: Workspace, highest: int) -> bool:
     """Not where a large tensor's wider core would be nearly a copy of it."""
-    wide = workspace.beside(WIDENING * _highest_served(workspace)).core_sizes
+    wide = workspace.beside(WIDENING * highest).core_sizes
     return workspace.core_entries(wide) <= max(WIDE_SHARE * workspace.tensor.work, SKETCH_ABOVE)
 
 

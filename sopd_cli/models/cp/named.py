@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.errors import SopdError
+from sopd_cli.errors import RankOutOfReach, SopdError
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.choice import least_squares
@@ -29,8 +29,7 @@ def plan(workspace: Workspace, init: str | Result, kind: type[CpMethod] | None =
     """`kind` replaces the method's usual class."""
     settings, count = workspace.settings, workspace.tensor.count
     method = (kind or METHODS[settings.method])(settings.tol)
-    if isinstance(method, PclsPower):
-        _check_pcls(workspace)
+    check_method(workspace)
     wanted = settings.starts or 1
     factors = workspace.start(init, wanted)
     starts = workspace.runner.enter(factors)
@@ -77,8 +76,11 @@ def _run_untied(workspace: Workspace, method: Als, starts: Fits) -> Fits:
     return tied
 
 
-def _check_pcls(workspace: Workspace) -> None:
+def check_method(workspace: Workspace) -> None:
+    """Refuse a problem that the method can't fit, as only the two kinds of PCLS have."""
     symmetry, name = workspace.symmetry, workspace.settings.method
+    if name not in (Pcls.name, PclsPower.name):
+        return
     if not symmetry.shared:
         raise SopdError(
             f"{name} needs a shared factor, and '{symmetry.spec}' has none; use --method als"
@@ -91,7 +93,7 @@ def _check_pcls(workspace: Workspace) -> None:
     for letter in symmetry.shared:
         shape = workspace.tensor.shape
         if (group := choose_group(symmetry, shape, workspace.rank, letter)) is None:
-            raise SopdError(
+            raise RankOutOfReach(
                 f"{name} can't isolate the factor '{letter}' at rank {workspace.rank}, since the "
                 "other modes span fewer dimensions than that; use --method auto or gauss-newton"
             )

@@ -33,6 +33,7 @@ SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gap
 STARTING_RIDGES = (0.3, 0.03)
 PROBE_STEPS = 3
 SWAPS = 4
+SWAP_ENTRIES = 1 << 20  # of one fit's normal matrices, beyond which swaps would fill the memory
 RIDGE_TOL = 1e-3
 ROUGH = Stopping(1e-2, None, max_iterations=20)  # for what is only a start
 # A fit that outlasts its trial lies in a flat valley, beside which there may be others.
@@ -120,7 +121,8 @@ class ObservedSearch(Search):
             doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
             if doubtful * noise < exchange.NEGLIGIBLE * total:
                 return True, None
-        self.swaps = exchange.swapped(model, energies[None], newcomers, SWAPS)
+        if self.rank**2 * sum(objective.sizes.values()) <= SWAP_ENTRIES:
+            self.swaps = exchange.swapped(model, energies[None], newcomers, SWAPS)
         weakest = np.sort(energies)[: len(offered)]
         # With little observed, a term that is there explains little before it is refined.
         count = max(int(np.sum(weakest < offered[: len(weakest)])), self.is_scarce)

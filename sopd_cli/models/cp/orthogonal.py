@@ -4,7 +4,7 @@ The bases of the compression are orthonormal, so factors that are orthogonal on 
 the whole tensor.
 """
 
-from sopd_cli.errors import SopdError
+from sopd_cli.errors import RankOutOfReach
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.search import Search
 from sopd_cli.models.cp.workspace import Workspace
@@ -19,16 +19,21 @@ from sopd_cli.solvers.loop import Fits
 def plan(workspace: Workspace, init: str | Result, starts: int | None = None) -> Fits:
     """`starts` is how many to try where the user hasn't said. Without it, until they agree."""
     settings, tensor, symmetry = workspace.settings, workspace.tensor, workspace.symmetry
-    letters = checked_letters("--orthogonal", settings.orthogonal, symmetry)
-    for letter in letters:
-        if workspace.rank > (size := workspace.sizes[letter]):
-            raise SopdError(
-                f"the factor '{letter}' has {size} rows, so it can't have {workspace.rank} "
-                f"orthogonal columns; give --rank {size} or less"
-            )
+    letters = confined_letters(workspace)
     free = least_squares(tensor, symmetry, settings.ridge, largest_free(tensor, symmetry, letters))
     whole = workspace.whole = OrthogonalObjective(free, letters)
     if settings.method != "auto":
         return named.plan(workspace, init)
     core = whole if workspace.core is whole else OrthogonalObjective(workspace.core, letters)
     return Search(workspace, core, Lbfgs).run(init, settings.starts or starts)
+
+
+def confined_letters(workspace: Workspace) -> str:
+    letters = checked_letters("--orthogonal", workspace.settings.orthogonal, workspace.symmetry)
+    for letter in letters:
+        if workspace.rank > (size := workspace.sizes[letter]):
+            raise RankOutOfReach(
+                f"the factor '{letter}' has {size} rows, so it can't have {workspace.rank} "
+                f"orthogonal columns; give --rank {size} or less"
+            )
+    return letters

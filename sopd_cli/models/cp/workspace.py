@@ -8,7 +8,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.errors import SopdError
+from sopd_cli.errors import RankOutOfReach
 from sopd_cli.machine import require_memory
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import Problem
@@ -94,6 +94,13 @@ class Workspace:
         kept = self.sizes | {name: min(size, self.sizes[name]) for name, size in sizes.items()}
         return prod(kept[name] for name in self.symmetry.spec)
 
+    def require_room(self, sizes: dict[str, int]) -> None:
+        """Refuse a compression to these sizes that the job's memory can't hold."""
+        if sizes and self.tensor.is_array and self.tensor.size > SKETCH_ABOVE and not self.is_roomy:
+            entries = self.tensor.size + CORE_COPIES * self.core_entries(sizes)
+            needed = 8 * self.tensor.count * entries
+            require_memory(needed, f"a fit at rank {self.rank}", self.settings.resources.max_memory)
+
     @cached_property
     def core(self) -> Objective:
         """The objective on the compressed tensor. Its errors are those against the whole."""
@@ -113,7 +120,7 @@ class Workspace:
         if init == "algebraic":
             factors = self.algebraic_start()
             if factors is None:
-                raise SopdError(
+                raise RankOutOfReach(
                     f"--init algebraic can't reach rank {self.rank} at this shape; use --init auto"
                 )
             filler = self.random_start(self.sizes, 1, members)
@@ -219,9 +226,6 @@ class Workspace:
     def _compress(self, sizes: dict[str, int]) -> Compression:
         if not sizes:
             return Compression(self.tensor, {})
-        if self.tensor.is_array and self.tensor.size > SKETCH_ABOVE and not self.is_roomy:
-            entries = self.tensor.size + CORE_COPIES * self.core_entries(sizes)
-            needed = 8 * self.tensor.count * entries
-            require_memory(needed, "a fit at this rank", self.settings.resources.max_memory)
+        self.require_room(sizes)
         self.runner.announce("compress")
         return compress(self.tensor, self.symmetry, sizes, lambda: self.runner.random("sketch"))
