@@ -5,6 +5,8 @@ axis of independent fits. The rows of all fits then form one matrix without a co
 product with the tensor serves them all.
 """
 
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,8 +25,29 @@ TIE = 1 - 1e-6
 
 
 def is_all(conditions: Array) -> bool:
-    """`conditions.all()` in half the time, which shows in the loops over tiny tensors."""
-    return np.count_nonzero(conditions) == conditions.size
+    """`conditions.all()` in a tenth of the time, which shows in the loops over tiny tensors."""
+    return 0 not in conditions.tobytes()
+
+
+def is_any(conditions: Array) -> bool:
+    return 1 in conditions.tobytes()
+
+
+def by_member(*arrays: Array) -> Iterator[tuple]:
+    """Each fit's part of these arrays, as Python's numbers and lists.
+
+    Beside a factorisation per fit, arithmetic on those costs nothing, and for a few fits it is
+    several times quicker than NumPy's.
+    """
+    return zip(*map(np.ndarray.tolist, arrays), strict=True)
+
+
+@lru_cache(maxsize=64, typed=True)
+def repeated(value: float, count: int) -> Array:
+    """`numpy.full`, but read-only and made once."""
+    array = np.full(count, value)
+    array.flags.writeable = False
+    return array
 
 
 def row_norms(rows: Array) -> Array:
@@ -38,10 +61,11 @@ def unit_rows(rows: Array) -> Array:
 
 def leading_signs(rows: Array) -> Array:
     """The sign of each row's entry of largest magnitude."""
-    flat = rows.reshape(-1, rows.shape[-1])
-    magnitudes, each = np.abs(flat), np.arange(len(flat))
-    leading = (TIE * magnitudes[each, magnitudes.argmax(1)] <= magnitudes.T).argmax(0)
-    return np.copysign(1.0, flat[each, leading]).reshape(rows.shape[:-1])
+    magnitudes = np.abs(rows)
+    firsts = np.arange(0, rows.size, rows.shape[-1]).reshape(rows.shape[:-1])
+    peaks = magnitudes.take(firsts + magnitudes.argmax(-1))
+    leading = (magnitudes >= TIE * peaks[..., None]).argmax(-1)
+    return np.copysign(1.0, rows.take(firsts + leading))
 
 
 def are_repeats(cosines: Array, limit: float) -> Array:
@@ -51,6 +75,9 @@ def are_repeats(cosines: Array, limit: float) -> Array:
 
 def inner(left: Array, right: Array) -> Array:
     """One inner product per fit."""
+    if len(left) == len(right) == 1 and isinstance(left, np.ndarray):
+        row = left.ravel()
+        return row[None].dot(row if right is left else right.ravel())  # a far lighter call
     flat = left.reshape(len(left), -1)
     return vecdot(flat, flat if right is left else right.reshape(len(right), -1))
 

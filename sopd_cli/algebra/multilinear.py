@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra import batched
-from sopd_cli.algebra.arrays import Array, inner, is_all
+from sopd_cli.algebra.arrays import Array, by_member, inner
 
 # A Gram matrix resolves directions down to this share of the strongest one's energy.
 GRAM_REACH = 1e-7
@@ -90,6 +90,14 @@ def multilinear(stack: Array, matrices: Sequence[Array | None]) -> Array:
     return stack
 
 
+def rotated(stack: Array, turns: Sequence[Array]) -> Array:
+    """`multilinear` with a square matrix on every mode. Each product moves its mode to the end."""
+    shape = stack.shape
+    for turn in turns:
+        stack = stack.reshape(shape[0], turn.shape[2], -1).mT @ turn.mT
+    return stack.reshape(shape)
+
+
 def on_modes(matrices: Array | None, modes: Sequence[int], order: int) -> list[Array | None]:
     """One matrix per mode, where only these modes are multiplied."""
     return [matrices if mode in modes else None for mode in range(order)]
@@ -154,7 +162,7 @@ def singular_directions(matrices: Array, count: int, grams: Array | None = None)
         else:
             energies, columns = (part[..., ::-1] for part in batched.eigh(grams))
             rows = columns.mT[:, :count].copy()
-        if not np.count_nonzero(energies[:, count - 1] < GRAM_REACH * energies[:, 0]):
+        if not any(own[count - 1] < GRAM_REACH * own[0] for own in energies.tolist()):
             return Directions(rows, energies[:, :count])
         if width > height:
             matrices = np.asarray(np.linalg.qr(matrices.mT, mode="r")).mT
@@ -177,7 +185,8 @@ def rough_rows(matrices: Array, count: int, sine: float = ROUGH_SINE) -> Array:
     grams = matrices @ matrices.mT
     columns, values, _ = batched.svd(grams @ (grams @ _fixed_columns(height, count)))
     image = grams @ columns
-    if is_all(MARGIN * inner(grams, grams) - inner(image, image) < sine * values[:, -1]):
+    members = by_member(inner(grams, grams), inner(image, image), values)
+    if all(MARGIN * total - kept < sine * own[-1] for total, kept, own in members):
         return columns.mT
     return singular_directions(matrices, count, grams).rows
 
@@ -205,8 +214,9 @@ def improved_directions(matrices: Array, rows: Array) -> Directions:
         return singular_directions(matrices, count)
     columns, energies, _ = batched.svd(matrices @ (matrices.mT @ rows.mT))
     entries = matrices if matrices.flags.c_contiguous else matrices.mT
-    left_out = MARGIN * inner(entries, entries) - np.add.reduce(energies, 1)
-    if is_all(left_out < CLEAR_GAP * energies[:, -1]):
+    members = by_member(inner(entries, entries), energies)
+    left_out = np.array([MARGIN * total - sum(own) for total, own in members])
+    if all(rest < CLEAR_GAP * own[-1] for rest, own in by_member(left_out, energies)):
         return Directions(columns.mT, energies, left_out)
     if shorter <= 5 * count + 32:
         return singular_directions(matrices, count)

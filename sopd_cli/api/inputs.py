@@ -33,7 +33,7 @@ def as_data(array: Any, observed: Any = None) -> Data:
 
 def as_input(array: Any, observed: Any, settings: Settings, directed: bool = False) -> Data:
     """`as_data`, or the path of a file, in which the tensor stays if the settings call for that."""
-    if not isinstance(array, str | PathLike):
+    if isinstance(array, np.ndarray) or not isinstance(array, str | PathLike):
         return as_data(array, observed)
     from sopd_cli.files.reading import read
     from sopd_cli.files.sources import ReadOptions
@@ -61,6 +61,8 @@ def _as_mask(observed: Any) -> Array | None:
 
 def as_options(options: dict[str, Any]) -> dict[str, Any]:
     """Keyword arguments as `Settings` takes them, with resources gathered and `init` loaded."""
+    if not options:
+        return options
     options = dict(options)
     resources = {name: options.pop(name) for name in RESOURCE_NAMES if name in options}
     init = options.get("init", "auto")

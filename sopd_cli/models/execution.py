@@ -68,7 +68,7 @@ def execute(
             if partial is None:
                 raise
             return partial
-        if not settings.each and best.status[0] == Status.FAILED.code:
+        if not settings.each and best.status.item(0) == Status.FAILED.code:
             raise SopdError(Status.FAILED.advice())
         return _add_history(build(best), runner, best, settings)
 
@@ -83,11 +83,10 @@ def recast(result: Result, model: str) -> None:
 
 def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings) -> Result:
     result.method, result.seed = settings.method, settings.seed
-    starts = journal.starts_table(runner.stages, runner.start_count)
     if result.each:
         result.iterations = best.iterations
         result.seconds = np.full(runner.count, runner.seconds / runner.count)
-        result.starts = {name: getattr(result, name)[:, None] for name in starts}
+        result.starts = {name: getattr(result, name)[:, None] for name in journal.START_COLUMNS}
         result.convergence = {
             "iteration": best.iterations[:, None],
             "stage": journal.last_stages(runner.stages, runner.start_count)[best.ids, None],
@@ -95,14 +94,15 @@ def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings)
             "seconds": result.starts["seconds"],
         }
         return result
-    winner = int(best.ids[0])
+    winner, starts = best.ids.item(0), journal.starts_table(runner.stages, runner.start_count)
     starts["relative_error"][winner] = result.relative_error
     starts["status"][winner] = result.status
     result.starts = starts
     result.convergence = journal.convergence_table(runner.stages, winner)
-    result.iterations, result.seconds = int(best.iterations[0]), runner.seconds
-    is_at_best = starts["relative_error"] <= result.relative_error * (1 + SAME_OPTIMUM) + 2 * EXACT
-    result.details["starts_at_best"] = int(np.count_nonzero(is_at_best))
+    result.iterations, result.seconds = best.iterations.item(0), runner.seconds
+    at_best = result.relative_error * (1 + SAME_OPTIMUM) + 2 * EXACT
+    errors = starts["relative_error"].tolist()
+    result.details["starts_at_best"] = sum([error <= at_best for error in errors])
     if result.status != Status.CONVERGED and (advice := Status(result.status).advice(result.model)):
         result.warnings.append(advice)
     return result

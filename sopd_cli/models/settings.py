@@ -1,7 +1,7 @@
 """What a user asks of a fit. Each model extends `Settings` with its own fields."""
 
 import math
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -50,7 +50,7 @@ class Settings:
     tol: float = _Unstated(1e-8)
     target_error: float | None = None
     max_iterations: int = 2000
-    resources: Resources = field(default_factory=Resources)
+    resources: Resources = Resources()
 
     def __post_init__(self) -> None:
         if self.symmetry is not None:
@@ -128,8 +128,8 @@ def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None
 
 
 def require_count(option: str, value: Any, lowest: int, highest: float = math.inf) -> None:
-    is_whole = isinstance(value, (int, Integral)) and not isinstance(value, bool)
-    if not is_whole or not lowest <= int(value) <= highest:
+    is_whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+    if not is_whole or not lowest <= value <= highest:
         limits = f"of {lowest} or more" if highest == math.inf else f"from {lowest} to {highest}"
         raise UsageError(f"{option} can't be {value!r}; give a whole number {limits}")
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from sopd_cli.algebra import batched
-from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner
+from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner, is_any, repeated
 from sopd_cli.algebra.multilinear import fibres, on_modes
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.complete import GRAM_FLOOR
@@ -48,10 +48,11 @@ class TuckerObjective:
         """For a compressed or symmetrised tensor, the original's `norms` make errors its own."""
         self.tensor, self.symmetry, self.ranks = tensor, symmetry, ranks
         self.sizes = dict(zip(symmetry.spec, tensor.shape, strict=True))
-        self.norms = np.maximum(tensor.norms if norms is None else norms, TINY)
-        self.squares = np.maximum(self.norms**2, TINY)
-        self.total = (self.norms > TINY).astype(float)  # the squared error of no model at all
-        self.lost = np.zeros(tensor.count)
+        self.norms = (tensor.norms if norms is None else norms) + TINY
+        squares = self.norms * self.norms
+        self.squares = squares + TINY
+        self.total = squares / self.squares  # the squared error of no model at all: 1, or 0
+        self.lost = repeated(0.0, tensor.count)
         if norms is not None and norms is not tensor.norms:
             lost = self.total - self.share(tensor.norms**2)
             self.lost = np.where(lost > 100 * EPSILON, lost, 0.0)
@@ -99,7 +100,7 @@ class TuckerObjective:
         core = self.project([*bases]) if core is None else core
         energy = inner(core, core)
         squares: Array = self.total - energy / self.squares
-        if np.count_nonzero(squares < GRAM_FLOOR):
+        if is_any(squares < GRAM_FLOOR):
             squares = self.share(self.tensor.tucker_residual_squares(core, bases)) + self.lost
         return Subspaces(factors, core, energy, np.sqrt(squares))
 

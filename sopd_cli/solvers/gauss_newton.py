@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, is_all
+from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, is_all, is_any
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective, Operator
 from sopd_cli.solvers.cp_method import CpMethod, CpState
@@ -44,8 +44,8 @@ class GaussNewton(CpMethod):
     def step(self, objective: Objective, state: CpState) -> CpState:
         old, (damping, secants) = state.at, state.memory
         is_corrected = inner(secants.inverse, secants.inverse) > 0
-        corrections = secants if np.count_nonzero(is_corrected) else None
-        products = MANY_PRODUCTS if np.count_nonzero(old.loss < self.small_loss) else self.products
+        corrections = secants if is_any(is_corrected) else None
+        products = MANY_PRODUCTS if is_any(old.loss < self.small_loss) else self.products
         direction, predicted = _damped_step(objective, old, damping, corrections, products)
         squared_loss = old.loss**2 + TINY
         gain = predicted / squared_loss
@@ -60,7 +60,7 @@ class GaussNewton(CpMethod):
         limit = np.where(is_corrected, 2 * damping, np.inf)
         damping = np.minimum(next_damping(damping, decrease / (2 * predicted + TINY)), limit)
         is_slow = moved & (decrease < SLOW * squared_loss)
-        if np.count_nonzero(is_slow):
+        if is_any(is_slow):
             step, change = new.point - old.point, new.gradient - old.gradient
             secants = secants.remember(step, change, inner(step, change))
         secants.inverse[~is_slow] = 0

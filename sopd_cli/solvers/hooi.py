@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner, is_all
+from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner, is_all, repeated
 from sopd_cli.algebra.multilinear import (
     Directions,
     fibres,
@@ -54,7 +54,7 @@ class TuckerMethod(Method[Subspaces]):
         return first_state(at, self.first_memory(at))
 
     def first_memory(self, at: Subspaces) -> Any:
-        return np.zeros(len(at.error))
+        return repeated(0.0, len(at.error))
 
     def solution(self, objective: TuckerObjective, state: TuckerState) -> Factors:
         return state.at.factors | {CORE: state.at.core}
@@ -123,13 +123,12 @@ class Hooi(TuckerMethod):
             new = objective.evaluate(turns.factors, turns.core)
             if is_all(new.error <= self.target):
                 return state._replace(at=new)
+        if len(old.error) == 1 and (self.is_settled or state.gain[0] < np.inf):
+            expected = _gain_before_lead(objective, old, turns)
+            if expected < self.tol:
+                new = objective.evaluate(turns.factors, turns.core)
+                return State(new, np.array([expected]), state.memory)
         found, residual = turns.found, old.error**2 * objective.squares
-        if len(residual) == 1 and (self.is_settled or state.gain[0] < np.inf):
-            assert turns.core is not None
-            missed = _missed(found[first], inner(turns.core, turns.core) - old.energy)
-            gain = (_stirred(objective, old, turns.factors, turns.core) + missed) / (2 * residual)
-            if gain < self.tol:
-                return State(objective.evaluate(turns.factors, turns.core), gain, state.memory)
         within = residual
         if (held := objective.partial.held) is not None:
             within = np.minimum(inner(held, held) * (1 + 100 * EPSILON) - old.energy, residual)
@@ -138,7 +137,9 @@ class Hooi(TuckerMethod):
         new = objective.evaluate(turns.factors, turns.core)
         decrease = old.error**2 - new.error**2
         owed += _moved(old.factors[leader], turns.found[leader], ALIGNMENT * residual)
-        owed += _missed(found[first], decrease * objective.squares)
+        _, energies, left_out = found[first]
+        if left_out is not None:
+            owed += _missed(left_out, energies[:, -1], decrease * objective.squares)
         gain = _relative(objective.share(owed), np.abs(decrease) + rounding(old.error), new)
         return State(new, gain, state.memory)
 
@@ -146,6 +147,17 @@ class Hooi(TuckerMethod):
 def _relative(expected: Array, last: Array, at: Subspaces) -> Array:
     """At most the last sweep's gain: among equal singular values a subspace may move for ever."""
     return np.minimum(expected, last) / (2 * at.error**2 + TINY)
+
+
+def _gain_before_lead(objective: TuckerObjective, old: Subspaces, turns: Sweep) -> float:
+    """What a single fit can still expect, once all its letters but the lead have moved."""
+    assert turns.core is not None
+    owed = _stirred(objective, old, turns.factors, turns.core)
+    _, energies, left_out = turns.found[objective.turns[0]]
+    if left_out is not None:
+        gained = inner(turns.core, turns.core).item() - old.energy.item()
+        owed += _missed(left_out.item(), energies.item(-1), gained)
+    return owed / (2 * old.error.item() ** 2 * objective.squares.item() + TINY)
 
 
 def _stirred(objective: TuckerObjective, old: Subspaces, factors: Factors, core: Array) -> float:
@@ -156,11 +168,11 @@ def _stirred(objective: TuckerObjective, old: Subspaces, factors: Factors, core:
     for letter in moved:
         turn = old.factors[letter] @ factors[letter].mT
         core = mode_product(core, turn, objective.kept[letter])
-        move = max(1 - float(np.vdot(turn, turn)) / ranks[letter], EPSILON)
+        move = max(1 - inner(turn, turn).item() / ranks[letter], EPSILON)
         moves, reach = moves + move, reach + move * freedom
         freedom += ranks[letter] * (sizes[letter] - ranks[letter])
     change = old.core - core
-    return reach / moves * float(np.vdot(change, change)) / change.size
+    return reach / moves * inner(change, change).item() / change.size
 
 
 def _moved(before: Array, after: Directions, most: Array) -> Array:
@@ -169,13 +181,11 @@ def _moved(before: Array, after: Directions, most: Array) -> Array:
     return np.vecdot(np.minimum(after.energies, most[:, None]), np.vecdot(outside, outside))
 
 
-def _missed(first: Directions, gained: Array) -> Array | float:
+def _missed(left_out: Any, weakest: Any, gained: Any) -> Any:
     """The energy that the first turn's power step left, in a sweep that `gained` so much."""
-    if first.left_out is None:
-        return 0.0
     # A power step's energies lack half of what it gained, which is most of the sweep's gain.
-    rest = np.abs(first.left_out - gained / 2)
-    return ALIGNMENT * (rest / (rest + first.energies[:, -1] + TINY)) ** 2 * np.abs(gained)
+    rest = abs(left_out - gained / 2)
+    return ALIGNMENT * (rest / (rest + weakest + TINY)) ** 2 * abs(gained)
 
 
 def adapted_damping(damping: Array, decrease: Array, promised: Array, noise: Array) -> Array:
@@ -192,7 +202,7 @@ def sweep(
     letters: Sequence[str] = (),
 ) -> Sweep:
     """Give each letter in turn the rows that `choose_rows` finds from its Y and its old rows."""
-    symmetry, factors, found, promised = objective.symmetry, dict(factors), {}, np.zeros(1)
+    symmetry, factors, found, promised = objective.symmetry, dict(factors), {}, repeated(0.0, 1)
     for letter in letters or objective.turns:
         mode, count, old = objective.kept[letter], symmetry.counts[letter], factors[letter]
         opened = objective.open_at(letter, factors)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.arrays import Array, by_member
 from sopd_cli.algebra.trees import leaves, map_leaves, take
 from sopd_cli.solvers.loop import Fits, Loop
 from sopd_cli.solvers.stopping import RUNNING
@@ -18,6 +18,7 @@ from sopd_cli.status import Status
 from sopd_cli.version import VERSION
 
 STATUS_NAMES = np.array([*(status.value for status in Status)])  # RUNNING indexes "interrupted"
+START_COLUMNS = ("relative_error", "iterations", "seconds", "status")
 
 
 class Stage(NamedTuple):
@@ -44,18 +45,15 @@ def convergence_table(stages: list[Stage], start: int) -> dict[str, Array]:
 
 def starts_table(stages: list[Stage], count: int) -> dict[str, Array]:
     """Where each start ended. Starts in lockstep each count the time that they ran together."""
-    errors, seconds = np.full(count, np.nan), np.zeros(count)
-    iterations, codes = np.zeros(count, int), np.full(count, RUNNING)
+    errors, seconds = [np.nan] * count, [0.0] * count
+    iterations, codes = [0] * count, [RUNNING] * count
     for _, starts, fits, _, clock in stages:
-        ids = fits.ids
-        errors[ids], iterations[ids], codes[ids] = fits.error, fits.iterations, fits.status
-        seconds[ids] += clock[fits.iterations - starts.iterations + 1] - clock[0]
-    return {
-        "relative_error": errors,
-        "iterations": iterations,
-        "seconds": seconds,
-        "status": STATUS_NAMES[codes],
-    }
+        columns = fits.ids, fits.error, starts.iterations, fits.iterations, fits.status
+        for start, error, first, last, code in by_member(*columns):
+            errors[start], iterations[start], codes[start] = error, last, code
+            seconds[start] += clock.item(last - first + 1) - clock.item(0)
+    table = np.array(errors), np.array(iterations), np.array(seconds), STATUS_NAMES.take(codes)
+    return dict(zip(START_COLUMNS, table, strict=True))
 
 
 def last_stages(stages: list[Stage], count: int) -> Array:

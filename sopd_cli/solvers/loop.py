@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors, is_all
+from sopd_cli.algebra.arrays import Array, Factors, is_all, is_any
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.solvers.method import Method, Stack
 from sopd_cli.solvers.stopping import BRISK, RACE_WINDOW, RUNNING, Stopping, lost_race
@@ -53,33 +53,41 @@ class Loop:
         self.retired: list[tuple[Array, Fits]] = []
         self.errors: list[Array] = []  # by iteration, for every fit; a retired one keeps its last
         self.earlier_loss = self.state.loss.copy()
-        self.limits = stopping.max_iterations - fits.iterations
+        self.longest = stopping.max_iterations
         if stopping.stage_iterations is not None:
-            self.limits = np.minimum(self.limits, stopping.stage_iterations)
+            self.longest = min(self.longest, stopping.stage_iterations)
+        least_left = stopping.max_iterations - max(fits.iterations.tolist())
+        self.soonest_limit = min(self.longest, least_left)
 
     def __iter__(self) -> Iterator[int]:
         """Run to the end, yielding each iteration's number while some fits still run."""
-        soonest_limit = self.limits.min()
         goal, least_gain = self.stopping.goal, self.stopping.least_gain
         while True:
             iteration, state = len(self.errors), self.state
             if iteration:
                 state = self.state = self.method.step(self.objective, state)
-            errors = self.errors[-1].copy() if iteration else np.empty(len(self.running))
-            errors[self.running] = state.error
-            self.errors.append(errors)
+            error = state.error
+            self.errors.append((self.errors[-1] if self.retired else error).copy())
+            if self.retired:
+                self.errors[-1][self.running] = error
             if iteration >= BRISK:
                 least_gain = max(least_gain, self.stopping.crawl or -1)
             is_uneventful = (
-                iteration < soonest_limit
+                iteration < self.soonest_limit
                 and (iteration == 0 or iteration % RACE_WINDOW)
-                and is_all((state.error > goal) & (state.gain > least_gain))
+                and is_all(state.gain > least_gain)
+                and is_all(error > goal)
             )
             if not is_uneventful:
                 self._retire(self._verdict(iteration))
                 if not len(self.running):
                     return
             yield iteration
+
+    @property
+    def lowest_error(self) -> float:
+        errors = self.errors[-1]
+        return (errors if len(errors) == 1 else np.fmin.reduce(errors)).item()
 
     def outcome(self) -> Fits:
         """Every fit as it stands now, in the order given."""
@@ -94,7 +102,11 @@ class Loop:
 
     def _verdict(self, iteration: int) -> Array:
         state = self.state
-        codes = self.stopping.verdict(state, iteration >= self.limits[self.running])
+        codes = self.stopping.verdict(state)
+        if iteration >= self.soonest_limit:
+            done = self.fits.iterations[self.running] + iteration
+            is_spent = (done >= self.stopping.max_iterations) | (iteration >= self.longest)
+            codes[is_spent & (codes == RUNNING)] = Status.MAX_ITERATIONS.code
         if iteration >= BRISK and self.stopping.crawl:
             codes[(state.gain < self.stopping.crawl) & (codes == RUNNING)] = Status.DROPPED.code
         if iteration and iteration % DIVERGENCE_PERIOD == 0:
@@ -124,7 +136,7 @@ class Loop:
         if is_all(done):
             self.retired.append((self.running, self._as_fits(self.state, self.running, codes)))
             self.running = self.running[:0]
-        elif done.any():
+        elif is_any(done):
             places = self.running[done]
             finished = self._as_fits(take(self.state, done), places, codes[done])
             self.retired.append((places, finished))
@@ -132,12 +144,7 @@ class Loop:
             self.objective = self.objective.select(np.flatnonzero(~done))
 
     def _as_fits(self, state: Any, places: Array, codes: Array) -> Fits:
-        return Fits(
-            self.method.solution(self.objective, state),
-            self.fits.ids[places],
-            self.fits.owners[places],
-            state.error,
-            state.loss,
-            codes,
-            self.fits.iterations[places] + len(self.errors) - 1,
-        )
+        own = self.fits.ids, self.fits.owners, self.fits.iterations
+        ids, owners, earlier = own if len(places) == len(self.fits.ids) else take(own, places)
+        factors, iterations = self.method.solution(self.objective, state), len(self.errors) - 1
+        return Fits(factors, ids, owners, state.error, state.loss, codes, earlier + iterations)

@@ -1,11 +1,10 @@
 """What the loop asks of an iterative method: a first state and one step."""
 
 from abc import ABC, abstractmethod
+from math import inf
 from typing import Any, NamedTuple, Protocol, Self
 
-import numpy as np
-
-from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.arrays import Array, Factors, repeated
 
 
 class Stack(Protocol):
@@ -43,7 +42,7 @@ class State[At: Standing](NamedTuple):
 
 
 def first_state[At: Standing](at: At, memory: Any = ()) -> State[At]:
-    return State(at, np.full(len(at.loss), np.inf), memory)
+    return State(at, repeated(inf, len(at.loss)), memory)
 
 
 class Method[At: Standing](ABC):

@@ -9,7 +9,7 @@ from zlib import crc32
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.arrays import Array, Factors, repeated
 from sopd_cli.monitor import Interrupted, Monitor, Progress
 from sopd_cli.solvers import journal
 from sopd_cli.solvers.journal import Stage
@@ -66,10 +66,10 @@ class Runner:
         width = len(next(iter(factors.values())))
         ids = np.arange(self.start_count, self.start_count + width)
         self.start_count += width
+        zeros, unknown = repeated(0, width), repeated(np.inf, width)
         if owners is None:
-            owners = np.arange(width) * self.count // width
-        unknown = np.full(width, np.inf)
-        return Fits(factors, ids, owners, unknown, unknown, np.full(width, RUNNING), ids * 0)
+            owners = zeros if self.count == 1 else np.arange(width) * self.count // width
+        return Fits(factors, ids, owners, unknown, unknown, repeated(RUNNING, width), zeros)
 
     def announce(self, stage: str) -> None:
         """Report work that is no loop, and stop before it if asked to."""
@@ -94,7 +94,7 @@ class Runner:
         if stored is not None and not saved_state:
             return self._log(stored, lift)
         clock = [self.seconds] if stored is None else list(stored.seconds)
-        record = np.full(self.count, np.inf) if record is None else record
+        record = repeated(np.inf, self.count) if record is None else record
         loop = Loop(method, objective, starts, stopping or self.stopping, record)
         if stored is not None:
             journal.restore(loop, stored, saved_state)
@@ -105,7 +105,7 @@ class Runner:
         try:
             for iteration in loop:
                 clock.append(self.seconds)
-                lowest = float(np.fmin.reduce(loop.errors[-1]))
+                lowest = loop.lowest_error
                 self.monitor.report(Progress(name, iteration, lowest))
                 if self.monitor.should_stop():
                     raise Interrupted

@@ -35,14 +35,12 @@ class Stopping(NamedTuple):
     def least_gain(self) -> float:
         return self.tol or -1.0
 
-    def verdict(self, state: State, is_spent: Array) -> Array:
+    def verdict(self, state: State) -> Array:
         """The status code of each fit, or `RUNNING`."""
         settled = Status.CONVERGED if self.target_error is None else Status.STALLED
-        codes = np.where(is_spent, Status.MAX_ITERATIONS.code, RUNNING)
-        codes[state.gain <= self.least_gain] = settled.code
-        codes[state.error <= self.goal] = Status.CONVERGED.code
-        codes[~np.isfinite(state.loss)] = Status.FAILED.code
-        return codes
+        codes = np.where(state.gain <= self.least_gain, settled.code, RUNNING)
+        codes = np.where(state.error <= self.goal, Status.CONVERGED.code, codes)
+        return np.where(state.loss < np.inf, codes, Status.FAILED.code)
 
 
 def lost_race(

@@ -57,6 +57,11 @@ class Asymmetry:
         """The spec that holds to within `limit`."""
         return group_modes(self.tensor.shape, lambda *modes: self.within(limit, *modes))
 
+    @property
+    def is_plainly_absent(self) -> bool:
+        """Whether the corners alone show that no two modes are even nearly alike."""
+        return min(self._least.values(), default=0) > NEARLY_SYMMETRIC
+
     def holds(self, symmetry: Symmetry) -> bool:
         return all(self.within(SYMMETRIC, *pair) for pair in symmetry.swaps)
 
@@ -127,6 +132,8 @@ def settle_symmetry(tensor: Tensor, spec: str | None, symmetrize: bool) -> tuple
     """The symmetry to fit, stated or measured, and a tensor that has it."""
     asymmetry = Asymmetry(tensor)
     if spec is None:
+        if asymmetry.is_plainly_absent:
+            return parse_symmetry(MODE_NAMES[: len(tensor.shape)]), tensor
         return _unambiguous(asymmetry, asymmetry.symmetry), tensor
     symmetry = parse_symmetry(spec)
     symmetry.sizes(tensor.shape)

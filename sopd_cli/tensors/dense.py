@@ -12,9 +12,7 @@ from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
-import numpy as np
-
-from sopd_cli.algebra.arrays import Array, Factors, inner
+from sopd_cli.algebra.arrays import Array, Factors, inner, repeated
 from sopd_cli.algebra.multilinear import mode_product, multilinear
 from sopd_cli.algebra.namespaces import namespace, vecdot
 from sopd_cli.algebra.products import balanced_split, contract_components, khatri_rao, unfold
@@ -46,7 +44,7 @@ class DenseTensor(Tensor):
         """`entries` is a C-ordered (count, *shape) array of float64."""
         self.entries = entries
         self.count, self.shape = len(entries), entries.shape[1:]
-        self.units = np.ones(self.count) if units is None else units
+        self.units = repeated(1.0, self.count) if units is None else units
         if norms is not None:
             self.norms = norms
 

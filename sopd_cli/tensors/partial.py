@@ -24,7 +24,7 @@ def project_fits(tensor: Tensor, bases: Sequence[Array | None]) -> Array:
 
 
 def projected_size(shape: Sequence[int], bases: Sequence[Array | None]) -> int:
-    return prod(size if b is None else b.shape[1] for size, b in zip(shape, bases, strict=True))
+    return prod([n if b is None else b.shape[1] for n, b in zip(shape, bases, strict=True)])
 
 
 class Partial:

@@ -13,10 +13,17 @@ from sopd_cli.algebra.arrays import (
     TINY,
     Array,
     Factors,
+    by_member,
     inner,
     leading_signs,
 )
-from sopd_cli.algebra.multilinear import fibres, multilinear, orthonormal_rows, singular_directions
+from sopd_cli.algebra.multilinear import (
+    fibres,
+    multilinear,
+    orthonormal_rows,
+    rotated,
+    singular_directions,
+)
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.problem import Problem
@@ -39,7 +46,7 @@ def build(problem: Problem, best: Fits, each: bool) -> Result:
             model[letter][..., rows] = 0
         model = orthonormalised(symmetry, model | {CORE: model[CORE] * given.norms[0]})
     core, factors, energies = canonical(symmetry, model)
-    errors, statuses = _true_errors(problem, core, factors), STATUS_NAMES[best.status]
+    errors, statuses = _true_errors(problem, core, factors), STATUS_NAMES.take(best.status)
     ranks = {letter: rows.shape[1] for letter, rows in factors.items()}
     stored = stored_numbers(symmetry, dict(zip(symmetry.spec, given.shape, strict=True)), ranks)
     warnings = problem.warnings + ([] if each else _unused_vectors(energies))
@@ -88,20 +95,19 @@ def canonical(symmetry: Symmetry, model: Factors) -> tuple[Array, Factors, Facto
         for place, letter in enumerate(letters):
             own = slice(place * fits, (place + 1) * fits)
             turns[letter], factors[letter], energies[letter] = turn[own], rows[own], energy[own]
-    core = multilinear(core, [turns[letter] for letter in symmetry.spec])
+    core = rotated(core, [turns[letter] for letter in symmetry.spec])
     return symmetrize(core, symmetry), factors, energies
 
 
 def _true_errors(problem: Problem, core: Array, factors: Factors) -> Array:
     """By Pythagoras where rounding can't have touched that figure, which saves a pass."""
     given = problem.given
-    norms = given.norms + TINY
-    squares = 1 - inner(core, core) / norms / norms
-    is_resolved = all(ERROR_DIGITS * square > 2 * EPSILON for square in squares.tolist())
-    if is_resolved and 0 not in given.norms.tolist() and not given.has_gaps:
+    members = by_member(inner(core, core), given.norms)
+    squares = [norm and 1 - energy / norm / norm for energy, norm in members]
+    if ERROR_DIGITS * min(squares) > 2 * EPSILON and not given.has_gaps:
         return np.sqrt(squares)
     bases = [factors[letter] for letter in problem.symmetry.spec]
-    return np.sqrt(given.tucker_residual_squares(core, bases)) / norms
+    return np.sqrt(given.tucker_residual_squares(core, bases)) / (given.norms + TINY)
 
 
 def _unused_vectors(energies: Factors) -> list[str]:

@@ -7,6 +7,7 @@ then race, on a compressed tensor if the whole is large, and Newton's method fin
 
 import numpy as np
 
+from sopd_cli.algebra.arrays import is_any
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.machine import array_room, require_memory
 from sopd_cli.models.problem import Problem
@@ -77,8 +78,10 @@ class Planner:
         stopping = runner.stopping._replace(stage_iterations=QUICK_SWEEPS)
         hooi = Hooi(stopping.tol, stopping.target_error, is_exact=False, is_settled=is_settled)
         fits = runner.run(hooi, self.whole, first, stopping)
-        is_open = (fits.status == Status.MAX_ITERATIONS.code) | ((wanted or 1) > 1)
-        if not np.count_nonzero(is_open):
+        is_open = fits.status == Status.MAX_ITERATIONS.code
+        if (wanted or 1) > 1:
+            is_open[:] = True
+        if not is_any(is_open):
             return fits
         finalists = take(fits, is_open)
         if wanted != 1 and (wanted or not isinstance(self.settings.init, Result)):
