@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from sopd_cli.algebra.namespaces import vecdot
 
 type Array = NDArray[Any]
+type Shape = tuple[int, ...]
 type Factors = dict[str, Array]  # by letter
 
 EPSILON = float(np.finfo(np.float64).eps)

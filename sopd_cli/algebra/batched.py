@@ -5,7 +5,6 @@ with NaN instead, which the loop then retires as a failed fit.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ eig = _failing_alone(np.linalg.eig)
 eigvals = _failing_alone(np.linalg.eigvals)
 eigh = _failing_alone(np.linalg.eigh)
 qr = _failing_alone(np.linalg.qr)
-svd = _failing_alone(partial(np.linalg.svd, full_matrices=False))
+svd = _failing_alone(lambda matrices: np.linalg.svd(matrices, False))  # without full matrices
 
 
 def ridged(normals: Array, share: float, floor: float = TINY) -> Array:

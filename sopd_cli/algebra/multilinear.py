@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra import batched
-from sopd_cli.algebra.arrays import Array, by_member, inner
+from sopd_cli.algebra.arrays import Array, Shape, by_member, inner
 
 # A Gram matrix resolves directions down to this share of the strongest one's energy.
 GRAM_REACH = 1e-7
@@ -57,17 +57,25 @@ def _scattered(shape: tuple[int, ...], count: int) -> tuple[Array, ...]:
 
 
 def mode_product(stack: Array, matrices: Array, mode: int) -> Array:
-    shape, height = stack.shape, matrices.shape[1]
+    view, is_last, shape = _product_layout(stack.shape, matrices.shape[1], mode)
+    if len(view) > 3:
+        matrices = matrices[:, None]
+    stack = stack.reshape(view)
+    return (stack @ matrices.mT if is_last else matrices @ stack).reshape(shape)
+
+
+@lru_cache(maxsize=1024)
+def _product_layout(shape: Shape, height: int, mode: int) -> tuple[Shape, bool, Shape]:
+    """A stack's shape as matrices, whether the mode runs along their rows, and the product's."""
     count, size, after = shape[0], shape[mode + 1], shape[mode + 2 :]
+    product = (-1, *shape[1 : mode + 1], height, *after)
     if mode == 0:
-        product = matrices @ stack.reshape(count, size, -1)
-    elif (width := prod(after)) > 1:
-        product = matrices[:, None] @ stack.reshape(count, -1, size, width)
-    elif mode > 1 and prod(shape[2:]) * height > SLICE_WORK:
-        product = stack.reshape(count, shape[1], -1, size) @ matrices.mT[:, None]
-    else:
-        product = stack.reshape(count, -1, size) @ matrices.mT
-    return product.reshape((len(product), *shape[1 : mode + 1], height, *after))
+        return (count, size, -1), False, product
+    if prod(after) > 1:
+        return (count, -1, size, prod(after)), False, product
+    if mode > 1 and prod(shape[2:]) * height > SLICE_WORK:
+        return (count, shape[1], -1, size), True, product
+    return (count, -1, size), True, product
 
 
 def in_shrinking_order(matrices: Sequence[Array | None]) -> list[tuple[float, bool, int, Array]]:

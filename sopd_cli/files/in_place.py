@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.arrays import Array, Shape
 from sopd_cli.errors import SopdError
-from sopd_cli.tensors.boxes import Box, Shape, cut, extents, whole
+from sopd_cli.tensors.boxes import Box, cut, extents, whole
 from sopd_cli.tensors.stored import StoredArray
 
 if TYPE_CHECKING:

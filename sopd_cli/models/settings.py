@@ -145,7 +145,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return float(value)
     if isinstance(value, (tuple, list, range)):
-        return [_plain(item) for item in value]
+        return [*map(_plain, value)]
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, Result):

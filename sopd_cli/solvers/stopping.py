@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.arrays import Array, is_all, is_any, repeated
 from sopd_cli.solvers.method import State
 from sopd_cli.status import Status
 
@@ -38,9 +38,13 @@ class Stopping(NamedTuple):
     def verdict(self, state: State) -> Array:
         """The status code of each fit, or `RUNNING`."""
         settled = Status.CONVERGED if self.target_error is None else Status.STALLED
-        codes = np.where(state.gain <= self.least_gain, settled.code, RUNNING)
-        codes = np.where(state.error <= self.goal, Status.CONVERGED.code, codes)
-        return np.where(state.loss < np.inf, codes, Status.FAILED.code)
+        codes = repeated(RUNNING, len(state.gain)).copy()
+        codes[state.gain <= self.least_gain] = settled.code
+        if is_any(has_arrived := state.error <= self.goal):
+            codes[has_arrived] = Status.CONVERGED.code
+        if not is_all(is_finite := state.loss < np.inf):
+            codes[~is_finite] = Status.FAILED.code
+        return codes
 
 
 def lost_race(

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from math import ceil, prod
 
-type Shape = tuple[int, ...]
+from sopd_cli.algebra.arrays import Shape
+
 type Box = tuple[slice, ...]  # one slice per mode, with both ends stated
 
 

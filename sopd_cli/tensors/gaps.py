@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.arrays import Array, Shape
 from sopd_cli.algebra.symmetry import equal_pairs, format_shape
 from sopd_cli.errors import SopdError
 from sopd_cli.machine import require_memory
 from sopd_cli.tensors.base import Tensor
-from sopd_cli.tensors.boxes import Shape
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.factored import Diagonals
 from sopd_cli.tensors.incomplete import (

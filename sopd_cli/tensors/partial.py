@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -42,16 +43,14 @@ class Partial:
         pairs = zip(self.bases, bases, strict=True)
         if self.held is None:
             return project_fits(self.tensor, [new if old is None else old for old, new in pairs])
-        pending = [new if old is None else None for old, new in pairs]
+        pending: list[Any] = [new if old is None else None for old, new in pairs]
         if self._onward is None or pending[self._onward[0]] is not self._onward[1]:
-            steps = in_shrinking_order(pending)
-            if not steps:
-                return self.held
-            *_, mode, basis = steps[0]
-            product = mode_product(self.held, basis, mode)
-            if len(steps) == 1:
-                return product
-            self._onward = mode, basis, product  # the dearest step, which the next call may share
+            modes = [mode for mode, basis in enumerate(pending) if basis is not None]
+            if len(modes) < 2:
+                return mode_product(self.held, pending[modes[0]], modes[0]) if modes else self.held
+            *_, mode, basis = in_shrinking_order(pending)[0]
+            # The dearest step, which the next call may share.
+            self._onward = mode, basis, mode_product(self.held, basis, mode)
         mode, _, product = self._onward
         pending[mode] = None
         return multilinear(product, pending)

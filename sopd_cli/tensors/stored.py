@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.arrays import Array, Shape
 from sopd_cli.algebra.symmetry import Symmetry
-from sopd_cli.tensors.boxes import Box, Shape, balanced, cut, extents, grow, whole
+from sopd_cli.tensors.boxes import Box, balanced, cut, extents, grow, whole
 
 GRAIN_BYTES = 1 << 20
 

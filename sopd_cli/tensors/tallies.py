@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
-from sopd_cli.tensors.boxes import Box, Shape, extents
+from sopd_cli.algebra.arrays import Array, Shape
+from sopd_cli.tensors.boxes import Box, extents
 from sopd_cli.tensors.opening import NotFinite
 
 if TYPE_CHECKING:
