@@ -35,7 +35,7 @@ def regularised(matrices: Array, damping: Array | float = 0.0) -> Array:
     """A copy that is safely definite, with its diagonal raised by `damping` times itself."""
     matrices = matrices.copy()
     diagonal = diagonals(matrices)
-    floor = np.abs(diagonal.sum(axis=2, keepdims=True)) * (FLOOR / diagonal.shape[2]) + 1e-100
+    floor = np.abs(np.add.reduce(diagonal, 2, keepdims=True)) * (FLOOR / diagonal.shape[2]) + 1e-100
     diagonal *= 1 + FLOOR + damping
     diagonal += floor
     return matrices

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra import batched
-from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner
+from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, inner, is_any
 from sopd_cli.algebra.namespaces import namespace, vecdot
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import WEIGHTS, Evaluation, Objective, Operator, rows_by_mode
@@ -61,7 +61,7 @@ class CompleteObjective(Objective):
         squared_error = squared_loss
         if self.ridge:
             squared_error = squared_loss - self.ridge / (1 + self.ridge) * squared_weights
-        if (squared_error < GRAM_FLOOR * (1 + squared_weights)).any():
+        if is_any(squared_error < GRAM_FLOOR * (1 + squared_weights)):
             squared_error = self._squared_error(factors | {self.linear: linear})
             squared_loss = squared_error + self.ridge / (1 + self.ridge) * squared_weights
         loss = np.sqrt(squared_loss)

@@ -22,7 +22,7 @@ from typing import Self
 import numpy as np
 
 from sopd_cli.algebra import rowwise
-from sopd_cli.algebra.arrays import TINY, Array, Factors, are_repeats, inner, unit_rows
+from sopd_cli.algebra.arrays import TINY, Array, Factors, are_repeats, inner, is_any, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.machine import require_memory
 from sopd_cli.objectives.base import (
@@ -80,7 +80,7 @@ class IncompleteObjective(Objective):
         squared_norm = self.tensor.norms > 0  # 1, but for a tensor of zeros
         squared_loss = squared_norm + inner(linear, rowwise.multiply(normal, linear) - 2 * target)
         squared_error = squared_loss - self.ridge * squared_weights
-        if (squared_error < GRAM_FLOOR * (1 + squared_weights)).any():
+        if is_any(squared_error < GRAM_FLOOR * (1 + squared_weights)):
             first, *rest = rows_by_mode(self.symmetry, factors)
             squares = self.tensor.residual_squares([first * self.norms, *rest])
             squared_error = (np.sqrt(squares) / (self.tensor.norms + TINY)) ** 2
@@ -98,9 +98,9 @@ class IncompleteObjective(Objective):
             else:
                 normal = self._normals(letter, factors, memo, self.mask)
                 image = rowwise.multiply(normal, factors[letter])
-            count = self.symmetry.counts[letter]
-            gradients[letter] = count * (image - self._target(letter, factors, memo))
-            normals[letter] = count * normal
+            gradients[letter], normals[letter] = image - self._target(letter, factors, memo), normal
+            if (count := self.symmetry.counts[letter]) > 1:
+                gradients[letter], normals[letter] = count * gradients[letter], count * normal
         return evaluation._replace(gradient=self.pack(gradients), normals=normals)
 
     def best_factor(self, letter: str, factors: Factors, memo: Memo) -> Array:

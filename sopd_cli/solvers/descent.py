@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array, Factors, choose, inner
+from sopd_cli.algebra.arrays import TINY, Array, Factors, choose, inner, is_all
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective
 from sopd_cli.solvers.cp_method import CpMethod, CpState
@@ -63,7 +63,7 @@ class Descent(CpMethod):
             moved &= search.is_retry | (np.abs(slope) <= -self.flatness * search.slope)
         new = prefer(moved, trial, old)
         direction, length, history = self.turn(objective, old, new, search, moved)
-        if not moved.all():
+        if not is_all(moved):
             ratio = promised / np.maximum(2 * (promised - decrease), TINY)
             direction = choose(moved, direction, search.direction)
             length = np.where(moved, length, search.length * np.fmin(np.fmax(ratio, 0.1), 4))

@@ -120,7 +120,7 @@ def conjugate_gradients(
     `room(solution, direction)` is the length that reaches the edge of a trust region. With it the
     system may be indefinite, and a fit stops at that edge.
     """
-    solution, residual = np.zeros_like(target), target
+    solution, residual = np.zeros(target.shape), target
     direction = precondition(residual)
     energy = inner(residual, direction)
     enough = tolerance**2 * energy
@@ -128,7 +128,9 @@ def conjugate_gradients(
     for remaining in range(products)[::-1]:
         image = product(direction)
         curvature = inner(direction, image)
-        length = np.where(is_open & (curvature > 0), energy / curvature, 0)
+        length = energy / curvature
+        if not (is_all(is_open) and is_all(curvature > 0)):
+            length[~(is_open & (curvature > 0))] = 0
         if room is not None:
             edge = room(solution, direction)
             leaves = is_open & ((curvature <= 0) | (length >= edge))
