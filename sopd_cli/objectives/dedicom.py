@@ -67,7 +67,7 @@ class DedicomObjective(TuckerForm):
         actors, scales = unknowns[ACTORS], unknowns[SCALES]
         gram = actors @ actors.mT
         by_actors: Array = sum(normal_matrices(*self.form(unknowns)).values())  # type: ignore[assignment]
-        by_scales = _scale_normals(gram, unknowns[RELATIONS], scales.mT).transpose(0, 2, 3, 1)
+        by_scales = scale_normals(gram, unknowns[RELATIONS], scales)
         diagonal = rowwise.diagonals(by_scales)
         diagonal += SCALE_DAMPING * diagonal.mean(axis=2, keepdims=True)
         energies = scales**2 * gram.diagonal(0, 1, 2)[..., None]
@@ -134,10 +134,11 @@ def term_sizes(unknowns: Factors) -> Array:
     return np.abs(unknowns[RELATIONS]) * np.sqrt(energies @ energies.mT)
 
 
-def _scale_normals(gram: Array, relations: Array, scales: Array) -> Array:
-    """(fits, slices, rank, rank), from scales that are (fits, slices, rank)."""
-    gram, relations = gram[:, None], relations[:, None]
+def scale_normals(gram: Array, relations: Array, scales: Array) -> Array:
+    """(fits, rank, rank, slices)."""
+    gram, relations, scales = gram[:, None], relations[:, None], scales.mT
     right, left = relations * scales[..., None, :], scales[..., None] * relations
     forward, backward = right @ gram, gram @ left
     crossed = forward * backward
-    return gram * (forward @ right.mT + left.mT @ backward) + crossed + crossed.mT
+    normals = gram * (forward @ right.mT + left.mT @ backward) + crossed + crossed.mT
+    return normals.transpose(0, 2, 3, 1)

@@ -56,6 +56,10 @@ class Runner:
     def seconds(self) -> float:
         return perf_counter() - self._origin
 
+    def aside(self, stopping: Stopping | None = None) -> Runner:
+        """One for finding starts, whose stages stay out of this log and its checkpoints."""
+        return Runner(stopping or self.stopping, self.seed, self.monitor)
+
     def random(self, purpose: str, number: int = 0) -> np.random.Generator:
         """A stream that depends only on the seed and these labels, not on what was drawn before."""
         key = (crc32(purpose.encode()), number)

@@ -256,3 +256,10 @@ def test_below_the_true_rank_the_best_components_are_chosen(seed):
     best = sopd_cli.decompose(given, rank=5, init=sopd_cli.decompose(whole, rank=5))
     result = sopd_cli.decompose(given, rank=5, seed=seed)
     assert result.relative_error < 1.0001 * best.relative_error
+
+
+def test_a_sparse_tensor_may_list_most_of_its_entries_as_gaps():
+    tensor = sopd_cli.generate("ijk", SHAPES["ijk"], 3, noise=0.3)[0]
+    tensor[np.random.default_rng(0).random(tensor.shape) < 0.6] = np.nan
+    errors = [sopd_cli.decompose(own, rank=4).relative_error for own in (coo_array(tensor), tensor)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.02)

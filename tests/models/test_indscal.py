@@ -161,3 +161,12 @@ def test_an_estimate_that_runs_away_ends_the_fit_and_says_so():
     result = sopd_cli.indscal(distances, rank=3)
     assert result.status == "degenerate" and result.iterations < 500
     assert "don't settle; lower --rank" in result.warnings[-1]
+
+
+def test_a_start_from_a_result_keeps_its_estimates_of_missing_pairs():
+    distances = planted()[2]
+    is_gap = np.triu(np.random.default_rng(0).random((5, 9, 9)) < 0.25, 1).T
+    distances[is_gap | is_gap.swapaxes(0, 1)] = np.nan
+    first = sopd_cli.indscal(distances, rank=2)
+    again = sopd_cli.indscal(distances, rank=2, init=first, max_iterations=3)
+    assert max(first.relative_error, again.relative_error) < 1e-7

@@ -87,3 +87,21 @@ def test_impossible_requests_are_refused():
         sopd_cli.project(fitted, DIRECTED)
     with pytest.raises(SopdError, match="holds a projection"):
         sopd_cli.project(sopd_cli.project(fitted, CP), CP)
+
+
+@pytest.mark.parametrize("nonnegative", [False, True])
+def test_no_slice_of_a_poor_dedicom_fit_is_scored_worse_than_it_was_fitted(nonnegative):
+    tensor = sopd_cli.generate("iik", (12, 12, 40), 6, noise=0.3)[0]
+    fitted = sopd_cli.dedicom(tensor, rank=5, nonnegative=nonnegative, starts=1, max_iterations=100)
+    result = sopd_cli.project(fitted, tensor, free="k")
+    before, after = (
+        np.linalg.norm(tensor - own.to_tensor(), axis=(0, 1)) for own in (fitted, result)
+    )
+    assert result.status == "converged" and (after <= before * (1 + 1e-6)).all()
+
+
+def test_a_default_dedicom_fit_leaves_no_slice_a_better_optimum():
+    tensor = sopd_cli.generate("iik", (12, 12, 40), 6, noise=0.3)[0]
+    fitted = sopd_cli.dedicom(tensor, rank=4, nonnegative=True)
+    result = sopd_cli.project(fitted, tensor, free="k")
+    assert result.relative_error == pytest.approx(fitted.relative_error, rel=1e-4)

@@ -7,6 +7,8 @@ and gives it to the first plan that applies: `orthogonal`, `nonnegative`, `incom
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from sopd_cli.models.cp.outcome import build, padded, rebuild
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.cp.workspace import Workspace
@@ -78,7 +80,8 @@ def check_rank(problem: Problem, rank: int, settings: CpSettings) -> None:
     if settings.method == "auto":
         workspace.require_room(workspace.core_sizes)
     if settings.init == "algebraic":
-        workspace.start("algebraic")
+        with np.errstate(all="ignore"):  # as in a fit
+            workspace.start("algebraic")
 
 
 def _plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> Fits:

@@ -27,6 +27,7 @@ from sopd_cli.solvers.probes import as_terms
 from sopd_cli.solvers.racing import SAME_OPTIMUM, Heat
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.incomplete import IncompleteTensor
+from sopd_cli.tensors.masks import PuncturedMask
 from sopd_cli.tensors.spectral import leading_subspace
 
 SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gaps
@@ -143,7 +144,8 @@ class ObservedSearch(Search):
     def _probes(self, best: Fits, turn: int) -> Factors:
         """Directions in which to look for terms of the residual."""
         random = self.runner.random("probe", turn)
-        if not self.is_scarce:
+        # A mask that lists its gaps leaves a residual at every other entry, too many to unfold.
+        if not self.is_scarce or isinstance(self.objective.mask, PuncturedMask):
             return starts.random_start(self.objective.sizes, exchange.PROBES, 1, random)
         subspaces = self._leading_subspaces(2, less=self.model_rows(best))
         return starts.svd_start(subspaces, 2, random)

@@ -68,8 +68,7 @@ class Workspace:
 
     def aside(self, tensor: Tensor, stopping: Stopping, rank: int | None = None) -> Workspace:
         """For finding starts from another problem. Its fits would mislead, so none is logged."""
-        runner = Runner(stopping, self.runner.seed, self.runner.monitor)
-        problem = self.problem._replace(tensor=tensor)
+        problem, runner = self.problem._replace(tensor=tensor), self.runner.aside(stopping)
         return Workspace(problem, rank or self.rank, self.settings, runner, {})
 
     @cached_property

@@ -8,7 +8,8 @@ smaller than the tensor. The best few are compared on the whole tensor, and the 
 Some starts run off towards terms that grow and cancel. Those win only if all do.
 
 Many optima differ only in the signs of some slices' scales, which descent can't change. So after
-the first heat, starts have their scales solved afresh a few times on the way.
+the first heat, starts have their scales solved afresh a few times on the way, and each
+slice of the winner is searched for its best (`scales`).
 """
 
 from functools import cached_property
@@ -20,13 +21,15 @@ from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.machine import require_memory
 from sopd_cli.models.dedicom import starts
-from sopd_cli.models.dedicom.arena import Arena
+from sopd_cli.models.dedicom.arena import SMALL_WORK, Arena
 from sopd_cli.models.dedicom.outcome import is_degenerate, unknowns_of
+from sopd_cli.models.dedicom.scales import best_scales
 from sopd_cli.models.dedicom.settings import DedicomSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.warm_start import check_init
 from sopd_cli.objectives.dedicom import RELATIONS, SCALES, DedicomObjective
+from sopd_cli.objectives.dedicom_scales import ScalesObjective
 from sopd_cli.objectives.tucker import weakest_energy
 from sopd_cli.solvers import racing
 from sopd_cli.solvers.bounded import BoundedLbfgs
@@ -38,6 +41,7 @@ from sopd_cli.solvers.runner import Runner
 SPARE_VECTORS = 4
 HEAT_ITERATIONS = 250
 RESCALINGS, RESCALING_PERIOD = 4, 20
+LAST_RESCALINGS, LEAST_GAIN = 4, 1e-5  # of the winner, while its error falls by this share
 HEAT_WORK = 30_000_000  # multiplications in one pass of a heat
 WIDEST_HEAT = 32
 FINALISTS = 4
@@ -53,6 +57,7 @@ class Planner:
             problem.given, problem.symmetry, self.rank, nonnegative=settings.nonnegative
         )
         self.method = BoundedLbfgs() if settings.nonnegative else Lbfgs()
+        self._is_direct = False  # whether the algebraic start has spared the race
         actors = problem.given.shape[self.whole.pair[0]]
         self.space_size = min(2 * self.rank + SPARE_VECTORS, actors)
         needed = 8 * PASS_COPIES * self.space_size * problem.given.size // actors
@@ -62,7 +67,8 @@ class Planner:
         settings, runner = self.settings, self.runner
         is_single = isinstance(init, Result) or init == "svd" or settings.method != "auto"
         if not is_single:
-            return self._settle(self._search(settings.starts))
+            best = self._settle(self._search(settings.starts))
+            return best if settings.starts or self._is_direct else self._rescaled(best)
         first = self._refine(runner.enter(self._first_start(init)))
         more = (settings.starts or 1) - 1
         if more and settings.method == "auto":
@@ -90,11 +96,28 @@ class Planner:
                 break
         return self._handicapped(join(*refined)).best()
 
+    def _rescaled(self, best: Fits) -> Fits:
+        """Give each slice its best scales and refine, for as long as that helps."""
+        whole, runner = self.whole, self.runner
+        is_dear = whole.tensor.has_gaps and whole.tensor.work * self.rank > SMALL_WORK
+        for _ in range(0 if is_dear or not whole.others else LAST_RESCALINGS):
+            if not best.error[0] > max(runner.stopping.goal, NEARLY_EXACT):
+                break
+            slices = ScalesObjective(whole, best.factors)
+            scales = best_scales(slices, runner.aside(), best.factors[SCALES])
+            if not slices.evaluate(scales).error[0] < best.error[0] * (1 - LEAST_GAIN):
+                break
+            rival = self._handicapped(self._refine(runner.enter(best.factors | {SCALES: scales})))
+            if not rival.loss[0] < best.loss[0]:
+                break
+            best = rival
+        return best
+
     def _search(self, count: int | None) -> Fits:
         """The most promising fits of the whole tensor."""
         runner, arena = self.runner, Arena(self.whole, self.space)
         direct = None if count else self._direct(arena)
-        pool = direct or self._race(arena, count)
+        pool, self._is_direct = direct or self._race(arena, count), bool(direct)
         if arena.objective is self.whole:
             return racing.finalists(pool, FINALISTS)
         finalists = racing.finalists(pool, min(FINALISTS, self._widest_heat(self.whole)))

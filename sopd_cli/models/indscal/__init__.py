@@ -15,7 +15,7 @@ from sopd_cli.models.cp.outcome import build, rebuild
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.execution import execute, recast
 from sopd_cli.models.indscal.products import Judgements
-from sopd_cli.models.indscal.refilling import GUESSES, Refilling
+from sopd_cli.models.indscal.refilling import GUESSES, Refilling, implied_guesses
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.models.problem import Problem, prepare
 from sopd_cli.models.relay import Relay, verbatim
@@ -52,7 +52,14 @@ def _fit_with_gaps(judgements: Judgements, monitor: Monitor, resume: Result | No
         # The guesses must settle even where the target is met.
         target, stopping = settings.target_error, runner.stopping._replace(target_error=None)
         runner.stopping = runner.stopping._replace(tol=max(stopping.tol, FIRST_TOL))
-        best = nonnegative.plan(Workspace(pose(None), settings.rank, chosen, runner, {}), init)
+        workspace, guesses = Workspace(pose(None), settings.rank, chosen, runner, {}), {}
+        if isinstance(init, Result):  # which the first guesses would pull away from its optimum
+            rows = workspace.start(init)
+            assert init.weights is not None
+            guesses[GUESSES] = implied_guesses(judgements, rows, init.weights)
+            workspace = Workspace(pose(guesses[GUESSES]), settings.rank, chosen, runner, {})
+        best = nonnegative.plan(workspace, init)
+        best = best._replace(factors=best.factors | guesses)
         best = runner.run(Refilling(BoundedLbfgs(), target), judgements, best, stopping)
         if best.status[0] == Status.CONVERGED.code and best.error[0] > (target or np.inf):
             best.status[0] = Status.STALLED.code

@@ -29,7 +29,8 @@ class Refilling(Method[Evaluation]):
         self.method, self.target = method or Measure(), target_error or 0.0
 
     def start(self, judgements: Judgements, factors: Factors) -> State[Evaluation]:
-        return self._fit(judgements, factors, None, steps=0)._replace(gain=np.full(1, np.inf))
+        state = self._fit(judgements, factors, factors.get(GUESSES), steps=0)
+        return state._replace(gain=np.full(1, np.inf))
 
     def step(self, judgements: Judgements, state: State[Evaluation]) -> State[Evaluation]:
         new = self._fit(judgements, {"i": state.at.point}, state.memory[1], STEPS)
@@ -58,3 +59,14 @@ class Refilling(Method[Evaluation]):
         guesses, implied = judgements.values[judgements.gaps][None], units * squares.sum(axis=1)
         unsettled = np.sum(((implied - guesses) / units) ** 2) / (at.loss**2 + TINY)
         return State(at, unsettled + relative_change(first.at, at), (guesses, implied, at.error))
+
+
+def implied_guesses(judgements: Judgements, model: Factors, weights: Array) -> Array:
+    """A model's squared distances in the gaps, scaled to fit each subject's known ones."""
+    space, subjects = model["i"][0].T, model["k"][0].T * (weights / (weights.max() or 1))
+    squares = np.array([(point - space) ** 2 @ subjects.T for point in space])
+    guesses = squares[judgements.gaps]
+    squares[judgements.gaps] = 0
+    overlaps = np.einsum("ijk,ijk->k", squares, judgements.values)
+    scales = overlaps / (np.einsum("ijk,ijk->k", squares, squares) + TINY)
+    return (guesses * scales[judgements.gaps[2]])[None]

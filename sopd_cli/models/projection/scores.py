@@ -2,8 +2,8 @@
 
 A CP or Tucker model is linear in that factor, so each row is a small least-squares problem, under
 the bound and the ridge that the model was fitted with. A Tucker model with gaps takes L-BFGS from
-there. A DEDICOM slice is quadratic in its scales and has local optima, so each keeps the best of
-several starts.
+there. A DEDICOM slice is quadratic in its scales and has local optima, which take a search
+(`dedicom.scales`).
 """
 
 from typing import NamedTuple
@@ -11,21 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.multilinear import orthonormal_rows, singular_rows
+from sopd_cli.algebra.multilinear import singular_rows
 from sopd_cli.algebra.products import unfold
-from sopd_cli.algebra.trees import take
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.nonnegative import NonnegativeObjective
-from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.base import rows_but
-from sopd_cli.tensors.dense import DenseTensor
 
-SIGN_PATTERNS = 6  # further starts for DEDICOM's scales
-START_ITERATIONS = 60
+# The last of Newton's steps leaves far less. Any tighter, and a slice whose best scales lie at
+# infinity would follow them there.
+SCALES_TOL = 1e-7
 
 
 class Scores(NamedTuple):
@@ -61,31 +59,19 @@ def tucker_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -
 
 def dedicom_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Scores:
     from sopd_cli.models.dedicom.outcome import unknowns_of
-    from sopd_cli.models.dedicom.starts import scales_for
-    from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, SCALES, DedicomObjective
+    from sopd_cli.models.dedicom.scales import best_scales
+    from sopd_cli.objectives.dedicom import RELATIONS, SCALES, DedicomObjective
+    from sopd_cli.objectives.dedicom_scales import ScalesObjective
+    from sopd_cli.solvers.slice_newton import SliceNewton
 
     tensor, is_bounded = problem.given, fitted.options.get("nonnegative", False)
     model = {name: np.nan_to_num(values) for name, values in unknowns_of(fitted).items()}
     size = np.abs(model[RELATIONS]).max() or 1
     model[RELATIONS] = model[RELATIONS] / size
-    if not tensor.has_gaps:  # only the part within the factor's span matters
-        basis = orthonormal_rows(model[ACTORS])
-        core = tensor.project([None if name == free else basis for name in fitted.symmetry])
-        tensor = DenseTensor(np.ascontiguousarray(core), units=tensor.units)
-        model[ACTORS] = model[ACTORS] @ basis.mT
     objective = DedicomObjective(tensor, problem.symmetry, fitted.rank, nonnegative=is_bounded)  # type: ignore[arg-type]
-    objective, method = objective.moving_only(SCALES), BoundedLbfgs() if is_bounded else Lbfgs()
-    guess = scales_for(objective, model)
-    flips = runner.random("starts").choice([-1, 1], (SIGN_PATTERNS, *guess.shape[1:]))
-    scales = np.concatenate([np.abs(guess), *([] if is_bounded else [guess, guess * flips])])
-    starts = runner.enter(take(model, np.zeros(len(scales), int)) | {SCALES: scales})
-    stopping = runner.stopping._replace(tol=1e-14)
-    briefly = stopping._replace(stage_iterations=START_ITERATIONS)
-    fits = runner.run(method, objective, starts, briefly)
-    squares = objective.exact_squares(*objective.form(fits.factors), objective.others[0])
-    chosen = np.nan_to_num(squares, nan=np.inf).argmin(axis=0)
-    scales = np.take_along_axis(fits.factors[SCALES], chosen[None, None], axis=0)
-    fit = runner.run(method, objective, runner.enter(model | {SCALES: scales}), stopping)
+    slices = ScalesObjective(objective, model)
+    start, stopping = best_scales(slices, runner), runner.stopping._replace(tol=SCALES_TOL)
+    fit = runner.run(SliceNewton(), slices, runner.enter({SCALES: start}), stopping)
     scales = fit.factors[SCALES] * np.sqrt(objective.norm * tensor.units[0] / size)
     usual = np.abs(singular_rows(model[SCALES], 1))  # decides a slice's sign, as in the fit
     return Scores((scales * np.where(usual @ scales < 0, -1, 1))[0].T, fit)
