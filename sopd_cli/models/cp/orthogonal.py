@@ -1,11 +1,13 @@
 """The plan for `--orthogonal`: starts race under the constraint, and the best is refined.
 
 The bases of the compression are orthonormal, so factors that are orthogonal on the core stay so on
-the whole tensor.
+the whole tensor. A compression would take gaps for zeros, so with gaps the starts race on the
+observed entries, and the first is the fit without the constraint.
 """
 
+from sopd_cli.algebra.arrays import Factors
 from sopd_cli.errors import RankOutOfReach
-from sopd_cli.models.cp import named
+from sopd_cli.models.cp import incomplete, named
 from sopd_cli.models.cp.search import Search
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
@@ -14,6 +16,9 @@ from sopd_cli.objectives.choice import largest_free, least_squares
 from sopd_cli.objectives.orthogonal import OrthogonalObjective
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.stopping import Stopping
+
+FREE_FIT = Stopping(1e-4, None, max_iterations=100)  # which is only a start
 
 
 def plan(workspace: Workspace, init: str | Result, starts: int | None = None) -> Fits:
@@ -24,8 +29,17 @@ def plan(workspace: Workspace, init: str | Result, starts: int | None = None) ->
     whole = workspace.whole = OrthogonalObjective(free, letters)
     if settings.method != "auto":
         return named.plan(workspace, init)
+    if tensor.has_gaps:
+        return _SearchWithGaps(workspace, whole, Lbfgs).run(init, settings.starts or starts)
     core = whole if workspace.core is whole else OrthogonalObjective(workspace.core, letters)
     return Search(workspace, core, Lbfgs).run(init, settings.starts or starts)
+
+
+class _SearchWithGaps(Search):
+    def opening(self, init: str | Result) -> Factors:
+        if init != "auto":
+            return super().opening(init)
+        return incomplete.plan(self.workspace.aside(self.tensor, FREE_FIT), init).factors
 
 
 def confined_letters(workspace: Workspace) -> str:
