@@ -225,3 +225,9 @@ def test_a_race_on_pooled_actors_or_sampled_slices_reaches_the_noise(size, slice
     result = sopd_cli.dedicom(tensor, rank=3, nonnegative=True, starts=6)
     assert checked_error(tensor, result) < np.linalg.norm(noise) / np.linalg.norm(tensor)
     assert result.factors["i"].min() >= 0
+
+
+def test_gaps_do_not_hide_a_group_from_every_start():
+    tensor = rebuilt(*planted(16, size=12, slices=20, kind="nonnegative"))
+    result = sopd_cli.dedicom(tensor, rank=3, nonnegative=True, ignore_diagonal=True)
+    assert result.relative_error < 1e-6

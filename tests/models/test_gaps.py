@@ -263,3 +263,15 @@ def test_a_sparse_tensor_may_list_most_of_its_entries_as_gaps():
     tensor[np.random.default_rng(0).random(tensor.shape) < 0.6] = np.nan
     errors = [sopd_cli.decompose(own, rank=4).relative_error for own in (coo_array(tensor), tensor)]
     assert errors[0] == pytest.approx(errors[1], rel=0.02)
+
+
+@pytest.mark.parametrize("spec", ["ii", "iik"])
+def test_an_orthogonal_fit_finds_components_weaker_than_its_gaps(spec):
+    random = np.random.default_rng(4)
+    rows = np.linalg.qr(random.standard_normal((20, 4)))[0]
+    weights = [1, -0.5, 0.03, -0.02] * random.uniform(0.5, 1, (6, 4))
+    tensor = np.einsum("ir,jr,kr->ijk", rows, rows, weights)[
+        ..., 0 if spec == "ii" else slice(None)
+    ]
+    tensor[random.random(tensor.shape) < 0.4] = np.nan
+    assert sopd_cli.decompose(tensor, rank=4, symmetry=spec, orthogonal="i").relative_error < 1e-7

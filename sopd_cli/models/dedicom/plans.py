@@ -196,7 +196,12 @@ class Planner:
 
     def _draw(self, arena: DedicomObjective, space: Array, fits: int, draw: int) -> Factors:
         choose = starts.pure_actors if self.settings.nonnegative else starts.rotations
-        actors = choose(space[:, : self.rank], fits, self.runner.random("starts", draw))
+        random = self.runner.random("starts", draw)
+        actors = choose(space[:, : self.rank], fits, random)
+        if (
+            self.whole.tensor.has_gaps
+        ):  # as zeros, they may keep a group out of the leading subspace
+            actors[1::2] = starts.anywhere(space, self.rank, fits // 2, arena.lowest, random)
         return starts.completed(arena, actors)
 
     def _first_start(self, init: str | Result) -> Factors:

@@ -66,6 +66,15 @@ def pure_actors(space: Array, fits: int, random: np.random.Generator) -> Array:
     return batched.solve(chosen + 1e-9 * np.eye(rank), space.repeat(fits, axis=0))
 
 
+def anywhere(
+    space: Array, rank: int, fits: int, lowest: float | None, random: np.random.Generator
+) -> Array:
+    """Random factors in the whole of `space`, spare directions too, or else non-negative ones."""
+    if lowest is None:
+        return random.standard_normal((fits, rank, space.shape[1])) @ space
+    return random.random((fits, rank, space.shape[2])) ** 2
+
+
 def completed(objective: DedicomObjective, actors: Array) -> Factors:
     """Starts with these factors."""
     if objective.lowest is not None:
