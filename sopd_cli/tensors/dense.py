@@ -133,7 +133,7 @@ class DenseTensor(Tensor):
     ) -> Array:
         """With a C-ordered mask, only the `observed` entries count."""
         if self.size > TALL_ABOVE and _has_short_ends(self.shape, 2 * rows[0].shape[1]):
-            return self._residual_squares_in_slices(rows, by_mode)
+            return self._residual_squares_in_slices(rows, by_mode, observed)
         split = balanced_split(self.shape)
         left, right = khatri_rao(rows[:split]).mT, khatri_rao(rows[split:])
         matrix = self.entries.reshape(self.count, left.shape[1], right.shape[2])
@@ -158,13 +158,16 @@ class DenseTensor(Tensor):
         before = prod(self.shape[0 if on_left else split : by_mode])
         return sums.reshape(len(sums), before, self.shape[by_mode], -1).sum(axis=(1, 3))
 
-    def _residual_squares_in_slices(self, rows: Sequence[Array], by_mode: int | None) -> Array:
+    def _residual_squares_in_slices(
+        self, rows: Sequence[Array], by_mode: int | None, observed: Array | None
+    ) -> Array:
         """For a long inner mode, whose Khatri-Rao product with the first would rival the tensor."""
         first, second, *rest = rows
         parts = [
             type(self)(self.entries[:, index]).residual_squares(
                 [second, rest[0] * first[..., index, None], *rest[1:]],
                 by_mode - 1 if by_mode else None,
+                None if observed is None else observed[index],
             )
             for index in range(self.shape[0])
         ]

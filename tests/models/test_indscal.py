@@ -6,6 +6,8 @@ import pytest
 import sopd_cli
 from sopd_cli import SopdError
 from sopd_cli.api.fitting import fit
+from sopd_cli.models.indscal.products import Judgements
+from sopd_cli.models.indscal.refilling import Refilling
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.tensors.data import Data
 
@@ -170,3 +172,14 @@ def test_a_start_from_a_result_keeps_its_estimates_of_missing_pairs():
     first = sopd_cli.indscal(distances, rank=2)
     again = sopd_cli.indscal(distances, rank=2, init=first, max_iterations=3)
     assert max(first.relative_error, again.relative_error) < 1e-7
+
+
+def test_an_estimate_far_beyond_the_data_is_held_finite_and_ends_the_fit():
+    distances = planted()[2]
+    distances[0, 1, 0] = distances[1, 0, 0] = np.nan
+    judgements, method = Judgements(Data(distances), IndscalSettings(rank=2)), Refilling()
+    state = method.start(judgements, {"i": planted()[0].T[None]})
+    assert not method.diverging(judgements, state)
+    state.memory[1][:] = np.inf
+    assert method.diverging(judgements, state)
+    assert np.isfinite(method.step(judgements, state).error)

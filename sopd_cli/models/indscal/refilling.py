@@ -19,6 +19,7 @@ from sopd_cli.tensors.opening import open_dense
 GUESSES = "guesses"  # among the factors: the squared distances in the gaps
 STEPS = 3
 RUNAWAY, ROUNDING = 1.5, 1e-6  # the error over its lowest so far, and an error that is exact
+FARTHEST = 1e6  # a guess over the largest known squared distance, beyond which it has run away
 
 
 class Refilling(Method[Evaluation]):
@@ -33,12 +34,14 @@ class Refilling(Method[Evaluation]):
         return state._replace(gain=np.full(1, np.inf))
 
     def step(self, judgements: Judgements, state: State[Evaluation]) -> State[Evaluation]:
-        new = self._fit(judgements, {"i": state.at.point}, state.memory[1], STEPS)
+        guesses = np.minimum(state.memory[1], FARTHEST)
+        new = self._fit(judgements, {"i": state.at.point}, guesses, STEPS)
         gain = np.maximum(new.gain, relative_change(state.at, new.at))
         return State(new.at, gain, (*new.memory[:2], np.minimum(new.error, state.memory[2])))
 
     def diverging(self, judgements: Judgements, state: State[Evaluation]) -> Array:
-        return state.error > RUNAWAY * state.memory[2] + ROUNDING
+        is_far = state.memory[1].max(axis=1) > FARTHEST
+        return is_far | (state.error > RUNAWAY * state.memory[2] + ROUNDING)
 
     def solution(self, judgements: Judgements, state: State[Evaluation]) -> Factors:
         return {"i": state.at.point, "k": state.at.linear, GUESSES: state.memory[0]}
