@@ -169,8 +169,8 @@ def test_the_corner_stays_small_where_modes_are_many_and_short():
 @pytest.mark.parametrize("fit", [sopd_cli.decompose, sopd_cli.tucker])
 def test_gaps_add_nothing_to_the_error_where_an_inner_mode_is_long(fit, monkeypatch):
     monkeypatch.setattr(dense, "TALL_ABOVE", 0)
-    array = sopd_cli.generate("ijk", (3, 200, 3), 2, noise=0.05)[0]
+    array = sopd_cli.generate("ijk", (3, 200, 3), 2, noise=0.001)[0]
     array[np.random.default_rng(0).random(array.shape) < 0.2] = np.nan
-    result = fit(array, rank=2, max_iterations=5)
+    result = fit(array, rank=2, starts=1)
     error = np.sqrt(np.nansum((array - result.to_tensor()) ** 2) / np.nansum(array**2))
     assert result.relative_error == pytest.approx(error)
