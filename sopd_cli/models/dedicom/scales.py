@@ -50,7 +50,8 @@ def _first_starts(objective: ScalesObjective, runner: Runner) -> Array:
     guess = scales_for(objective.whole, objective.model)
     draws = runner.random("starts").standard_normal((DRAWS, guess.shape[1], 1))
     draws = np.abs(draws) if objective.is_bounded else draws
-    return _sized(objective, np.concatenate([guess, guess * draws, _kindred(objective)]))
+    starts = np.concatenate([guess, guess * draws, _kindred(objective)])
+    return np.concatenate([_sized(objective, start[None]) for start in starts])  # to spare memory
 
 
 def _kindred(objective: ScalesObjective) -> Array:
