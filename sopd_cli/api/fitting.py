@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -34,7 +35,7 @@ def fit(
             fit_one = _fit_cp if settings.model == "cp" else model.fit
             is_reread = isinstance(data.entries, StoredArray) and not (site.card or site.cluster)
             chosen = settings.when_streamed() if is_reread else settings
-            result = fit_one(data.at(site), chosen, site.monitor, resume)
+            result = fit_one(replace(data, site=site), chosen, site.monitor, resume)
         result.details |= site.details()
         result.seconds = max(result.seconds, perf_counter() - began)
     result.options = settings.options()

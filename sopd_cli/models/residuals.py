@@ -26,8 +26,7 @@ def slice_squares(result: Result, tensor: Tensor, mode: int) -> tuple[Array, Arr
             rows = rank_one_terms(*form_of(result))
         first, *rest = map(np.nan_to_num, rows)
         residuals = tensor.residual_squares([first / unit, *rest], mode)
-    nothing = [np.zeros((1, 1, size)) for size in tensor.shape]
-    return residuals[0], tensor.residual_squares(nothing, mode)[0]
+    return residuals[0], tensor.slice_energies(mode)[0]
 
 
 def relative_residuals(residuals: Array, slices: Array) -> Array:

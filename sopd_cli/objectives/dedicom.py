@@ -119,9 +119,13 @@ class DedicomObjective(TuckerForm):
         return apply
 
 
+def slice_cores(relations: Array, scales: Array) -> Array:
+    """dₖdₖᵀ ∘ R, (fits, rank, rank, slices)."""
+    return scales[:, :, None] * relations[..., None] * scales[:, None]
+
+
 def dedicom_form(unknowns: Factors, symmetry: Symmetry) -> tuple[Array, Bases]:
-    scales = unknowns[SCALES]
-    slices = scales[:, :, None] * unknowns[RELATIONS][..., None] * scales[:, None]
+    slices = slice_cores(unknowns[RELATIONS], unknowns[SCALES])
     bases = [unknowns[ACTORS] if letter in symmetry.shared else None for letter in symmetry.spec]
     if not symmetry.unshared:
         return slices[..., 0], bases

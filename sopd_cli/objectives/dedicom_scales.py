@@ -18,6 +18,7 @@ from sopd_cli.objectives.dedicom import (
     SCALES,
     DedicomObjective,
     scale_normals,
+    slice_cores,
 )
 
 
@@ -46,21 +47,17 @@ class ScalesObjective:
         self.gram, self.relations = actors @ actors.mT, model[RELATIONS]
         projected = tensor.project(on_modes(actors, whole.pair, len(tensor.shape)))
         self.targets = np.ascontiguousarray(whole.as_slices(projected)) / whole.norm
-        nothing = [np.zeros((1, 1, size)) for size in tensor.shape]
-        self.energies = tensor.residual_squares(nothing, whole.others[0]) / whole.norm**2
+        self.energies = tensor.slice_energies(whole.others[0]) / whole.norm**2
 
     def select(self, members: Array) -> Self:
         return self
-
-    def cores(self, scales: Array) -> Array:
-        return scales[:, :, None] * self.relations[..., None] * scales[:, None]
 
     def images(self, cores: Array) -> Array:
         """The pulls of these cores on themselves, as if there were no gaps."""
         return multilinear(cores, [self.gram, self.gram])
 
     def evaluate(self, scales: Array) -> Slices:
-        cores, whole = self.cores(scales), self.whole
+        cores, whole = slice_cores(self.relations, scales), self.whole
         if whole.tensor.has_gaps:
             actors = self.model[ACTORS].repeat(len(scales), axis=0)
             form = whole.form(self.model | {ACTORS: actors, SCALES: scales})

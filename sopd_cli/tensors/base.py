@@ -105,6 +105,10 @@ class Tensor(ABC):
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         """‖T − Σᵣ ⊗ₘ rows[m][r]‖² for each fit, from the residual itself, whole or by slice."""
 
+    def slice_energies(self, mode: int) -> Array:
+        """The squared norm of each slice along a mode, (1, size): the residual of no model."""
+        return self.residual_squares([np.zeros((1, 1, size)) for size in self.shape], mode)
+
     def tucker_residual_squares(
         self, core: Array, bases: Sequence[Array], by_mode: int | None = None
     ) -> Array:

@@ -33,10 +33,6 @@ class Data:
     def is_sparse(self) -> bool:
         return hasattr(self.entries, "coords")  # asking SciPy would import it
 
-    def at(self, site: Site) -> Data:
-        fields: dict[str, Any] = vars(self) | {"site": site}
-        return Data(**fields)
-
     def members(self, places: Array | int) -> Data:
         """Some tensors of a stack, or one, with their part of the mask."""
         if self.observed is None:

@@ -77,7 +77,7 @@ def _run_untied(workspace: Workspace, method: Als, starts: Fits) -> Fits:
 
 
 def check_method(workspace: Workspace) -> None:
-    """Refuse a problem that the method can't fit, as only the two kinds of PCLS have."""
+    """Refuse a problem that PCLS can't fit. The other methods have no such limits."""
     symmetry, name = workspace.symmetry, workspace.settings.method
     if name not in (Pcls.name, PclsPower.name):
         return

@@ -144,7 +144,7 @@ class ObservedSearch(Search):
     def _probes(self, best: Fits, turn: int) -> Factors:
         """Directions in which to look for terms of the residual."""
         random = self.runner.random("probe", turn)
-        # A mask that lists its gaps leaves a residual at every other entry, too many to unfold.
+        # Under a mask that lists its gaps, the residual is never formed, so it has no unfolding.
         if not self.is_scarce or isinstance(self.objective.mask, PuncturedMask):
             return starts.random_start(self.objective.sizes, exchange.PROBES, 1, random)
         subspaces = self._leading_subspaces(2, less=self.model_rows(best))

@@ -7,7 +7,7 @@ observed entries, and the first is the fit without the constraint.
 
 from sopd_cli.algebra.arrays import Factors
 from sopd_cli.errors import RankOutOfReach
-from sopd_cli.models.cp import incomplete, named
+from sopd_cli.models.cp import named
 from sopd_cli.models.cp.search import Search
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
@@ -39,6 +39,8 @@ class _SearchWithGaps(Search):
     def opening(self, init: str | Result) -> Factors:
         if init != "auto":
             return super().opening(init)
+        from sopd_cli.models.cp import incomplete
+
         return incomplete.plan(self.workspace.aside(self.tensor, FREE_FIT), init).factors
 
 

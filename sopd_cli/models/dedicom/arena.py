@@ -89,8 +89,7 @@ def _pools(profiles: Array, count: int) -> Array:
 def _sampled_slices(objective: DedicomObjective, count: int) -> Array:
     """Evenly spaced along the slices' running energy. Together they keep the tensor's norm."""
     tensor, (mode,) = objective.tensor, objective.others
-    nothing = [np.zeros((1, 1, size)) for size in tensor.shape]
-    energies = tensor.residual_squares(nothing, mode)[0]
+    energies = tensor.slice_energies(mode)[0]
     running = np.cumsum(energies)
     marks = (np.arange(count) + 0.5) * running[-1] / count
     places, repeats = np.unique(np.searchsorted(running, marks), return_counts=True)

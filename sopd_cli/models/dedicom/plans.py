@@ -100,7 +100,9 @@ class Planner:
         """Give each slice its best scales and refine, for as long as that helps."""
         whole, runner = self.whole, self.runner
         is_dear = whole.tensor.has_gaps and whole.tensor.work * self.rank > SMALL_WORK
-        for _ in range(0 if is_dear or not whole.others else LAST_RESCALINGS):
+        if is_dear or not whole.others:
+            return best
+        for _ in range(LAST_RESCALINGS):
             if not best.error[0] > max(runner.stopping.goal, NEARLY_EXACT):
                 break
             slices = ScalesObjective(whole, best.factors)
@@ -198,9 +200,8 @@ class Planner:
         choose = starts.pure_actors if self.settings.nonnegative else starts.rotations
         random = self.runner.random("starts", draw)
         actors = choose(space[:, : self.rank], fits, random)
-        if (
-            self.whole.tensor.has_gaps
-        ):  # as zeros, they may keep a group out of the leading subspace
+        # Taken as zeros, gaps may keep a group out of the leading subspace.
+        if self.whole.tensor.has_gaps:
             actors[1::2] = starts.anywhere(space, self.rank, fits // 2, arena.lowest, random)
         return starts.completed(arena, actors)
 

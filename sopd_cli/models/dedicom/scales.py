@@ -10,7 +10,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array
 from sopd_cli.models.dedicom.starts import scales_for
-from sopd_cli.objectives.dedicom import SCALES
+from sopd_cli.objectives.dedicom import SCALES, slice_cores
 from sopd_cli.objectives.dedicom_scales import ScalesObjective, by_slice
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.slice_newton import SliceNewton
@@ -58,7 +58,7 @@ def _kindred(objective: ScalesObjective) -> Array:
     """For each slice, the fitted scales whose core lies at the least angle to it."""
     fitted = objective.model[SCALES]
     fitted = fitted[..., :: 1 + fitted.shape[2] // MOST_FITTED]
-    cores = objective.cores(fitted)
+    cores = slice_cores(objective.relations, fitted)
     cores /= np.sqrt(np.abs(by_slice(cores, objective.images(cores)))) + TINY
     targets, cores = (own.reshape(-1, own.shape[-1]) for own in (objective.targets, cores))
     parts = np.array_split(targets.T, 1 + targets.shape[1] * cores.shape[1] // HEAT_ENTRIES)
