@@ -92,7 +92,7 @@ class Asymmetry:
 
 def _shown_by_corners(tensor: Tensor) -> dict[tuple[int, int], float]:
     """The asymmetry that a small block alone proves, which spares most tensors a pass."""
-    entries, scale, least = tensor.as_stack()[0], 2 * float(tensor.norms[0]) + TINY, {}
+    entries, scale, least = tensor.as_stack()[0], 2 * tensor.norms.item() + TINY, {}
     for pair, block in _corners(tensor.shape).items():
         corner = entries[block]
         difference = (corner - corner.swapaxes(*pair)).ravel()

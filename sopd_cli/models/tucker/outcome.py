@@ -62,10 +62,10 @@ def build(problem: Problem, best: Fits, each: bool) -> Result:
             {letter: rows.mT[member].copy() for letter, rows in factors.items()}
         ),
         arrays={CORE: np.ascontiguousarray(core[member])},
-        axes={CORE: tuple(f"component_{letter}" for letter in symmetry.spec)},
-        relative_error=errors if each else float(errors[0]),
-        status=statuses if each else str(statuses[0]),
-        norm=norms if each else float(norms[0]),
+        axes={CORE: tuple([f"component_{letter}" for letter in symmetry.spec])},
+        relative_error=errors if each else errors.item(),
+        status=statuses if each else statuses.item(),
+        norm=norms if each else norms.item(),
         details={"compression_ratio": given.size / float(stored)},
         labels=problem.labels,
         warnings=warnings,
@@ -113,7 +113,7 @@ def _true_errors(problem: Problem, core: Array, factors: Factors) -> Array:
 def _unused_vectors(energies: Factors) -> list[str]:
     warnings = []
     for letter, own in sorted(energies.items()):
-        slices = own[0].tolist()
+        slices = own.tolist()[0]
         floor = UNUSED**2 * sum(slices)
         if slices[-1] <= floor < slices[0]:
             used = sum(energy > floor for energy in slices)
