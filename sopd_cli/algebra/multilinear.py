@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra import batched
-from sopd_cli.algebra.arrays import Array, Shape, by_member, inner
+from sopd_cli.algebra.arrays import TINY, Array, Shape, by_member, inner
 
 # A Gram matrix resolves directions down to this share of the strongest one's energy.
 GRAM_REACH = 1e-7
@@ -178,8 +178,8 @@ def singular_directions(matrices: Array, count: int, grams: Array | None = None)
     return Directions(columns.mT[:, :count].copy(), values[:, :count] ** 2)
 
 
-def rough_rows(matrices: Array, count: int, sine: float = ROUGH_SINE) -> Array:
-    """`singular_rows`, or where the spectrum has a clear gap, cheaper rows of nearly their span.
+def rough_rows(matrices: Array, count: int, sine: float = ROUGH_SINE) -> tuple[Array, bool]:
+    """`singular_rows` or cheaper rows of nearly their span, and whether a clear gap showed.
 
     Those span PG², for fixed orthonormal rows P and the Gram matrix G. The sine of their error is
     at most the square of G's next eigenvalue over the least singular value of PG², and that square
@@ -187,16 +187,17 @@ def rough_rows(matrices: Array, count: int, sine: float = ROUGH_SINE) -> Array:
     """
     _, height, width = matrices.shape
     if min(height, width) > max(SKETCHED_GRAM, 8 * count) and sine >= ROUGH_SINE:
-        return batched.dominant_rows(matrices, count)
+        return batched.dominant_rows(matrices, count), False
     if not max(SMALL_GRAM, 2 * count) < height <= 2 * width:
-        return singular_rows(matrices, count)
+        return singular_rows(matrices, count), count == height
     grams = matrices @ matrices.mT
     columns, values, _ = batched.svd(grams @ (grams @ _fixed_columns(height, count)))
     image = grams @ columns
     members = by_member(inner(grams, grams), inner(image, image), values)
-    if all(MARGIN * total - kept < sine * own[-1] for total, kept, own in members):
-        return columns.mT
-    return singular_directions(matrices, count, grams).rows
+    bound = max([(MARGIN * total - kept) / (own[-1] + TINY) for total, kept, own in members])
+    if bound < sine:
+        return columns.mT, True
+    return singular_directions(matrices, count, grams).rows, bound < ROUGH_SINE
 
 
 @lru_cache(maxsize=32)

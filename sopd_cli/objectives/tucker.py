@@ -72,9 +72,7 @@ class TuckerObjective:
     def at_ranks(self, wanted: dict[str, int]) -> TuckerObjective:
         """The same problem at other ranks, each lowered to the most that a core can use."""
         ranks = {letter: min(rank, self.sizes[letter]) for letter, rank in wanted.items()}
-        entries = prod(ranks[letter] for letter in self.symmetry.spec)
-        ranks = {letter: min(rank, entries // rank) for letter, rank in ranks.items()}
-        return TuckerObjective(self.tensor, self.symmetry, ranks, self.norms)
+        return TuckerObjective(self.tensor, self.symmetry, usable(self.symmetry, ranks), self.norms)
 
     @property
     def memory(self) -> int:
@@ -135,6 +133,12 @@ def _schedule(
         for letter, modes in symmetry.modes.items()
     }
     return lead, turns, kept
+
+
+def usable(symmetry: Symmetry, ranks: dict[str, int]) -> dict[str, int]:
+    """The ranks, with none above the product of the others."""
+    entries = prod(map(ranks.__getitem__, symmetry.spec))
+    return {letter: min(rank, entries // rank) for letter, rank in ranks.items()}
 
 
 def weakest_energy(core: Array, modes: Iterable[int]) -> Array:

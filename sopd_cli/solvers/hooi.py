@@ -16,6 +16,8 @@ Nor is a pass spent on the last turn, the lead letter's, where a target is met o
 that letter was the best one before the sweep, it gains only from the residual that the others'
 moves bring into view. The change of the core shows how much that is per entry, and r among n
 dimensions can take up r(n − r) entries' worth. The same holds for the letters before a move.
+This needs a residual weaker than every direction of the model, and a Y much wider than its rank.
+Where it is square, as for a matrix or at rank 1, a move leaves no trace of the residual in the core.
 
 A sweep that starts with no factors at all is the sequentially truncated HOSVD. From Gaussian
 factors with a few spare rows it is a randomised range finder, and a second sweep is its power step.
@@ -42,6 +44,7 @@ from sopd_cli.solvers.method import Method, State, first_state
 
 # The share of that bound to expect. All of it takes a move and a residual of rank one, and aligned.
 ALIGNMENT = 0.1
+WIDE = 2  # times its rank: the columns of a Y with which the core samples the residual
 
 type TuckerState = State[Subspaces]
 
@@ -87,7 +90,6 @@ class Hooi(TuckerMethod):
         self,
         tol: float = 0.0,
         target: float | None = None,
-        *,
         is_exact: bool = True,
         is_settled: bool = False,
     ) -> None:
@@ -150,19 +152,27 @@ def _relative(expected: Array, last: Array, at: Subspaces) -> Array:
 
 
 def _gain_before_lead(objective: TuckerObjective, old: Subspaces, turns: Sweep) -> float:
-    """What a single fit can still expect, once all its letters but the lead have moved."""
+    """What a single fit can still expect once all but the lead have moved, if that can be told."""
     assert turns.core is not None
-    owed = _stirred(objective, old, turns.factors, turns.core)
+    residual = old.error.item() ** 2 * objective.squares.item()
+    for _, energies, _ in turns.found.values():
+        if turns.core.size < WIDE * energies.size**2 or energies.item(-1) < residual:
+            return np.inf
+    owed = _stirred(objective, old, turns, residual / objective.tensor.size)
     _, energies, left_out = turns.found[objective.turns[0]]
     if left_out is not None:
         gained = inner(turns.core, turns.core).item() - old.energy.item()
         owed += _missed(left_out.item(), energies.item(-1), gained)
-    return owed / (2 * old.error.item() ** 2 * objective.squares.item() + TINY)
+    return owed / (2 * residual + TINY)
 
 
-def _stirred(objective: TuckerObjective, old: Subspaces, factors: Factors, core: Array) -> float:
-    """The energy that letters can gain again, after all but the lead have moved a single fit."""
-    *moved, leader = objective.turns
+def _stirred(objective: TuckerObjective, old: Subspaces, turns: Sweep, per_entry: float) -> float:
+    """The energy that letters can gain again, after all but the lead have moved a single fit.
+
+    The residual may avoid the lead's subspace, so half of its mean `per_entry` counts at least.
+    """
+    (*moved, leader), factors = objective.turns, turns.factors
+    core: Any = turns.core
     ranks, sizes = objective.ranks, objective.sizes
     freedom, moves, reach = ranks[leader] * (sizes[leader] - ranks[leader]), 0.0, 0.0
     for letter in moved:
@@ -172,7 +182,7 @@ def _stirred(objective: TuckerObjective, old: Subspaces, factors: Factors, core:
         moves, reach = moves + move, reach + move * freedom
         freedom += ranks[letter] * (sizes[letter] - ranks[letter])
     change = old.core - core
-    return reach / moves * inner(change, change).item() / change.size
+    return reach * max(inner(change, change).item() / change.size / moves, per_entry / 2)
 
 
 def _moved(before: Array, after: Directions, most: Array) -> Array:

@@ -16,17 +16,18 @@ __all__ = ["fit", "rebuild"]
 
 def fit(data: Data, settings: TuckerSettings, monitor: Monitor, resume: Result | None) -> Result:
     problem = prepare(data, settings)
+    ranks = settings.ranks_for(problem.symmetry, problem.tensor.shape) if settings.rank else {}
 
     def plan(runner: Runner, init: str | Result) -> Fits:
         if not problem.given.has_gaps:
-            return Planner(problem, settings, runner).plan(init)
+            return Planner(problem, ranks, settings, runner).plan(init)
         from sopd_cli.models.tucker.gaps import GapPlanner
 
         return GapPlanner(problem, settings, runner).plan(init)
 
     return execute(
         plan,
-        lambda best: build(problem, best, settings.each),
+        lambda best: build(problem, best, ranks, settings.each),
         settings,
         monitor,
         resume,

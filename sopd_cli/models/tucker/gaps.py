@@ -75,7 +75,7 @@ class GapPlanner:
 
     def _first_start(self, filled: TuckerObjective, init: str | Result) -> Factors:
         if isinstance(init, Result):
-            factors = starts.start_from(init, filled)
+            factors = starts.start_from(init, filled, filled.ranks)
             return factors | {CORE: starts.core_from(init, factors, self.symmetry)}
         if init == "random":
             return self._random_start(filled, 0)

@@ -61,6 +61,7 @@ def is_direct(objective: TuckerObjective) -> bool:
 class Start(NamedTuple):
     factors: Factors
     is_settled: bool = False  # whether the lead letter is the best one for the others
+    is_clear: bool = False  # whether the spectra showed a gap at the ranks
 
 
 def quick_start(objective: TuckerObjective, runner: Runner) -> Start:
@@ -74,17 +75,23 @@ def quick_start(objective: TuckerObjective, runner: Runner) -> Start:
         symmetry, ranks = objective.symmetry, _by_size(objective)
         is_settled = not symmetry.shared and [*ranks][-1] == objective.turns[-1]
         sines = {objective.turns[-1]: SETTLED_SINE} if is_settled else {}
+        is_clear = True
 
         def choose(letter: str, matrices: Array, count: int) -> Array:
-            return rough_rows(matrices, count, sines.get(letter, ROUGH_SINE))
+            nonlocal is_clear
+            rows, has_gap = rough_rows(matrices, count, sines.get(letter, ROUGH_SINE))
+            is_clear &= has_gap
+            return rows
 
-        return Start(truncate(objective.tensor.as_stack(), symmetry, ranks, choose), is_settled)
+        model = truncate(objective.tensor.as_stack(), symmetry, ranks, choose)
+        return Start(model, is_settled, is_clear)
     factors = _gaussian(_with_spares(objective), runner)
     turns = objective.turns if objective.symmetry.shared else objective.turns[:-1]
     factors, is_clear = _found(objective, factors, turns, objective.project)
     if not is_clear:  # the sketch has chosen among near equals by chance, and HOOI would keep them
         return Start(hosvd(objective, runner))
-    return Start(factors if objective.symmetry.shared else _with_lead(objective, factors))
+    factors = factors if objective.symmetry.shared else _with_lead(objective, factors)
+    return Start(factors, is_clear=True)
 
 
 def _from_sample(objective: TuckerObjective) -> Start | None:
@@ -102,14 +109,14 @@ def _from_sample(objective: TuckerObjective) -> Start | None:
         return None
     stack, entries = tensor.as_stack(), max(int(LEAST_SAMPLED * tensor.size), SLIGHT_SAMPLE)
     sample = _sample(stack, modes[-1], rank, entries)
-    rows = rough_rows(sample, rank)
+    rows, _ = rough_rows(sample, rank)
     if not _dominates(rows @ sample, inner(sample.mT, sample.mT), [0]):
         return None
 
     def choose(letter: str, matrices: Array, count: int) -> Array:
         if letter == objective.turns[-1]:
-            return rough_rows(matrices, count, SETTLED_SINE)
-        return rough_rows(_sample(matrices, 0, count, entries), count)
+            return rough_rows(matrices, count, SETTLED_SINE)[0]
+        return rough_rows(_sample(matrices, 0, count, entries), count)[0]
 
     ranks = {letter: objective.ranks[letter] for letter in others}
     if modes == (symmetry.order - 1,) and stack.flags.c_contiguous:  # then no unfolding is a copy
@@ -118,7 +125,7 @@ def _from_sample(objective: TuckerObjective) -> Start | None:
         held = tensor.project(on_modes(rows, modes, symmetry.order))
         model = truncate(held, symmetry, ranks, choose, {first: rows})
     is_complete = _dominates(model[CORE], objective.squares, objective.kept.values())
-    return Start(model, is_settled=not symmetry.shared) if is_complete else None
+    return Start(model, is_settled=not symmetry.shared, is_clear=True) if is_complete else None
 
 
 def _sample(stack: Array, mode: int, rank: int, entries: int) -> Array:
@@ -153,9 +160,9 @@ def _found(
         opened = project(rows_but(mode, objective.symmetry, factors))
         matrices = fibres(opened, mode)
         if matrices.shape[2] <= rank + SPARE_VECTORS:
-            factors[letter] = singular_rows(matrices, rank)
-            continue
-        rows = power_step(matrices, factors[letter])
+            rows = singular_rows(matrices, max(min(matrices.shape[1:]), rank))
+        else:
+            rows = power_step(matrices, factors[letter])
         factors[letter] = rows[:, :rank]
         if rows.shape[1] > rank:
             weakest, spare = row_norms(rows[:, rank - 1 : rank + 1] @ matrices).T

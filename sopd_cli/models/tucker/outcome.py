@@ -37,9 +37,12 @@ from sopd_cli.tensors.dense import symmetrize
 UNUSED = 1e-13  # a slice of the core this small, relative to the core, is rounding
 
 
-def build(problem: Problem, best: Fits, each: bool) -> Result:
+def build(problem: Problem, best: Fits, stated: dict[str, int], each: bool) -> Result:
     given, symmetry = problem.given, problem.symmetry
     model = best.factors
+    for letter, rank in stated.items():
+        if model[letter].shape[1] < rank:
+            model = _padded(model, letter, symmetry.modes[letter][0], rank)
     if problem.unobserved is not None:  # such a fit is of T / ‖T‖, with any factors
         model = {name: values.copy() for name, values in model.items()}
         for letter, rows in problem.unobserved.items():
@@ -70,6 +73,15 @@ def build(problem: Problem, best: Fits, each: bool) -> Result:
         labels=problem.labels,
         warnings=warnings,
     )
+
+
+def _padded(model: Factors, letter: str, mode: int, rank: int) -> Factors:
+    """With further rows for an unshared letter, which the core doesn't use."""
+    rows, core = model[letter], model[CORE]
+    widths = np.zeros((core.ndim, 2), int)
+    widths[mode + 1, 1] = extra = rank - rows.shape[1]
+    rows = orthonormal_rows(np.pad(rows, ((0, 0), (0, extra), (0, 0))))
+    return model | {letter: rows, CORE: np.pad(core, widths)}
 
 
 def orthonormalised(symmetry: Symmetry, model: Factors) -> Factors:

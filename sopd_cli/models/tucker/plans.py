@@ -1,25 +1,31 @@
 """The stages of a Tucker fit.
 
 `auto` starts from the HOSVD and runs HOOI, which settles within a few sweeps wherever each mode's
-spectrum has a gap at its rank. Where it doesn't, the problem is also one with local optima: starts
-then race, on a compressed tensor if the whole is large, and Newton's method finishes the best.
+spectrum has a gap at its rank. Where it doesn't, the problem is also one with local optima, and
+HOOI may settle at once on one of those or on a saddle. So unless such gaps showed, or the whole
+residual is weaker than every direction of the model, starts race, on a compressed tensor if the
+whole is large, and Newton's method finishes the best.
+
+A gap proves less for a shared letter. A network's hub leads the spectrum, but explains nothing when
+paired with itself. There each direction must also outweigh an average slice of the residual.
 """
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import is_any
+from sopd_cli.algebra.arrays import Array, is_any
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.machine import array_room, require_memory
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
 from sopd_cli.models.tucker.settings import TuckerSettings
-from sopd_cli.objectives.tucker import CORE, TuckerObjective
+from sopd_cli.objectives.tucker import CORE, TuckerObjective, usable, weakest_energy
 from sopd_cli.solvers.grassmann import GrassmannNewton
 from sopd_cli.solvers.hooi import Hooi, Hosvd, TuckerMethod
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import Effort, Heat, race
 from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.stopping import RUNNING
 from sopd_cli.solvers.tucker_als import TuckerAls
 from sopd_cli.status import Status
 from sopd_cli.tensors.dense import DenseTensor
@@ -35,11 +41,13 @@ SKETCH_COPIES = 3  # of `TuckerObjective.memory`, while the race's core is found
 
 
 class Planner:
-    def __init__(self, problem: Problem, settings: TuckerSettings, runner: Runner) -> None:
-        self.settings, self.runner = settings, runner
+    def __init__(
+        self, problem: Problem, ranks: dict[str, int], settings: TuckerSettings, runner: Runner
+    ) -> None:
+        """`ranks` are the stated ones, if any. The fit leaves out columns that no core can use."""
+        self.settings, self.runner, self.stated = settings, runner, ranks
         tensor, symmetry = problem.tensor, problem.symmetry
-        shape = tensor.shape
-        ranks = settings.ranks_for(symmetry, shape) if settings.rank else symmetry.sizes(shape)
+        ranks = usable(symmetry, ranks or symmetry.sizes(tensor.shape))
         self.whole = TuckerObjective(tensor, symmetry, ranks, problem.given.norms)
         if settings.rank:
             copies = 3 if tensor.streamed else 1  # there, this is all the memory that is used
@@ -52,12 +60,11 @@ class Planner:
             return self._meet_target()
         if settings.method == "hosvd":
             return runner.run(Hosvd(), self.whole, runner.enter(hosvd.hosvd(self.whole, runner)))
-        factors, is_settled = starts.first_start(init, self.whole, runner)
-        first = runner.enter(factors)
+        start = starts.first_start(init, self.whole, runner, self.stated)
         if settings.method == "auto":
-            return self._auto(first, is_settled)
+            return self._auto(start)
         method = METHODS[settings.method]()
-        best = runner.run(method, self.whole, first)
+        best = runner.run(method, self.whole, runner.enter(start.factors))
         for draw in range(1, settings.starts or 1):
             ranks, sizes = self.whole.ranks, self.whole.sizes
             other = runner.enter(starts.random_start(ranks, sizes, runner, runner.count, draw))
@@ -73,21 +80,34 @@ class Planner:
         ranks = {letter: model[letter].shape[1] for letter in self.whole.sizes}
         return runner.run(Hosvd(), self.whole.at_ranks(ranks), runner.enter(model))
 
-    def _auto(self, first: Fits, is_settled: bool) -> Fits:
-        runner, wanted = self.runner, self.settings.starts
+    def _auto(self, start: hosvd.Start) -> Fits:
+        runner, wanted, symmetry = self.runner, self.settings.starts, self.whole.symmetry
         stopping = runner.stopping._replace(stage_iterations=QUICK_SWEEPS)
-        hooi = Hooi(stopping.tol, stopping.target_error, is_exact=False, is_settled=is_settled)
-        fits = runner.run(hooi, self.whole, first, stopping)
+        hooi = Hooi(stopping.tol, stopping.target_error, False, start.is_settled)
+        fits = runner.run(hooi, self.whole, runner.enter(start.factors), stopping)
         is_open = fits.status == Status.MAX_ITERATIONS.code
-        if (wanted or 1) > 1:
+        has_one_optimum = symmetry.order == 2 and not symmetry.shared
+        races = (wanted or 1) > 1
+        if races:
             is_open[:] = True
+        elif not (wanted or has_one_optimum or isinstance(self.settings.init, Result)):
+            races = True
+            if symmetry.shared or not start.is_clear:
+                is_open |= self._is_doubtful(fits, start.is_clear)
         if not is_any(is_open):
             return fits
-        finalists = take(fits, is_open)
-        if wanted != 1 and (wanted or not isinstance(self.settings.init, Result)):
-            finalists = self._race(finalists)
-        finished = runner.run(GrassmannNewton(), self.whole, finalists)
-        return join(take(fits, ~is_open), finished).best()
+        finalists = self._race(take(fits, is_open)) if races else take(fits, is_open)
+        parts = [take(fits, ~is_open), take(finalists, ~(is_short := finalists.is_unfinished))]
+        if is_any(is_short):
+            parts.append(runner.run(GrassmannNewton(), self.whole, take(finalists, is_short)))
+        return join(*parts).best()
+
+    def _is_doubtful(self, fits: Fits, is_clear: bool) -> Array:
+        whole = self.whole
+        modes = [whole.kept[name] for name, size in whole.sizes.items() if whole.ranks[name] < size]
+        weakest = whole.share(weakest_energy(fits.factors[CORE], modes)) if modes else np.inf
+        slices = min(whole.sizes.values()) if is_clear else 1
+        return (fits.error > self.runner.stopping.goal) & (fits.error**2 > slices * weakest)
 
     def _roomier(self) -> TuckerObjective:
         """About twice the ranks, or less where memory is short."""
@@ -122,6 +142,9 @@ class Planner:
         if self.settings.starts:
             effort = Effort.exactly(self.settings.starts - 1, widest)
         if lift is None:
-            return race(runner, run_heat, effort, first, first.owners).best()
-        winner = race(runner, run_heat, effort).best()
-        return join(first, winner._replace(factors=lift(winner.factors, winner.owners)))
+            winners = race(runner, run_heat, effort, first, first.owners).best()
+        else:
+            winners = race(runner, run_heat, effort).best()
+            winners = winners._replace(factors=lift(winners.factors, winners.owners))
+        winners = winners._replace(status=np.full(len(winners.ids), RUNNING))
+        return winners if lift is None else join(first, winners)

@@ -13,9 +13,11 @@ from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.dense import symmetrize
 
 
-def first_start(init: str | Result, objective: TuckerObjective, runner: Runner) -> Start:
+def first_start(
+    init: str | Result, objective: TuckerObjective, runner: Runner, stated: dict[str, int]
+) -> Start:
     if isinstance(init, Result):
-        return Start(start_from(init, objective))
+        return Start(start_from(init, objective, stated))
     if init == "random":
         return Start(random_start(objective.ranks, objective.sizes, runner, runner.count, 0))
     return quick_start(objective, runner)
@@ -37,13 +39,13 @@ def random_start(
     return factors
 
 
-def start_from(result: Result, objective: TuckerObjective) -> Factors:
-    """An earlier model's subspaces, checked against the problem."""
+def start_from(result: Result, objective: TuckerObjective, stated: dict[str, int]) -> Factors:
+    """An earlier model's subspaces, checked against the problem and the `stated` ranks."""
     tensor, symmetry = objective.tensor, objective.symmetry
-    ranks = tuple(objective.ranks[letter] for letter in symmetry.spec)
+    ranks = tuple(stated[letter] for letter in symmetry.spec)
     check_init(result, tensor, ranks, "Tucker", CORE in result.arrays)
     rows = init_rows(result, symmetry, tensor.count)
-    return {letter: orthonormal_rows(own) for letter, own in rows.items()}
+    return {name: orthonormal_rows(rows[name][:, :rank]) for name, rank in objective.ranks.items()}
 
 
 def core_from(result: Result, factors: Factors, symmetry: Symmetry) -> Array:
