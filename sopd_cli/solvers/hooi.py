@@ -17,7 +17,7 @@ that letter was the best one before the sweep, it gains only from the residual t
 moves bring into view. The change of the core shows how much that is per entry, and r among n
 dimensions can take up r(n − r) entries' worth. The same holds for the letters before a move.
 This needs a residual weaker than every direction of the model, and a Y much wider than its rank.
-Where it is square, as for a matrix or at rank 1, a move leaves no trace of the residual in the core.
+Where it is square, as for a matrix or at rank 1, the core shows nothing of the residual.
 
 A sweep that starts with no factors at all is the sequentially truncated HOSVD. From Gaussian
 factors with a few spare rows it is a randomised range finder, and a second sweep is its power step.

@@ -39,6 +39,11 @@ class Fits(NamedTuple):
         return take(self, order[np.unique(self.owners[order], return_index=True)[1]])
 
 
+def unfinished(fits: Fits) -> Fits:
+    """Marked for a last stage: what ended on a core or in a race isn't yet at its optimum."""
+    return fits._replace(status=np.full(len(fits.ids), RUNNING))
+
+
 class Loop:
     """One stage's fits as they run. `state`, `running`, `retired` and `errors` are all of it."""
 

@@ -352,3 +352,49 @@ def test_a_matrix_with_a_flat_spectrum_is_solved_at_once():
     result, values = sopd_cli.tucker(matrix, rank=10), np.linalg.svdvals(matrix)
     assert result.iterations <= 1
     assert result.relative_error == pytest.approx(np.linalg.norm(values[10:]) / result.norm)
+
+
+@pytest.mark.parametrize("store", [np.asarray, coo_array])
+def test_a_matrix_reaches_its_truncated_svd(store):
+    matrix = sopd_cli.generate("ij", (700, 600), 12, noise=0.05, spread=10)[0]
+    values = np.linalg.svd(matrix, compute_uv=False)
+    result = sopd_cli.tucker(store(matrix), rank=4)
+    best = np.linalg.norm(values[4:]) / np.linalg.norm(values)
+    assert checked_error(matrix, result) == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize("ranks", [(1, 1, 1), (3, 3, 1), (1, 2, 2)], ids=str)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_square_core_does_not_hide_what_is_left_to_gain(ranks, seed):
+    tensor = sopd_cli.generate("ijk", (15, 20, 18), 10, noise=0.05, seed=seed)[0]
+    result = sopd_cli.tucker(tensor, rank=ranks, starts=1)
+    further = sopd_cli.tucker(tensor, rank=ranks, init=result, method="newton", tol=1e-14)
+    assert result.relative_error == pytest.approx(further.relative_error, rel=1e-6)
+
+
+@pytest.mark.parametrize("store", [np.asarray, coo_array])
+@pytest.mark.parametrize("nodes", [7, 400])
+def test_a_hub_is_no_resting_place(nodes, store):
+    """It leads the spectrum, but the best vector is half the hub and half its links in a layer."""
+    star = np.zeros((nodes, nodes, 3))
+    star[0, 1:] = star[1:, 0] = np.tile(np.diag([1, 2, 3]), (nodes // 3, 1))
+    result = sopd_cli.tucker(store(star), rank=1)
+    assert checked_error(star, result) == pytest.approx((1 - 9 / 28) ** 0.5)
+
+
+@pytest.mark.parametrize("spec", ["ijk", "iik"])
+def test_strong_white_noise_starts_no_race(spec):
+    result = sopd_cli.tucker(planted(spec, (40, 40, 30), (4, 4, 4), noise=0.5), rank=4)
+    assert len(result.starts["status"]) == 1
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_rank_that_no_core_can_use_is_kept(is_streamed, tmp_path):
+    matrix = sopd_cli.generate("ij", (900, 1000), 11, noise=0.03, weights="signed")[0]
+    np.save(path := tmp_path / "matrix.npy", matrix)
+    options = {"rank": (1, 10), "max_memory": 10_000_000 if is_streamed else None}
+    result = sopd_cli.tucker(path, **options)
+    assert (result.rank, "passes" in result.details) == ((1, 10), is_streamed)
+    assert "uses only 1 of the 10 columns" in result.warnings[0]
+    again = sopd_cli.tucker(path, init=result, **options)
+    assert checked_error(matrix, again) <= checked_error(matrix, result) + 1e-12

@@ -15,10 +15,10 @@ from sopd_cli.solvers.als import Als
 from sopd_cli.solvers.cp_method import CpMethod, Measure
 from sopd_cli.solvers.exchange import PROBES, Evidence, examine, exchanged, noise_share
 from sopd_cli.solvers.gauss_newton import GaussNewton
-from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.loop import Fits, unfinished
 from sopd_cli.solvers.pcls import PclsWhileItGains, choose_group
 from sopd_cli.solvers.racing import HEAT_TOL, SAME_OPTIMUM, for_ranking
-from sopd_cli.solvers.stopping import RUNNING, Stopping
+from sopd_cli.solvers.stopping import Stopping
 
 CLOSE = 0.03  # an error from which Gauss-Newton needs only a few steps
 ALTERNATION_TOL = 3e-2
@@ -181,11 +181,6 @@ class Arena:
         return self.runner.run(
             method, self.objective, fits, stopping, lift=lift, record=record, name=name
         )
-
-
-def unfinished(fits: Fits) -> Fits:
-    """Marked for `Arena.finish`: what ended on a core or in a race isn't yet at its optimum."""
-    return fits._replace(status=np.full(len(fits.ids), RUNNING))
 
 
 def _improved(fits: Fits, rivals: Fits) -> tuple[Fits, Array]:

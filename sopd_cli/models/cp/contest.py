@@ -11,12 +11,12 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.models.cp.arena import SEARCH_ITERATIONS, Arena, Doubt, unfinished
+from sopd_cli.models.cp.arena import SEARCH_ITERATIONS, Arena, Doubt
 from sopd_cli.models.result import Result
 from sopd_cli.solvers import racing
 from sopd_cli.solvers.exchange import POWER_STEPS, swapped
 from sopd_cli.solvers.gauss_newton import GaussNewton, RoughGaussNewton
-from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.loop import Fits, unfinished
 from sopd_cli.solvers.probes import as_terms, own_energies, remainders
 from sopd_cli.solvers.racing import PATIENCE, Effort, Heat, finalists, for_ranking
 

@@ -19,7 +19,7 @@ from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
 from sopd_cli.models.tucker.outcome import orthonormalised
-from sopd_cli.models.tucker.plans import METHODS
+from sopd_cli.models.tucker.plans import METHODS, SLIGHT_WORK
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
@@ -156,7 +156,8 @@ class GapPlanner:
         widest = int(np.clip(HEAT_WORK // self.tensor.work, 1, 8))
         if wanted := self.settings.starts:
             return race(self.runner, run_heat, Effort.exactly(wanted - 1, widest), first).best()
-        effort = Effort(min(3, widest), widest, least=3, most=min(9, 3 * widest))
+        opening = widest if self.tensor.work * min(filled.ranks.values()) <= SLIGHT_WORK else 3
+        effort = Effort(min(opening, widest), widest, least=3, most=min(9, 3 * widest))
         return race(self.runner, run_heat, effort, first, is_convincing=self._is_convincing).best()
 
     def _meet_target(self, target: float) -> Fits:

@@ -61,7 +61,7 @@ def is_direct(objective: TuckerObjective) -> bool:
 class Start(NamedTuple):
     factors: Factors
     is_settled: bool = False  # whether the lead letter is the best one for the others
-    is_clear: bool = False  # whether the spectra showed a gap at the ranks
+    is_clear: bool = False  # whether wide gaps in the spectra leave no doubt about the optimum
 
 
 def quick_start(objective: TuckerObjective, runner: Runner) -> Start:
@@ -75,7 +75,7 @@ def quick_start(objective: TuckerObjective, runner: Runner) -> Start:
         symmetry, ranks = objective.symmetry, _by_size(objective)
         is_settled = not symmetry.shared and [*ranks][-1] == objective.turns[-1]
         sines = {objective.turns[-1]: SETTLED_SINE} if is_settled else {}
-        is_clear = True
+        is_clear = not symmetry.shared  # a hub leads the spectrum, but has no link with itself
 
         def choose(letter: str, matrices: Array, count: int) -> Array:
             nonlocal is_clear
@@ -90,8 +90,7 @@ def quick_start(objective: TuckerObjective, runner: Runner) -> Start:
     factors, is_clear = _found(objective, factors, turns, objective.project)
     if not is_clear:  # the sketch has chosen among near equals by chance, and HOOI would keep them
         return Start(hosvd(objective, runner))
-    factors = factors if objective.symmetry.shared else _with_lead(objective, factors)
-    return Start(factors, is_clear=True)
+    return Start(factors if objective.symmetry.shared else _with_lead(objective, factors))
 
 
 def _from_sample(objective: TuckerObjective) -> Start | None:
@@ -125,7 +124,7 @@ def _from_sample(objective: TuckerObjective) -> Start | None:
         held = tensor.project(on_modes(rows, modes, symmetry.order))
         model = truncate(held, symmetry, ranks, choose, {first: rows})
     is_complete = _dominates(model[CORE], objective.squares, objective.kept.values())
-    return Start(model, is_settled=not symmetry.shared, is_clear=True) if is_complete else None
+    return Start(model, is_settled=not symmetry.shared) if is_complete else None
 
 
 def _sample(stack: Array, mode: int, rank: int, entries: int) -> Array:

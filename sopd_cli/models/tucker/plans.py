@@ -2,30 +2,26 @@
 
 `auto` starts from the HOSVD and runs HOOI, which settles within a few sweeps wherever each mode's
 spectrum has a gap at its rank. Where it doesn't, the problem is also one with local optima, and
-HOOI may settle at once on one of those or on a saddle. So unless such gaps showed, or the whole
-residual is weaker than every direction of the model, starts race, on a compressed tensor if the
-whole is large, and Newton's method finishes the best.
-
-A gap proves less for a shared letter. A network's hub leads the spectrum, but explains nothing when
-paired with itself. There each direction must also outweigh an average slice of the residual.
+HOOI may crawl, or settle at once on the wrong one (`doubt`). Starts then race, on a compressed
+tensor if the whole is large, and Newton's method finishes the best.
 """
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, is_any
+from sopd_cli.algebra.arrays import is_all, is_any
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.machine import array_room, require_memory
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
+from sopd_cli.models.tucker.doubt import is_doubtful
 from sopd_cli.models.tucker.settings import TuckerSettings
-from sopd_cli.objectives.tucker import CORE, TuckerObjective, usable, weakest_energy
+from sopd_cli.objectives.tucker import CORE, TuckerObjective, usable
 from sopd_cli.solvers.grassmann import GrassmannNewton
 from sopd_cli.solvers.hooi import Hooi, Hosvd, TuckerMethod
-from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.loop import Fits, unfinished
 from sopd_cli.solvers.racing import Effort, Heat, race
 from sopd_cli.solvers.runner import Runner
-from sopd_cli.solvers.stopping import RUNNING
 from sopd_cli.solvers.tucker_als import TuckerAls
 from sopd_cli.status import Status
 from sopd_cli.tensors.dense import DenseTensor
@@ -37,6 +33,7 @@ QUICK_SWEEPS = 16
 HEAT_SWEEPS = 40
 RACE_ENTRIES = 100_000  # a larger tensor is compressed for the race
 HEAT_WORK = 20_000_000  # multiplications in one pass of a heat
+SLIGHT_WORK = 50_000  # in one pass of a start, below which its calls cost more
 SKETCH_COPIES = 3  # of `TuckerObjective.memory`, while the race's core is found
 
 
@@ -86,28 +83,22 @@ class Planner:
         hooi = Hooi(stopping.tol, stopping.target_error, False, start.is_settled)
         fits = runner.run(hooi, self.whole, runner.enter(start.factors), stopping)
         is_open = fits.status == Status.MAX_ITERATIONS.code
+        races = wanted > 1 if wanted else not isinstance(self.settings.init, Result)
         has_one_optimum = symmetry.order == 2 and not symmetry.shared
-        races = (wanted or 1) > 1
-        if races:
+        if races and wanted:
             is_open[:] = True
-        elif not (wanted or has_one_optimum or isinstance(self.settings.init, Result)):
-            races = True
-            if symmetry.shared or not start.is_clear:
-                is_open |= self._is_doubtful(fits, start.is_clear)
+        elif races and not (start.is_clear or has_one_optimum or is_all(is_open)):
+            is_open |= (fits.error > stopping.goal) & is_doubtful(self.whole, fits)
         if not is_any(is_open):
             return fits
-        finalists = self._race(take(fits, is_open)) if races else take(fits, is_open)
+        finalists = take(fits, is_open)
+        if races:
+            search = self._from_wider if has_one_optimum and not wanted else self._race
+            finalists = search(finalists)
         parts = [take(fits, ~is_open), take(finalists, ~(is_short := finalists.is_unfinished))]
         if is_any(is_short):
             parts.append(runner.run(GrassmannNewton(), self.whole, take(finalists, is_short)))
         return join(*parts).best()
-
-    def _is_doubtful(self, fits: Fits, is_clear: bool) -> Array:
-        whole = self.whole
-        modes = [whole.kept[name] for name, size in whole.sizes.items() if whole.ranks[name] < size]
-        weakest = whole.share(weakest_energy(fits.factors[CORE], modes)) if modes else np.inf
-        slices = min(whole.sizes.values()) if is_clear else 1
-        return (fits.error > self.runner.stopping.goal) & (fits.error**2 > slices * weakest)
 
     def _roomier(self) -> TuckerObjective:
         """About twice the ranks, or less where memory is short."""
@@ -118,6 +109,13 @@ class Planner:
             if SKETCH_COPIES * roomy.memory <= spare:
                 break
         return roomy
+
+    def _from_wider(self, first: Fits) -> Fits:
+        """A matrix needs no race, but a wider sketch may reach past its cluster of equal values."""
+        wide = hosvd.hosvd(self._roomier(), self.runner)
+        rows = {name: wide[name][first.owners, :rank] for name, rank in self.whole.ranks.items()}
+        rival = self.runner.run(Hosvd(), self.whole, self.runner.enter(rows, first.owners))
+        return unfinished(join(first, rival).best())
 
     def _race(self, first: Fits) -> Fits:
         """The best fit of each tensor, or where a compressed one judged, its winner and `first`."""
@@ -138,7 +136,8 @@ class Planner:
 
         work = arena.tensor.work * min(arena.ranks.values()) * runner.count
         widest = int(np.clip(HEAT_WORK // work, 1, 16))
-        effort = Effort(min(4, widest), widest, least=min(12, 4 * widest), most=min(28, 4 * widest))
+        opening = 8 if work <= SLIGHT_WORK else min(4, widest)
+        effort = Effort(opening, widest, least=min(12, 4 * widest), most=min(28, 4 * widest))
         if self.settings.starts:
             effort = Effort.exactly(self.settings.starts - 1, widest)
         if lift is None:
@@ -146,5 +145,4 @@ class Planner:
         else:
             winners = race(runner, run_heat, effort).best()
             winners = winners._replace(factors=lift(winners.factors, winners.owners))
-        winners = winners._replace(status=np.full(len(winners.ids), RUNNING))
-        return winners if lift is None else join(first, winners)
+        return unfinished(winners) if lift is None else join(first, unfinished(winners))
