@@ -3,6 +3,8 @@
 from math import sqrt
 from typing import NamedTuple
 
+import numpy as np
+
 from sopd_cli.analysis.ranks.bounds import Freedom
 from sopd_cli.analysis.residuals import EXACT_FIT
 from sopd_cli.models.result import Result
@@ -48,8 +50,23 @@ def gather(
                 model.status,
             )
         )
-        below, error_below = rank, min(error, error_below)
+        below, error_below = rank, min(_without_ridge(model), error_below)
     return rows
+
+
+def _without_ridge(model: Result) -> float:
+    """The error less what a ridge λ adds, which a spare component lowers by splitting another.
+
+    Shrinking the weights w adds λ²·wᵀ(Γ + λ)⁻¹w to its square, and the factors about as much again.
+    """
+    if not (ridge := model.options["ridge"]) or not model.norm:
+        return model.relative_error
+    assert model.weights is not None
+    weights = model.weights / model.norm
+    factors = [np.nan_to_num(model.factors[letter]) for letter in model.symmetry]
+    gram = np.prod([factor.T @ factor for factor in factors], axis=0)
+    added = 2 * ridge**2 * weights @ np.linalg.solve(gram + ridge * np.eye(len(gram)), weights)
+    return sqrt(max(model.relative_error**2 - added, 0))
 
 
 def _gain(added: int, before: float, after: float, freedom: Freedom, rank: int) -> float | None:
