@@ -47,7 +47,6 @@ class TuckerForm(ABC):
         self.lost = lost if self.norm > TINY and lost > 1e-13 else 0.0
         self.ridge = 0.0  # times the observed share, it weighs ‖M‖² in the loss
         self._holes = None
-        self._moving = set(shapes)
         if tensor.has_gaps:
             from sopd_cli.tensors import incomplete, misfit
 
@@ -74,11 +73,6 @@ class TuckerForm(ABC):
     def select(self, members: Array) -> Self:
         return self
 
-    def moving_only(self, name: str) -> Self:
-        """The same objective, with every other unknown held fixed."""
-        self._moving, self.letters = {name}, (name,)
-        return self
-
     def unit_point(self, factors: Factors) -> Array:
         return self.blocks.pack(factors)
 
@@ -94,9 +88,7 @@ class TuckerForm(ABC):
             weight, own = self.ridge * self.tensor.coverage, own_pulls(core, bases)
             loss = np.sqrt(squares + weight * inner(core, own.core))
             pulls = map_leaves(lambda pull, shrinking: pull + weight * shrinking, pulls, own)
-        slopes = self.slopes(unknowns, pulls)
-        slopes |= {name: 0 * slopes[name] for name in slopes.keys() - self._moving}
-        gradient = self.blocks.pack(slopes)
+        gradient = self.blocks.pack(self.slopes(unknowns, pulls))
         return Evaluation(point, point[:, :0], error, loss, gradient, self.normals(unknowns))
 
     def measure(self, core: Array, bases: Bases) -> tuple[Array, Pulls]:

@@ -221,8 +221,7 @@ def test_a_range_beyond_its_options_is_refused_at_its_top(options):
         sopd_cli.decompose(planted(shape=(9, 9, 4)), rank=range(1, 14), **options)
 
 
-@pytest.mark.parametrize("ridge", [1e-4, 1e-2])
-def test_splitting_a_component_to_escape_a_ridge_is_no_gain(ridge):
-    tensor = sopd_cli.generate("iii", (14, 14, 14), 3)[0]
-    result = sopd_cli.decompose(tensor, rank=range(1, 8), ridge=ridge)
-    assert (result.rank, result.details["rank_is_clear"]) == (3, True)
+def test_splitting_a_component_to_escape_a_ridge_is_no_gain():
+    tensor = sopd_cli.generate("iii", (18, 18, 18), 5, weights="positive", collinearity=0.5)[0]
+    result = sopd_cli.decompose(tensor, rank="auto", ridge=1e-4)
+    assert (result.rank, result.details["rank_is_clear"]) == (5, True)

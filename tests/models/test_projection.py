@@ -105,3 +105,13 @@ def test_a_default_dedicom_fit_leaves_no_slice_a_better_optimum():
     fitted = sopd_cli.dedicom(tensor, rank=4, nonnegative=True)
     result = sopd_cli.project(fitted, tensor, free="k")
     assert result.relative_error == pytest.approx(fitted.relative_error, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["cp", "tucker"])
+@pytest.mark.parametrize("store", [np.asarray, coo_array])
+def test_a_slice_with_gaps_is_scored_alike_beside_far_stronger_ones(name, store):
+    fitted = MODELS[name][1](CP)
+    new = np.where(NOISE > 0.5, np.nan, CP + NOISE + NOISE.swapaxes(0, 1))
+    sizes = np.logspace(-6, 6, new.shape[2])
+    even, uneven = (sopd_cli.project(fitted, store(own), free="k") for own in (new, new * sizes))
+    np.testing.assert_allclose(uneven.scores("k") / sizes[:, None], even.scores("k"), rtol=1e-9)

@@ -1,22 +1,20 @@
 """The best rows of one factor for new slices, with the rest of a model fixed.
 
 A CP or Tucker model is linear in that factor, so each row is a small least-squares problem, under
-the bound and the ridge that the model was fitted with. A Tucker model with gaps takes L-BFGS from
-there. A DEDICOM slice is quadratic in its scales and has local optima, which take a search
-(`dedicom.scales`).
+the bound and the ridge that the model was fitted with. A DEDICOM slice is quadratic in its scales
+and has local optima, which take a search (`dedicom.scales`).
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.multilinear import singular_rows
+from sopd_cli.algebra.arrays import TINY, Array, Factors
+from sopd_cli.algebra.multilinear import mode_product, singular_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.nonnegative import NonnegativeObjective
-from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.base import rows_but
@@ -42,19 +40,38 @@ def cp_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Sc
 def tucker_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Scores:
     tensor, symmetry = problem.given, problem.symmetry
     factors, (mode,) = _rows(fitted, but=free), symmetry.modes[free]
-    core = fitted.arrays["core"][None] / (fitted.norm or 1)
-    opened = unfold(tensor.project(rows_but(mode, symmetry, factors)), [mode])
-    rows = np.linalg.pinv(unfold(core, [mode]).mT, rtol=1e-12) @ opened.mT
-    unit = tensor.units[0] / (fitted.norm or 1)
-    if not tensor.has_gaps:
-        return Scores(rows[0].T * unit)
+    core, bases = (
+        fitted.arrays["core"][None] / (fitted.norm or 1),
+        rows_but(mode, symmetry, factors),
+    )
+    turn, values, slices = np.linalg.svd(unfold(core, [mode])[0], full_matrices=False)
+    is_used = values > 1e-12 * values[0]
+    whitening = turn[:, is_used].T / values[is_used, None]  # makes the core's slices orthonormal
+    rows = slices[is_used] @ unfold(tensor.project(bases), [mode])[0].T
+    if tensor.has_gaps and is_used.any():
+        rows = _over_observed(problem, mode_product(core, whitening[None], mode), bases, rows)
+    return Scores(rows.T @ whitening * (tensor.units[0] / (fitted.norm or 1)))
+
+
+def _over_observed(problem: Problem, core: Array, bases: list[Array | None], pulls: Array) -> Array:
+    """Least squares for the mode without a basis, from the data's `pulls` on its rows.
+
+    The gradient by a slice's row x is Nx − pull, so one pass gives a column of every slice's N.
+    """
     from sopd_cli.objectives.tucker_gaps import IncompleteTucker
 
-    ranks = dict(zip(symmetry.spec, core.shape[1:], strict=True))
-    objective = IncompleteTucker(tensor, symmetry, ranks).moving_only(free)
-    start = factors | {"core": core, free: rows / (objective.norm * objective.coverages[free])}
-    fit = runner.run(Lbfgs(), objective, runner.enter(start), runner.stopping._replace(tol=1e-14))
-    return Scores(fit.factors[free][0].T * (objective.norm * unit), fit)
+    ranks = dict(zip(problem.symmetry.spec, core.shape[1:], strict=True))
+    objective = IncompleteTucker(problem.given, problem.symmetry, ranks)
+    mode = next(mode for mode, rows in enumerate(bases) if rows is None)
+    targets = pulls / objective.norm
+    sizes = np.abs(targets).max(axis=0) + TINY  # so that the difference keeps its digits
+
+    def column(unit: Array) -> Array:
+        probing = [*bases[:mode], np.outer(unit, sizes)[None], *bases[mode + 1 :]]
+        return (objective.measure(core, probing)[1].bases[mode][0] + targets) / sizes
+
+    normals = np.array([*map(column, np.eye(len(pulls)))]).T
+    return np.matvec(np.linalg.pinv(normals, rtol=1e-10, hermitian=True), pulls.T).T
 
 
 def dedicom_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Scores:
