@@ -10,11 +10,18 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.problem import Problem, prepare
 from sopd_cli.models.settings import Settings
+from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.incomplete import IncompleteTensor
 
 NAMED_SLICES = 10
 SAMPLED_TENSORS = 15
+LOUDER = 5  # in energy
+
+
+def zeros_outweigh(tensor: Tensor, error: float) -> bool:
+    """Whether zeros in the gaps are a far louder noise than a residual, and may hide its terms."""
+    return LOUDER * error**2 < 1 - tensor.coverage
 
 
 def account_for_gaps(problem: Problem, is_measured: bool) -> Problem:

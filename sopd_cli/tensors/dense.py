@@ -71,10 +71,10 @@ class DenseTensor(Tensor):
 
     def _contract_along(self, route: Route, rows: Sequence[Any], memo: Memo) -> Array:
         first = [rows[mode] for mode in route]
-        key = (route, *map(id, first))
+        key = (id(self), route, *map(id, first))
         if key not in memo:
-            # Holding the factors keeps their ids from being reused.
-            memo[key] = first, self.multiply(route, khatri_rao(first))
+            # Holding the tensor and the factors keeps their ids from being reused.
+            memo[key] = (self, first), self.multiply(route, khatri_rao(first))
         rest, sizes = _remainder(self.shape, route)
         return contract_components(memo[key][1], sizes, [rows[mode] for mode in rest])
 

@@ -4,6 +4,10 @@ The first start depends on the gaps. Where they are few, it is the model of the 
 with zeros in them. Where they are many, it is each mode's leading subspace, and a fading ridge
 keeps components from running away into them.
 
+Those zeros are noise in proportion to the strongest component. A start from them misses far weaker
+ones, and splits a strong one instead. So where the model has a faint direction, a second start is
+grown one term at a time, each from the residual of the others.
+
 The fit is weighed against its residual as in `solvers.exchange`, but on the observed entries alone.
 Components that a term of the residual outweighs are exchanged, and if doubt remains, starts race.
 Among them are the swaps that `contest` describes.
@@ -14,16 +18,18 @@ from functools import cached_property
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.trees import join
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
+from sopd_cli.models.gaps import zeros_outweigh
 from sopd_cli.models.result import Result
-from sopd_cli.objectives.base import component_sizes, rows_by_mode
+from sopd_cli.objectives.base import WEIGHTS, component_sizes, rows_by_mode
 from sopd_cli.objectives.incomplete import IncompleteObjective
 from sopd_cli.solvers import exchange, starts
 from sopd_cli.solvers.cp_method import CpMethod
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.probes import as_terms
+from sopd_cli.solvers.probes import as_terms, spanned
 from sopd_cli.solvers.racing import SAME_OPTIMUM, Heat
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.incomplete import IncompleteTensor
@@ -39,6 +45,7 @@ RIDGE_TOL = 1e-3
 ROUGH = Stopping(1e-2, None, max_iterations=20)  # for what is only a start
 # A fit that outlasts its trial lies in a flat valley, beside which there may be others.
 SLOW_MARGIN = 100.0
+GROWING, GROWN_ITERATIONS = Stopping(1e-3, None, max_iterations=40), 60
 
 
 class ObservedSearch(Search):
@@ -87,6 +94,7 @@ class ObservedSearch(Search):
 
     def settle(self, best: Fits) -> tuple[Fits, bool]:
         """Replace weak components for as long as that helps."""
+        best = self._regrown(best)
         for turn in range(self.rank + 1):
             is_convincing, factors = self._examine(best, turn)
             # Where starts are cheap, a slow fit gains more from the race than from one more trial.
@@ -105,6 +113,31 @@ class ObservedSearch(Search):
         """A fit's model by mode, in the tensor's units."""
         first, *rest = rows_by_mode(self.objective.symmetry, best.factors)
         return [first * self.objective.norms, *rest]
+
+    def _regrown(self, best: Fits) -> Fits:
+        """The better of it and a grown start, if zeros in the gaps may have drowned a term."""
+        if self.rank == 1 or not zeros_outweigh(self.tensor, best.error[0]):
+            return best
+        model, floor = as_terms(self.objective, best.factors), exchange.TOTAL_MARGIN * best.error**2
+        if self._is_bounded(best).all() and spanned(self.objective, model, floor)[0] == self.rank:
+            return best
+        stopping = self.runner.stopping._replace(stage_iterations=GROWN_ITERATIONS)
+        return join(best, super().descend(self.runner.enter(self._grown()), stopping)).best()
+
+    def _grown(self) -> Factors:
+        objective, runner = self.objective, self.runner.aside(GROWING)
+        sizes = objective.sizes | {WEIGHTS: 1}
+        model = {
+            name: np.zeros((1, 1, sizes[name])) for name in (*objective.letters, objective.linear)
+        }
+        for rank in range(self.rank):
+            random = runner.random("grow", rank)
+            probes = starts.random_start(objective.sizes, exchange.PROBES, 1, random)
+            terms, _ = objective.remainders(model, probes, exchange.POWER_STEPS)
+            start = {name: np.hstack([model[name][:, :rank], terms[name][:, :1]]) for name in terms}
+            if rank + 1 < self.rank:
+                model = runner.run(self.method(), objective, runner.enter(start)).factors
+        return start
 
     def _examine(self, best: Fits, turn: int) -> tuple[bool, Factors | None]:
         """Whether the fit convinces and, if not, any start that promises to do better."""

@@ -3,8 +3,8 @@
 Where gaps are few, the complete problem with zeros in them gives the first subspaces. Where they
 are many, that would fit single entries, so each mode's Gram matrix less its diagonal gives them,
 and a fading ridge keeps the model from running away into the gaps. L-BFGS fits factors and core to
-the observed entries alone. Unless what is left is weaker than every direction of the model, starts
-race.
+the observed entries alone. If a direction is faint beside the zeros' noise, a start from `growth`
+follows. Unless what is left is weaker than every direction of the model, starts race.
 
 To meet a target error, all ranks grow until they do, and then each falls for as long as it can.
 """
@@ -15,9 +15,11 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.trees import join
 from sopd_cli.errors import SopdError
+from sopd_cli.models.gaps import zeros_outweigh
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
+from sopd_cli.models.tucker.growth import grown
 from sopd_cli.models.tucker.outcome import orthonormalised
 from sopd_cli.models.tucker.plans import METHODS, SLIGHT_WORK
 from sopd_cli.models.tucker.settings import TuckerSettings
@@ -35,6 +37,7 @@ from sopd_cli.tensors.spectral import leading_subspace
 
 SCARCE = 0.3  # the observed share below which zeros are no stand-in for the gaps
 FIRST_SWEEPS = 2
+NOISE_MARGIN = 10  # times the best term of noise
 STARTING_RIDGES, RIDGE_ITERATIONS = (1.0, 0.1), 20
 SEARCH_ITERATIONS = 150
 HEAT_WORK = 5_000_000  # multiplications per component in one pass of a heat
@@ -68,6 +71,7 @@ class GapPlanner:
             fit = self._run(runner.enter(first), self.searching)
         else:
             fit = self._descend(first, self.searching)
+            fit = fit if wanted else self._regrown(filled, fit)
         is_settled = isinstance(init, Result) or self._is_convincing(fit)[0]
         if (wanted or 1) > 1 or not (wanted or is_settled):
             fit = self._race(filled, fit)
@@ -139,6 +143,20 @@ class GapPlanner:
         is_modest = np.linalg.norm(core) ** 2 * coverage < 2
         return (fits.error <= self.searching.goal) | (is_modest & (fits.error**2 < weakest))
 
+    def _regrown(self, filled: TuckerObjective, fit: Fits) -> Fits:
+        """The better of it and a grown start, if zeros in the gaps may have drowned a direction."""
+        tensor, symmetry, runner = self.tensor, self.symmetry, self.runner
+        if fit.error[0] <= self.searching.goal or not zeros_outweigh(tensor, fit.error[0]):
+            return fit
+        model = orthonormalised(symmetry, fit.factors)
+        core = self.zero_filled.project([model[letter] for letter in symmetry.spec])
+        weakest = weakest_energy(core / tensor.norms[0], range(symmetry.order))[0]
+        noise = 3 * sum(self.sizes.values()) / tensor.size * (1 - tensor.coverage)
+        if weakest > NOISE_MARGIN * noise:
+            return fit
+        start = grown(self.problem.given, symmetry, filled.ranks, runner)
+        return join(fit, self._run(runner.enter(start), self.searching)).best()
+
     def _race(self, filled: TuckerObjective, first: Fits) -> Fits:
         """With little observed, only starts within the leading subspaces succeed."""
         sizes, bases = self.sizes, None
@@ -180,4 +198,7 @@ class GapPlanner:
         return best
 
     def _attempt(self, ranks: dict[str, int]) -> Fits:
-        return self._descend(self._first_start(self._filled(ranks), "auto"), self.searching)
+        filled = self._filled(ranks)
+        return self._regrown(
+            filled, self._descend(self._first_start(filled, "auto"), self.searching)
+        )
