@@ -275,3 +275,13 @@ def test_an_orthogonal_fit_finds_components_weaker_than_its_gaps(spec):
     ]
     tensor[random.random(tensor.shape) < 0.4] = np.nan
     assert sopd_cli.decompose(tensor, rank=4, symmetry=spec, orthogonal="i").relative_error < 1e-7
+
+
+@pytest.mark.parametrize("fit", [sopd_cli.decompose, sopd_cli.tucker])
+@pytest.mark.parametrize(("spec", "shape"), [("ijk", (20, 17, 23)), ("iik", (19, 19, 24))])
+@pytest.mark.parametrize("seed", range(3))
+def test_zeros_in_the_gaps_drown_no_weak_component(fit, spec, shape, seed):
+    tensor = sopd_cli.generate(spec, shape, 3, spread=1e4, weights="positive", seed=seed)[0]
+    observed = np.random.default_rng(seed).random(shape) > 0.3
+    result = fit(tensor, rank=3, symmetry=spec, observed=observed)
+    assert np.linalg.norm(result.to_tensor() - tensor) < 1e-8 * np.linalg.norm(tensor)

@@ -6,7 +6,7 @@ from scipy.optimize import nnls
 from scipy.sparse import coo_array
 
 from sopd_cli.algebra import rowwise
-from sopd_cli.algebra.arrays import inner
+from sopd_cli.algebra.arrays import inner, unit_rows
 from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.objectives import incomplete
@@ -107,3 +107,17 @@ def test_row_solvers(rank, size, is_shared):
         design, value = designs[fit, 0 if is_shared else row], values[fit, row, :, 0]
         np.testing.assert_allclose(free[fit, :, row], np.linalg.lstsq(design, value)[0], atol=1e-8)
         np.testing.assert_allclose(bounded[fit, :, row], nnls(design, value)[0], atol=1e-8)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.97])
+def test_remainders_are_those_of_the_residual_under_every_mask(share):
+    random = np.random.default_rng(0)
+    rows = {letter: unit_rows(random.standard_normal((1, 2, 50))) for letter in "ijk"}
+    array = np.einsum("fri,frj,frk,r->ijk", *rows.values(), [1, 0.01])
+    tensor = open_tensor(Data(array, random.random(array.shape) > share))
+    objective = IncompleteObjective(tensor, parse_symmetry("ijk"))
+    model = {letter: own[:, :1] for letter, own in rows.items()}
+    model["k"] = model["k"] / objective.norms
+    probes = {letter: own.sum(axis=1, keepdims=True) for letter, own in rows.items()}
+    terms, _ = objective.remainders(model, probes, 10)
+    assert abs(terms["i"][0, 0] @ rows["i"][0, 1]) > 0.95

@@ -55,7 +55,7 @@ class FewGapsSearch(ObservedSearch):
     def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
         if wanted:
             return super().resolve(best, init, wanted)
-        if stand_in := lightly_filled(self.tensor, self.model_rows(best), LIGHT_FILLING):
+        if stand_in := lightly_filled(self.tensor, self.model_rows(best.factors), LIGHT_FILLING):
             finalists = self._race_on_core(stand_in, best)
             rivals = self._gauss_newton(finalists, in_race(self.runner.stopping))
         elif shorter := self._without_redundant_slices():

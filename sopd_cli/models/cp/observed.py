@@ -109,9 +109,9 @@ class ObservedSearch(Search):
             return (best := self.refine(best)), bool(self._is_bounded(best).all())
         return best, is_convincing
 
-    def model_rows(self, best: Fits) -> list[Array]:
-        """A fit's model by mode, in the tensor's units."""
-        first, *rest = rows_by_mode(self.objective.symmetry, best.factors)
+    def model_rows(self, model: Factors) -> list[Array]:
+        """A model by mode, in the tensor's units."""
+        first, *rest = rows_by_mode(self.objective.symmetry, model)
         return [first * self.objective.norms, *rest]
 
     def _regrown(self, best: Fits) -> Fits:
@@ -131,8 +131,7 @@ class ObservedSearch(Search):
             name: np.zeros((1, 1, sizes[name])) for name in (*objective.letters, objective.linear)
         }
         for rank in range(self.rank):
-            random = runner.random("grow", rank)
-            probes = starts.random_start(objective.sizes, exchange.PROBES, 1, random)
+            probes = self._probes(model, runner.random("grow", rank))
             terms, _ = objective.remainders(model, probes, exchange.POWER_STEPS)
             start = {name: np.hstack([model[name][:, :rank], terms[name][:, :1]]) for name in terms}
             if rank + 1 < self.rank:
@@ -149,7 +148,7 @@ class ObservedSearch(Search):
         at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
         if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):
             return True, None
-        probes = self._probes(best, turn)
+        probes = self._probes(best.factors, self.runner.random("probe", turn))
         newcomers, offered = objective.remainders(best.factors, probes, PROBE_STEPS)
         if offered[0] <= exchange.NOISE_SPREAD * noise and energies.all():
             doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
@@ -174,13 +173,12 @@ class ObservedSearch(Search):
             for letter, modes in self.objective.symmetry.modes.items()
         }
 
-    def _probes(self, best: Fits, turn: int) -> Factors:
+    def _probes(self, model: Factors, random: np.random.Generator) -> Factors:
         """Directions in which to look for terms of the residual."""
-        random = self.runner.random("probe", turn)
         # Under a mask that lists its gaps, the residual is never formed, so it has no unfolding.
         if not self.is_scarce or isinstance(self.objective.mask, PuncturedMask):
             return starts.random_start(self.objective.sizes, exchange.PROBES, 1, random)
-        subspaces = self._leading_subspaces(2, less=self.model_rows(best))
+        subspaces = self._leading_subspaces(2, less=self.model_rows(model))
         return starts.svd_start(subspaces, 2, random)
 
     def _is_bounded(self, best: Fits) -> Array:
