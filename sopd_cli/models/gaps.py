@@ -17,11 +17,20 @@ from sopd_cli.tensors.incomplete import IncompleteTensor
 NAMED_SLICES = 10
 SAMPLED_TENSORS = 15
 LOUDER = 5  # in energy
+DROWNED = 30  # entries of noise per unknown, which is ten times what its best term explains
+NEVER_DROWNED = 0.02  # of the squared norm
 
 
 def zeros_outweigh(tensor: Tensor, error: float) -> bool:
     """Whether zeros in the gaps are a far louder noise than a residual, and may hide its terms."""
     return LOUDER * error**2 < 1 - tensor.coverage
+
+
+def drowned_energy(tensor: Tensor, symmetry: Symmetry) -> float:
+    """The share of the tensor up to which a direction may be one that those zeros made."""
+    unknowns = sum(symmetry.sizes(tensor.shape).values())
+    missing = (1 - tensor.coverage) / tensor.coverage
+    return min(DROWNED * missing * unknowns / symmetry.dimension(tensor.shape), NEVER_DROWNED)
 
 
 def account_for_gaps(problem: Problem, is_measured: bool) -> Problem:

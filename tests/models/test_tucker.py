@@ -398,3 +398,11 @@ def test_a_rank_that_no_core_can_use_is_kept(is_streamed, tmp_path):
     assert "uses only 1 of the 10 columns" in result.warnings[0]
     again = sopd_cli.tucker(path, init=result, **options)
     assert checked_error(matrix, again) <= checked_error(matrix, result) + 1e-12
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_ignored_diagonal_leaves_a_covariance_its_weak_factor(seed):
+    """Zeros on the diagonal make negative eigenvalues, which are stronger than that factor."""
+    loadings = np.random.default_rng(seed).standard_normal((30, 4)) * np.geomspace(1, 0.3, 4)
+    result = sopd_cli.tucker(loadings @ loadings.T + np.eye(30), rank=4, ignore_diagonal=True)
+    assert result.relative_error < 1e-8

@@ -21,7 +21,7 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
-from sopd_cli.models.gaps import zeros_outweigh
+from sopd_cli.models.gaps import drowned_energy, zeros_outweigh
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS, component_sizes, rows_by_mode
 from sopd_cli.objectives.incomplete import IncompleteObjective
@@ -118,7 +118,11 @@ class ObservedSearch(Search):
         """The better of it and a grown start, if zeros in the gaps may have drowned a term."""
         if self.rank == 1 or not zeros_outweigh(self.tensor, best.error[0]):
             return best
-        model, floor = as_terms(self.objective, best.factors), exchange.TOTAL_MARGIN * best.error**2
+        model, drowned = (
+            as_terms(self.objective, best.factors),
+            drowned_energy(self.tensor, self.objective.symmetry),
+        )
+        floor = np.maximum(exchange.TOTAL_MARGIN * best.error**2, drowned)
         if self._is_bounded(best).all() and spanned(self.objective, model, floor)[0] == self.rank:
             return best
         stopping = self.runner.stopping._replace(stage_iterations=GROWN_ITERATIONS)

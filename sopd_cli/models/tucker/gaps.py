@@ -3,8 +3,9 @@
 Where gaps are few, the complete problem with zeros in them gives the first subspaces. Where they
 are many, that would fit single entries, so each mode's Gram matrix less its diagonal gives them,
 and a fading ridge keeps the model from running away into the gaps. L-BFGS fits factors and core to
-the observed entries alone. If a direction is faint beside the zeros' noise, a start from `growth`
-follows. Unless what is left is weaker than every direction of the model, starts race.
+the observed entries alone. Unless what is left is weaker than every direction of the model, a start
+from `growth` follows, and then starts race. That start also runs where the zeros' noise may have
+drowned a direction.
 
 To meet a target error, all ranks grow until they do, and then each falls for as long as it can.
 """
@@ -15,7 +16,7 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.trees import join
 from sopd_cli.errors import SopdError
-from sopd_cli.models.gaps import zeros_outweigh
+from sopd_cli.models.gaps import drowned_energy, zeros_outweigh
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
@@ -37,7 +38,6 @@ from sopd_cli.tensors.spectral import leading_subspace
 
 SCARCE = 0.3  # the observed share below which zeros are no stand-in for the gaps
 FIRST_SWEEPS = 2
-NOISE_MARGIN = 10  # times the best term of noise
 STARTING_RIDGES, RIDGE_ITERATIONS = (1.0, 0.1), 20
 SEARCH_ITERATIONS = 150
 HEAT_WORK = 5_000_000  # multiplications per component in one pass of a heat
@@ -71,7 +71,8 @@ class GapPlanner:
             fit = self._run(runner.enter(first), self.searching)
         else:
             fit = self._descend(first, self.searching)
-            fit = fit if wanted else self._regrown(filled, fit)
+            if not wanted and (self._may_be_drowned(fit) or not self._is_convincing(fit)[0]):
+                fit = self._regrown(filled, fit)
         is_settled = isinstance(init, Result) or self._is_convincing(fit)[0]
         if (wanted or 1) > 1 or not (wanted or is_settled):
             fit = self._race(filled, fit)
@@ -143,19 +144,19 @@ class GapPlanner:
         is_modest = np.linalg.norm(core) ** 2 * coverage < 2
         return (fits.error <= self.searching.goal) | (is_modest & (fits.error**2 < weakest))
 
-    def _regrown(self, filled: TuckerObjective, fit: Fits) -> Fits:
-        """The better of it and a grown start, if zeros in the gaps may have drowned a direction."""
-        tensor, symmetry, runner = self.tensor, self.symmetry, self.runner
+    def _may_be_drowned(self, fit: Fits) -> bool:
+        """Whether a direction is faint beside the noise that zeros in the gaps make."""
+        tensor, symmetry = self.tensor, self.symmetry
         if fit.error[0] <= self.searching.goal or not zeros_outweigh(tensor, fit.error[0]):
-            return fit
+            return False
         model = orthonormalised(symmetry, fit.factors)
         core = self.zero_filled.project([model[letter] for letter in symmetry.spec])
         weakest = weakest_energy(core / tensor.norms[0], range(symmetry.order))[0]
-        noise = 3 * sum(self.sizes.values()) / tensor.size * (1 - tensor.coverage)
-        if weakest > NOISE_MARGIN * noise:
-            return fit
-        start = grown(self.problem.given, symmetry, filled.ranks, runner)
-        return join(fit, self._run(runner.enter(start), self.searching)).best()
+        return bool(weakest / tensor.coverage < drowned_energy(tensor, symmetry))
+
+    def _regrown(self, filled: TuckerObjective, fit: Fits) -> Fits:
+        start = grown(self.problem.given, self.symmetry, filled.ranks, self.runner)
+        return join(fit, self._run(self.runner.enter(start), self.searching)).best()
 
     def _race(self, filled: TuckerObjective, first: Fits) -> Fits:
         """With little observed, only starts within the leading subspaces succeed."""
@@ -199,6 +200,5 @@ class GapPlanner:
 
     def _attempt(self, ranks: dict[str, int]) -> Fits:
         filled = self._filled(ranks)
-        return self._regrown(
-            filled, self._descend(self._first_start(filled, "auto"), self.searching)
-        )
+        fit = self._descend(self._first_start(filled, "auto"), self.searching)
+        return self._regrown(filled, fit) if self._may_be_drowned(fit) else fit

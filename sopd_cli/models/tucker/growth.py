@@ -8,10 +8,12 @@ While the core's new entries are too faint to change the model, the gradient by 
 residual contracted with the other modes. So it serves as a power step, on any kind of tensor.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors, unit_rows
-from sopd_cli.algebra.multilinear import orthonormal_rows
+from sopd_cli.algebra.multilinear import orthonormal_rows, rank_one_terms
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.models.tucker.outcome import orthonormalised
 from sopd_cli.objectives.tucker import CORE
@@ -21,6 +23,8 @@ from sopd_cli.solvers.probes import SHIFT
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.masks import PuncturedMask
+from sopd_cli.tensors.spectral import leading_subspace
 
 STAGE = Stopping(1e-3, None, max_iterations=40)
 POWER_STEPS = 4
@@ -39,12 +43,27 @@ def grown(tensor: Tensor, symmetry: Symmetry, ranks: dict[str, int], runner: Run
             IncompleteTucker(tensor, symmetry, stage),
             runner.random("grow", highest),
         )
-        draws = {name: random.standard_normal((1, stage[name], sizes[name])) for name in stage}
-        model = _widened(objective, model, draws)
+        model = _widened(objective, model, _first_rows(objective, model, stage, random))
         if stage == ranks:
             return model
         fit = runner.run(Lbfgs(), objective, runner.enter(model))
         model, highest = orthonormalised(symmetry, fit.factors), 1 + int(GROWTH * highest)
+
+
+def _first_rows(
+    objective: IncompleteTucker, old: Factors, ranks: dict[str, int], random: np.random.Generator
+) -> Factors:
+    """Rows whose last are the residual's leading ones, or random where that is never formed."""
+    tensor: Any = objective.tensor
+    rows = {name: random.standard_normal((1, ranks[name], old[name].shape[2])) for name in ranks}
+    if isinstance(tensor.mask, PuncturedMask):
+        return rows
+    core, bases = objective.form(old)
+    model = rank_one_terms(core * objective.norm, bases) if core.size else None
+    for letter, modes in objective.symmetry.modes.items():
+        if count := ranks[letter] - old[letter].shape[1]:
+            rows[letter][0, -count:] = leading_subspace(tensor, modes[0], count, model)
+    return rows
 
 
 def _widened(objective: IncompleteTucker, old: Factors, rows: Factors) -> Factors:
