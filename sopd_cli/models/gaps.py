@@ -10,27 +10,11 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.problem import Problem, prepare
 from sopd_cli.models.settings import Settings
-from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.incomplete import IncompleteTensor
 
 NAMED_SLICES = 10
 SAMPLED_TENSORS = 15
-LOUDER = 5  # in energy
-DROWNED = 30  # entries of noise per unknown, which is ten times what its best term explains
-NEVER_DROWNED = 0.02  # of the squared norm
-
-
-def zeros_outweigh(tensor: Tensor, error: float) -> bool:
-    """Whether zeros in the gaps are a far louder noise than a residual, and may hide its terms."""
-    return LOUDER * error**2 < 1 - tensor.coverage
-
-
-def drowned_energy(tensor: Tensor, symmetry: Symmetry) -> float:
-    """The share of the tensor up to which a direction may be one that those zeros made."""
-    unknowns = sum(symmetry.sizes(tensor.shape).values())
-    missing = (1 - tensor.coverage) / tensor.coverage
-    return min(DROWNED * missing * unknowns / symmetry.dimension(tensor.shape), NEVER_DROWNED)
 
 
 def account_for_gaps(problem: Problem, is_measured: bool) -> Problem:

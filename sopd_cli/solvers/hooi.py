@@ -90,6 +90,7 @@ class Hooi(TuckerMethod):
         self,
         tol: float = 0.0,
         target: float | None = None,
+        *,
         is_exact: bool = True,
         is_settled: bool = False,
     ) -> None:
@@ -171,12 +172,12 @@ def _stirred(objective: TuckerObjective, old: Subspaces, turns: Sweep, per_entry
 
     The residual may avoid the lead's subspace, so half of its mean `per_entry` counts at least.
     """
-    (*moved, leader), factors = objective.turns, turns.factors
+    *moved, leader = objective.turns
     core: Any = turns.core
     ranks, sizes = objective.ranks, objective.sizes
     freedom, moves, reach = ranks[leader] * (sizes[leader] - ranks[leader]), 0.0, 0.0
     for letter in moved:
-        turn = old.factors[letter] @ factors[letter].mT
+        turn = old.factors[letter] @ turns.factors[letter].mT
         core = mode_product(core, turn, objective.kept[letter])
         move = max(1 - inner(turn, turn).item() / ranks[letter], EPSILON)
         moves, reach = moves + move, reach + move * freedom

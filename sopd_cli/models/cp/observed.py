@@ -21,7 +21,7 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
-from sopd_cli.models.gaps import drowned_energy, zeros_outweigh
+from sopd_cli.models.drowning import GROWING, drowned_energy, zeros_outweigh
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS, component_sizes, rows_by_mode
 from sopd_cli.objectives.incomplete import IncompleteObjective
@@ -45,7 +45,8 @@ RIDGE_TOL = 1e-3
 ROUGH = Stopping(1e-2, None, max_iterations=20)  # for what is only a start
 # A fit that outlasts its trial lies in a flat valley, beside which there may be others.
 SLOW_MARGIN = 100.0
-GROWING, GROWN_ITERATIONS = Stopping(1e-3, None, max_iterations=40), 60
+GROWN_ITERATIONS = 60
+LARGEST_SPLIT = 0.02  # of the squared norm, in the direction between the parts of a split component
 
 
 class ObservedSearch(Search):
@@ -118,10 +119,8 @@ class ObservedSearch(Search):
         """The better of it and a grown start, if zeros in the gaps may have drowned a term."""
         if self.rank == 1 or not zeros_outweigh(self.tensor, best.error[0]):
             return best
-        model, drowned = (
-            as_terms(self.objective, best.factors),
-            drowned_energy(self.tensor, self.objective.symmetry),
-        )
+        model = as_terms(self.objective, best.factors)
+        drowned = min(drowned_energy(self.tensor, self.objective.symmetry), LARGEST_SPLIT)
         floor = np.maximum(exchange.TOTAL_MARGIN * best.error**2, drowned)
         if self._is_bounded(best).all() and spanned(self.objective, model, floor)[0] == self.rank:
             return best
@@ -130,10 +129,8 @@ class ObservedSearch(Search):
 
     def _grown(self) -> Factors:
         objective, runner = self.objective, self.runner.aside(GROWING)
-        sizes = objective.sizes | {WEIGHTS: 1}
-        model = {
-            name: np.zeros((1, 1, sizes[name])) for name in (*objective.letters, objective.linear)
-        }
+        sizes, names = objective.sizes | {WEIGHTS: 1}, (*objective.letters, objective.linear)
+        model = {name: np.zeros((1, 1, sizes[name])) for name in names}
         for rank in range(self.rank):
             probes = self._probes(model, runner.random("grow", rank))
             terms, _ = objective.remainders(model, probes, exchange.POWER_STEPS)

@@ -16,7 +16,7 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.trees import join
 from sopd_cli.errors import SopdError
-from sopd_cli.models.gaps import drowned_energy, zeros_outweigh
+from sopd_cli.models.drowning import drowned_energy, zeros_outweigh
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts

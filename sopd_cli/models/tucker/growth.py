@@ -15,25 +15,24 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array, Factors, unit_rows
 from sopd_cli.algebra.multilinear import orthonormal_rows, rank_one_terms
 from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.models.drowning import GROWING
 from sopd_cli.models.tucker.outcome import orthonormalised
 from sopd_cli.objectives.tucker import CORE
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.probes import SHIFT
 from sopd_cli.solvers.runner import Runner
-from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.masks import PuncturedMask
 from sopd_cli.tensors.spectral import leading_subspace
 
-STAGE = Stopping(1e-3, None, max_iterations=40)
 POWER_STEPS = 4
 FAINT = 1e-3  # of their true size
 GROWTH = 1.125  # of the ranks, from stage to stage
 
 
 def grown(tensor: Tensor, symmetry: Symmetry, ranks: dict[str, int], runner: Runner) -> Factors:
-    runner, highest = runner.aside(STAGE), 1
+    runner, highest = runner.aside(GROWING), 1
     sizes = symmetry.sizes(tensor.shape)
     model = {letter: np.zeros((1, 0, size)) for letter, size in sizes.items()}
     model[CORE] = np.zeros((1, *[0] * symmetry.order))

@@ -78,27 +78,38 @@ class Planner:
         return runner.run(Hosvd(), self.whole.at_ranks(ranks), runner.enter(model))
 
     def _auto(self, start: hosvd.Start) -> Fits:
-        runner, wanted, symmetry = self.runner, self.settings.starts, self.whole.symmetry
+        runner = self.runner
         stopping = runner.stopping._replace(stage_iterations=QUICK_SWEEPS)
-        hooi = Hooi(stopping.tol, stopping.target_error, False, start.is_settled)
+        hooi = Hooi(
+            stopping.tol, stopping.target_error, is_exact=False, is_settled=start.is_settled
+        )
         fits = runner.run(hooi, self.whole, runner.enter(start.factors), stopping)
         is_open = fits.status == Status.MAX_ITERATIONS.code
-        races = wanted > 1 if wanted else not isinstance(self.settings.init, Result)
-        has_one_optimum = symmetry.order == 2 and not symmetry.shared
-        if races and wanted:
+        if (self.settings.starts or 1) > 1:
             is_open[:] = True
-        elif races and not (start.is_clear or has_one_optimum or is_all(is_open)):
+        elif not start.is_clear and self._searches and not self._is_svd and not is_all(is_open):
             is_open |= (fits.error > stopping.goal) & is_doubtful(self.whole, fits)
         if not is_any(is_open):
             return fits
-        finalists = take(fits, is_open)
-        if races:
-            search = self._from_wider if has_one_optimum and not wanted else self._race
-            finalists = search(finalists)
-        parts = [take(fits, ~is_open), take(finalists, ~(is_short := finalists.is_unfinished))]
-        if is_any(is_short):
-            parts.append(runner.run(GrassmannNewton(), self.whole, take(finalists, is_short)))
-        return join(*parts).best()
+        fits = join(take(fits, ~is_open), self._finalists(take(fits, is_open)))
+        is_short = fits.is_unfinished
+        finished = runner.run(GrassmannNewton(), self.whole, take(fits, is_short))
+        return join(take(fits, ~is_short), finished).best()
+
+    @property
+    def _searches(self) -> bool:
+        """Whether the number of starts is left to us."""
+        return self.settings.starts is None and not isinstance(self.settings.init, Result)
+
+    @property
+    def _is_svd(self) -> bool:
+        """That of a matrix, whose only local optimum is the best."""
+        return self.whole.symmetry.order == 2 and not self.whole.symmetry.shared
+
+    def _finalists(self, first: Fits) -> Fits:
+        if self._searches and self._is_svd:
+            return self._from_wider(first)
+        return self._race(first) if self._searches or (self.settings.starts or 1) > 1 else first
 
     def _roomier(self) -> TuckerObjective:
         """About twice the ranks, or less where memory is short."""
@@ -141,8 +152,6 @@ class Planner:
         if self.settings.starts:
             effort = Effort.exactly(self.settings.starts - 1, widest)
         if lift is None:
-            winners = race(runner, run_heat, effort, first, first.owners).best()
-        else:
-            winners = race(runner, run_heat, effort).best()
-            winners = winners._replace(factors=lift(winners.factors, winners.owners))
-        return unfinished(winners) if lift is None else join(first, unfinished(winners))
+            return unfinished(race(runner, run_heat, effort, first, first.owners).best())
+        winner = unfinished(race(runner, run_heat, effort).best())
+        return join(first, winner._replace(factors=lift(winner.factors, winner.owners)))

@@ -1,0 +1,27 @@
+"""When zeros in the gaps may have hidden weak parts of a tensor from a start.
+
+With the share p missing, they are a noise of about p/(1 − p) times the observed energy, spread over
+all entries. Its best term explains some three entries' worth per unknown. A model whose direction
+isn't well above that may have taken it from the zeros. The remedy is a start that grows from the
+strongest part down, and seeks each next one in the residual.
+"""
+
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.solvers.stopping import Stopping
+from sopd_cli.tensors.base import Tensor
+
+GROWING = Stopping(1e-3, None, max_iterations=40)  # for each stage of such a start
+LOUDER = 5  # in energy
+DROWNED = 30  # entries of noise per unknown
+
+
+def zeros_outweigh(tensor: Tensor, error: float) -> bool:
+    """Whether zeros in the gaps are a far louder noise than a residual, and may hide its terms."""
+    return LOUDER * error**2 < 1 - tensor.coverage
+
+
+def drowned_energy(tensor: Tensor, symmetry: Symmetry) -> float:
+    """The share of the tensor up to which a direction may be one that those zeros made."""
+    unknowns = sum(symmetry.sizes(tensor.shape).values())
+    missing = (1 - tensor.coverage) / tensor.coverage
+    return DROWNED * missing * unknowns / symmetry.dimension(tensor.shape)
