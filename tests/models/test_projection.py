@@ -115,3 +115,12 @@ def test_a_slice_with_gaps_is_scored_alike_beside_far_stronger_ones(name, store)
     sizes = np.logspace(-6, 6, new.shape[2])
     even, uneven = (sopd_cli.project(fitted, store(own), free="k") for own in (new, new * sizes))
     np.testing.assert_allclose(uneven.scores("k") / sizes[:, None], even.scores("k"), rtol=1e-9)
+
+
+def test_a_new_subject_with_only_zeros_and_gaps_has_no_weights():
+    tensor, fit = MODELS["indscal"]
+    new = np.zeros(tensor.shape[:2])
+    new[0, 1] = new[1, 0] = np.nan
+    result = sopd_cli.project(fit(tensor), new)
+    assert result.status == "converged"
+    assert not result.scores("k").any()

@@ -58,7 +58,7 @@ class Refilling(Method[Evaluation]):
             state = self.method.step(objective, state)
         (one, other, subjects), at = judgements.gaps, state.at
         squares = (at.point[..., one] - at.point[..., other]) ** 2 * at.linear[..., subjects]
-        units = (sizes * tensor.units * tensor.norms)[subjects]
+        units = (sizes * tensor.units * tensor.norms)[subjects] + TINY
         guesses, implied = judgements.values[judgements.gaps][None], units * squares.sum(axis=1)
         unsettled = np.sum(((implied - guesses) / units) ** 2) / (at.loss**2 + TINY)
         return State(at, unsettled + relative_change(first.at, at), (guesses, implied, at.error))
