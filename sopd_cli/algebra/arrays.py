@@ -7,7 +7,6 @@ product with the tensor serves them all.
 
 from collections.abc import Iterator
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -64,15 +63,10 @@ def unit_rows(rows: Array) -> Array:
 def leading_signs(rows: Array) -> Array:
     """The sign of each row's entry of largest magnitude."""
     magnitudes = np.abs(rows)
-    firsts = _row_starts(rows.shape)
+    firsts = np.arange(0, rows.size, rows.shape[-1]).reshape(rows.shape[:-1])
     peaks = magnitudes.take(firsts + magnitudes.argmax(-1))
     leading = (magnitudes >= TIE * peaks[..., None]).argmax(-1)
     return np.copysign(1.0, rows.take(firsts + leading))
-
-
-@lru_cache(maxsize=64)
-def _row_starts(shape: Shape) -> Array:
-    return np.arange(0, prod(shape), shape[-1]).reshape(shape[:-1])
 
 
 def are_repeats(cosines: Array, limit: float) -> Array:

@@ -7,12 +7,13 @@ strongest part down, and seeks each next one in the residual.
 """
 
 from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.solvers.exchange import noise_share
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
 
 GROWING = Stopping(1e-3, None, max_iterations=40)  # for each stage of such a start
 LOUDER = 5  # in energy
-DROWNED = 30  # entries of noise per unknown
+DROWNED = 10  # times the best term of that noise
 
 
 def zeros_outweigh(tensor: Tensor, error: float) -> bool:
@@ -22,6 +23,4 @@ def zeros_outweigh(tensor: Tensor, error: float) -> bool:
 
 def drowned_energy(tensor: Tensor, symmetry: Symmetry) -> float:
     """The share of the tensor up to which a direction may be one that those zeros made."""
-    unknowns = sum(symmetry.sizes(tensor.shape).values())
-    missing = (1 - tensor.coverage) / tensor.coverage
-    return DROWNED * missing * unknowns / symmetry.dimension(tensor.shape)
+    return DROWNED * (1 - tensor.coverage) * noise_share(tensor, symmetry)

@@ -16,8 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import Objective
 from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders, spanned
+from sopd_cli.tensors.base import Tensor
 
 PROBES = 6
 POWER_STEPS = 6
@@ -40,10 +42,10 @@ class Evidence(NamedTuple):
     newcomers: Terms  # from the residual, strongest first
 
 
-def noise_share(objective: Objective) -> float:
+def noise_share(tensor: Tensor, symmetry: Symmetry) -> float:
     """The share of white noise that its best term explains: about three entries per unknown."""
-    entries = objective.symmetry.dimension(objective.tensor.shape) * objective.tensor.coverage
-    return 3 * sum(objective.sizes.values()) / entries
+    entries = symmetry.dimension(tensor.shape) * tensor.coverage
+    return 3 * sum(symmetry.sizes(tensor.shape).values()) / entries
 
 
 def examine(

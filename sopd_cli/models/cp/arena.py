@@ -133,7 +133,7 @@ class Arena:
 
     @cached_property
     def noise_share(self) -> float:
-        return noise_share(self.workspace.whole)
+        return noise_share(self.workspace.tensor, self.workspace.symmetry)
 
     @property
     def work(self) -> int:

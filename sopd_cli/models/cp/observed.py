@@ -145,7 +145,7 @@ class ObservedSearch(Search):
         model = as_terms(objective, best.factors)
         energies = objective.own_energies(*model)[0] * self._is_bounded(best)
         margin = SLOW_MARGIN if best.is_unfinished[0] else exchange.TOTAL_MARGIN
-        noise = exchange.noise_share(objective) * total
+        noise = exchange.noise_share(self.tensor, objective.symmetry) * total
         at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
         if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):
             return True, None

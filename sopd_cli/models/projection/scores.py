@@ -40,10 +40,8 @@ def cp_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Sc
 def tucker_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Scores:
     tensor, symmetry = problem.given, problem.symmetry
     factors, (mode,) = _rows(fitted, but=free), symmetry.modes[free]
-    core, bases = (
-        fitted.arrays["core"][None] / (fitted.norm or 1),
-        rows_but(mode, symmetry, factors),
-    )
+    core = fitted.arrays["core"][None] / (fitted.norm or 1)
+    bases = rows_but(mode, symmetry, factors)
     turn, values, slices = np.linalg.svd(unfold(core, [mode])[0], full_matrices=False)
     is_used = values > 1e-12 * values[0]
     whitening = turn[:, is_used].T / values[is_used, None]  # makes the core's slices orthonormal

@@ -23,7 +23,7 @@ def fit(data: Data, settings: TuckerSettings, monitor: Monitor, resume: Result |
             return Planner(problem, ranks, settings, runner).plan(init)
         from sopd_cli.models.tucker.gaps import GapPlanner
 
-        return GapPlanner(problem, settings, runner).plan(init)
+        return GapPlanner(problem, ranks, settings, runner).plan(init)
 
     return execute(
         plan,

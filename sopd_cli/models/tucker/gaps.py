@@ -44,7 +44,9 @@ HEAT_WORK = 5_000_000  # multiplications per component in one pass of a heat
 
 
 class GapPlanner:
-    def __init__(self, problem: Problem, settings: TuckerSettings, runner: Runner) -> None:
+    def __init__(
+        self, problem: Problem, ranks: dict[str, int], settings: TuckerSettings, runner: Runner
+    ) -> None:
         is_dense = isinstance(problem.given, MaskedTensor)
         can_impute = is_dense and settings.rank and settings.method != "hosvd"
         if settings.method != "auto" and not can_impute:
@@ -53,7 +55,7 @@ class GapPlanner:
                 "at a stated --rank, in a dense tensor with over 4 % observed; use --method auto"
             )
         assert isinstance(problem.tensor, IncompleteTensor)
-        self.problem, self.settings, self.runner = problem, settings, runner
+        self.problem, self.stated, self.settings, self.runner = problem, ranks, settings, runner
         self.symmetry, self.zero_filled = problem.symmetry, problem.tensor.values
         self.tensor, self.is_scarce = problem.tensor, problem.tensor.coverage < SCARCE
         self.sizes = self.symmetry.sizes(problem.tensor.shape)
@@ -63,7 +65,7 @@ class GapPlanner:
         runner, wanted = self.runner, self.settings.starts
         if not self.settings.rank:
             return self._meet_target(self.settings.target_error or 0.0)
-        filled = self._filled(self.settings.ranks_for(self.symmetry, self.zero_filled.shape))
+        filled = self._filled(self.stated)
         first = self._first_start(filled, init)
         if self.settings.method != "auto":
             return self._impute(filled, first)
@@ -80,7 +82,7 @@ class GapPlanner:
 
     def _first_start(self, filled: TuckerObjective, init: str | Result) -> Factors:
         if isinstance(init, Result):
-            factors = starts.start_from(init, filled, filled.ranks)
+            factors = starts.start_from(init, filled, self.stated)
             return factors | {CORE: starts.core_from(init, factors, self.symmetry)}
         if init == "random":
             return self._random_start(filled, 0)

@@ -1,8 +1,7 @@
 """A start for a tensor with gaps, which takes in its directions from the strongest down.
 
-Zeros in the gaps are noise in proportion to the strongest direction. A start from them misses far
-weaker ones, whose rows then go to fit the gaps. Here the ranks grow in stages instead, and each
-stage finds its new rows in the residual of the last, which the strong directions have left.
+The ranks grow in stages, and each stage finds its new rows in the residual of the last, where the
+strong directions can't hide weak ones (`models.drowning`).
 
 While the core's new entries are too faint to change the model, the gradient by the new rows is the
 residual contracted with the other modes. So it serves as a power step, on any kind of tensor.
@@ -38,11 +37,9 @@ def grown(tensor: Tensor, symmetry: Symmetry, ranks: dict[str, int], runner: Run
     model[CORE] = np.zeros((1, *[0] * symmetry.order))
     while True:
         stage = {letter: min(rank, highest) for letter, rank in ranks.items()}
-        objective, random = (
-            IncompleteTucker(tensor, symmetry, stage),
-            runner.random("grow", highest),
-        )
-        model = _widened(objective, model, _first_rows(objective, model, stage, random))
+        objective = IncompleteTucker(tensor, symmetry, stage)
+        rows = _first_rows(objective, model, stage, runner.random("grow", highest))
+        model = _widened(objective, model, rows)
         if stage == ranks:
             return model
         fit = runner.run(Lbfgs(), objective, runner.enter(model))

@@ -103,7 +103,7 @@ class Planner:
 
     @property
     def _is_svd(self) -> bool:
-        """That of a matrix, whose only local optimum is the best."""
+        """Whether the model is a matrix's truncated SVD, which has no other local optimum."""
         return self.whole.symmetry.order == 2 and not self.whole.symmetry.shared
 
     def _finalists(self, first: Fits) -> Fits:
