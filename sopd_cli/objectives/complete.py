@@ -71,10 +71,10 @@ class CompleteObjective(Objective):
         factors[self.linear] = linear
         gradients, normals = {}, {}
         for letter in self.letters:
-            normal = self._gamma(grams, letter) * linear_gram
-            gradient = normal @ factors[letter] - self._contract(letter, factors, memo)
-            count = self.symmetry.counts[letter]
-            gradients[letter], normals[letter] = count * gradient, count * normal
+            normals[letter] = normal = self._gamma(grams, letter) * linear_gram
+            gradients[letter] = normal @ factors[letter] - self._contract(letter, factors, memo)
+            if (count := self.symmetry.counts[letter]) > 1:
+                gradients[letter], normals[letter] = count * gradients[letter], count * normal
         return Evaluation(point, linear, error, loss, self.pack(gradients), normals)
 
     def best_factor(self, letter: str, factors: Factors, memo: Memo) -> Array:

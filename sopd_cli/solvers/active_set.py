@@ -10,6 +10,9 @@ The factors are padded to one size and stacked, so that this is four products fo
 The damped model is minimised within the bounds by a primal-dual active set: entries that a step of
 their own would take past the bound are put there, and conjugate gradients solve for the others.
 Noise decides which of a factor's true zeros stay zero, so a second round corrects the first guess.
+
+No solve is spent on confirming the last step. Where gains fall fast and a step gains what it
+promised, the next would gain in the same ratio, plus what this loose solve has left.
 """
 
 from functools import cache
@@ -17,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
+from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, is_all
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.base import Evaluation, Objective
 from sopd_cli.objectives.complete import invert_gram
@@ -29,7 +32,7 @@ ROUNDS = 2
 ROUND_TOL = 0.12
 ROUND_PRODUCTS = 20
 FIRST_DAMPING = 1e-3
-SETTLING = 1e-6  # a gain too small for a plateau to lie ahead
+SETTLING = 1e-5  # a gain too small for a plateau to lie ahead
 
 
 class ActiveSet(CpMethod):
@@ -43,17 +46,20 @@ class ActiveSet(CpMethod):
 
     def step(self, objective: Any, state: CpState) -> CpState:
         old, damping = state.at, state.memory
-        step, predicted = _Model(objective, old, damping).minimum(self.tol * old.loss**2)
-        gain = predicted / (old.loss**2 + TINY)
-        if (gain < self.tol).all():  # no pass is spent on a step that can't matter
+        squared_loss = old.loss**2 + TINY
+        step, predicted, left = _Model(objective, old, damping).minimum(self.tol * squared_loss)
+        gain = predicted / squared_loss
+        if is_all(gain < self.tol):  # no pass is spent on a step that can't matter
             return State(old, gain, damping)
-        trial = objective.evaluate(old.point + step)
-        decrease = (old.loss**2 - trial.loss**2) / 2
-        damping = next_damping(damping, decrease / (predicted + TINY))
-        # Where gains fall fast, the next solve would only find what this loose one has left.
-        foretold = gain * np.maximum(gain / state.gain, ROUND_TOL**2)
-        gain = np.where((gain < SETTLING) & (state.gain < 1) & (foretold < gain), foretold, gain)
-        return State(prefer(decrease > 0, trial, old), gain, damping)
+        foretold = gain**2 / state.gain + left / squared_loss
+        is_last = is_all((foretold < self.tol) & (gain < SETTLING) & (state.gain < 1))
+        trial = objective.evaluate(old.point + step, slope=not is_last)
+        ratio = (squared_loss - trial.loss**2) / (2 * predicted + TINY)
+        if is_last:
+            if is_all(gain * (1 - ratio) ** 2 < self.tol):
+                return State(trial, foretold, damping)
+            trial = objective.evaluate(trial.point)
+        return State(prefer(ratio > 0, trial, old), gain, next_damping(damping, ratio))
 
 
 class _Model:
@@ -74,18 +80,19 @@ class _Model:
         self.inverses = invert_gram(self.normals.reshape(-1, *identity.shape))
         self.inverses = self.inverses.reshape(self.normals.shape)
 
-    def minimum(self, negligible: Array) -> tuple[Array, Array]:
-        """The step, shaped like the point, and the decrease of ½ loss² that it promises."""
-        step, slope = np.zeros_like(self.gradient), self.gradient
+    def minimum(self, negligible: Array) -> tuple[Array, Array, Array]:
+        """The step, the decrease of ½ loss² that it promises, and about what its solve has left."""
+        step, slope, predicted = np.zeros(self.gradient.shape), self.gradient, np.zeros(1)
         for _ in range(ROUNDS):
             step = self._solve(step, step - slope / self.diagonal > self.lowest)
             slope = self.gradient + self._product(step)
-            predicted = np.abs(inner(step, self.gradient + slope)) / 2
-            if (predicted * ROUND_TOL**2 < negligible).all():  # about what this round has left
+            earlier, predicted = predicted, np.abs(inner(step, self.gradient + slope)) / 2
+            left = np.abs(predicted - earlier) * ROUND_TOL**2
+            if is_all(left < negligible):
                 break
         letters = step.reshape(self.rows.shape)
         parts = [letters[:, n, :, : span.stop - span.start] for n, span in enumerate(self.spans)]
-        return np.concatenate(parts, axis=2), predicted
+        return np.concatenate(parts, axis=2), predicted, left
 
     def _solve(self, step: Array, is_free: Array) -> Array:
         step, kept = np.where(is_free, step, self.lowest), is_free.astype(float)

@@ -59,11 +59,12 @@ def test_a_raised_limit_continues_only_what_hit_it(sopd):
 
 def test_a_raised_limit_continues_a_rank_that_was_not_chosen(sopd):
     np.save("b.npy", sopd_cli.generate("ijk", (7, 8, 9), 2, noise=0.1)[0])
-    (short,) = sopd("decompose b.npy -r 1-5 --max-iterations 12").lines
+    (short,) = sopd("decompose b.npy -r 1-5 --max-iterations 8").lines
     (longer,) = sopd("decompose b.npy -r 1-5 --resume").lines
     assert short["status"] == "converged" and not longer["reused"]
     for before, after in zip(short["rank_evidence"], longer["rank_evidence"], strict=True):
         assert after["status"] != "max_iterations" and after["error"] <= before["error"]
+        assert (after["error"] < before["error"]) == (before["status"] == "max_iterations")
 
 
 @pytest.mark.parametrize("rank", ["2", "1-2"])

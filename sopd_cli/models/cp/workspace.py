@@ -84,9 +84,14 @@ class Workspace:
         if self.is_roomy and not self.tensor.streamed:
             size = max(size, int(SLIGHT_CORE ** (1 / self.symmetry.order)))
         letters = [letter for letter in self.sizes if self.sizes[letter] > self.rank]
-        if letters == [self.whole.linear] and self.sizes[letters[0]] <= 2 * size:
-            letters = []  # the starts don't need it, and it would save little
-        return dict.fromkeys(letters, size)
+        others = {letter: size for letter in letters if letter != self.whole.linear}
+        if others:
+            is_single = self.tensor.count == 1 and not self.is_roomy
+            saves_little = is_single and self.core_entries(others) <= SLIGHT_CORE
+        else:
+            saves_little = all(self.sizes[letter] <= 2 * size for letter in letters)
+        # The starts don't need the eliminated letter to be compressed.
+        return others if saves_little else dict.fromkeys(letters, size)
 
     def core_entries(self, sizes: dict[str, int]) -> int:
         """Of one tensor, once these letters are compressed to at most these sizes."""
