@@ -39,11 +39,17 @@ NEWS = 3e-4  # a relative gain in loss that makes a leader worth handing on
 PROBES, POWER_STEPS = 24, 16  # enough to reach a term of noise
 GROWN, PRUNED = 2, 4  # starts that a leader hands up, and down
 # A degenerate model gains slowly for long and may end best, so a shared race drops starts late.
-SHARED_PATIENCE = 30.0
+SHARED_PATIENCE = 20.0
 SHARED_ITERATIONS = 500  # after which each rank goes on alone
 NEARLY_EXACT = 1e-4
 
 ONLY = np.zeros(1, int)  # the owner of a fit to a single tensor
+
+
+class _SideBySide(GaussNewton):
+    """Every rank waits for the solve of the most degenerate one, which gains little by going on."""
+
+    products = 10
 
 
 class Ladder:
@@ -62,7 +68,7 @@ class Ladder:
             if not self.has_run:
                 leaders = self.race(*self._opening()).best()
                 stopping = self.track.stopping._replace(stage_iterations=SHARED_ITERATIONS)
-                self.track.run(GaussNewton(stopping.tol, gives_up=True), leaders, stopping)
+                self.track.run(_SideBySide(stopping.tol, gives_up=True), leaders, stopping)
                 self.has_run = True
         return arena.finish(arena.runner.stages[-1].fits)
 
