@@ -227,21 +227,24 @@ class Trial:
         if self.command == "separate":
             data, observed = white_cumulant(data[observed.all(axis=1)], arrays), ...
         if self.command == "indscal":
-            data, observed = self._as_products(data, observed, model)
+            data, model, observed = self._as_products(data, observed, model)
         return np.linalg.norm((data - model)[observed]) / np.linalg.norm(data[observed])
 
     def _as_products(self, data, observed, model):
-        """Pairs are averaged, the model's distances fill the gaps, and subjects get unit norm."""
+        """Pairs are averaged, and subjects get unit norm with the gaps that fit them best."""
         counts = observed + observed.swapaxes(0, 1).astype(int)
         data = (data * observed + (data * observed).swapaxes(0, 1)) / counts.clip(1)
         if self.is_products:
-            return data / np.linalg.norm(data, axis=(0, 1)), counts > 0
-        sizes = np.ones(data.shape[-1])
-        for _ in range(1 if counts.all() else 200):
-            guesses = squared_distances(model * sizes).clip(0)
-            products = scalar_products(np.where(counts, data**2, guesses))
-            sizes = np.linalg.norm(products, axis=(0, 1))
-        return products / sizes, ...
+            return data / np.linalg.norm(data, axis=(0, 1)), model, counts > 0
+        data, seen = scalar_products(data**2), model.copy()
+        pairs = np.eye(len(data) ** 2).reshape(*data.shape[:2], -1)
+        for subject, is_gap in enumerate(np.moveaxis(counts == 0, 2, 0)):
+            np.fill_diagonal(is_gap, False)
+            free = scalar_products(pairs[..., is_gap.ravel()])
+            for own in (data[..., subject], seen[..., subject]):
+                own -= free @ np.linalg.lstsq(free.reshape(own.size, -1), own.ravel())[0]
+        unseen = np.sum((model - seen) ** 2, axis=(0, 1))
+        return data * np.sqrt(1 - unseen) / np.linalg.norm(data, axis=(0, 1)), seen, ...
 
     def check(self, arrays):
         for own, data, observed in self.members(arrays):

@@ -92,7 +92,7 @@ class IncompleteObjective(Objective):
         gradients, normals, echo = {}, {}, None
         is_nearly_full = self.mask is not self.full_mask and isinstance(self.mask, PuncturedMask)
         for letter in self.letters:
-            if is_nearly_full and self._is_long(letter, evaluation):
+            if not self.mask.is_entrywise or (is_nearly_full and self._is_long(letter, evaluation)):
                 echo = echo or self._echo([rows_by_mode(self.symmetry, factors)], factors)
                 normal, image = self._normals(letter, factors, memo, self.full_mask), echo(letter)
             else:

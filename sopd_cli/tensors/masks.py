@@ -30,6 +30,7 @@ class Mask(ABC):
     weights: Contractible  # W itself
     shape: tuple[int, ...]
     work: int  # as for a tensor
+    is_entrywise = True  # otherwise `apply` is another projector, which couples a factor's rows
 
     def slice_counts(self, mode: int) -> Array:
         """The observed entries in each slice of a mode."""

@@ -6,8 +6,6 @@ import pytest
 import sopd_cli
 from sopd_cli import SopdError
 from sopd_cli.api.fitting import fit
-from sopd_cli.models.indscal.products import Judgements
-from sopd_cli.models.indscal.refilling import Refilling
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.tensors.data import Data
 
@@ -83,12 +81,13 @@ def test_missing_pairs_are_estimated():
     np.testing.assert_allclose(projected.scores("k"), result.scores("k"), atol=1e-7)
 
 
-def test_a_fit_with_missing_pairs_resumes_exactly():
+@pytest.mark.parametrize("moment", [("lbfgs", 3), ("refill", 0)])
+def test_a_fit_with_missing_pairs_resumes_exactly(moment):
     class Impatient(sopd_cli.Monitor):
         is_time = False
 
         def report(self, progress):
-            self.is_time = (progress.stage, progress.iteration) == ("refill", 3)
+            self.is_time = (progress.stage, progress.iteration) == moment
 
         def should_stop(self):
             return self.is_time
@@ -154,15 +153,57 @@ def test_helms_colours_form_a_circle(shared):
     assert ratios[-5:].max() < ratios[:-5].min()
 
 
-def test_an_estimate_that_runs_away_ends_the_fit_and_says_so():
-    random = np.random.default_rng(0)
-    points, weights = random.standard_normal((12, 2)), random.random((6, 2)) + 0.1
-    distances = np.sqrt((points[:, None] - points) ** 2 @ weights.T)
-    missing = np.triu(random.random((6, 12, 12)) < 0.1, 1).T
-    distances[missing | missing.swapaxes(0, 1)] = np.nan
-    result = sopd_cli.indscal(distances, rank=3)
-    assert result.status == "degenerate" and result.iterations < 500
-    assert "don't settle; lower --rank" in result.warnings[-1]
+def with_gaps(seed, missing, noise=0.0, objects=20, subjects=8, rank=3, is_alike=False):
+    """Whole dissimilarities and the same with gaps, which may be alike for all subjects."""
+    random = np.random.default_rng(seed)
+    points = random.standard_normal((objects, rank)) * 0.6 ** np.arange(rank)
+    whole = np.sqrt((points[:, None] - points) ** 2 @ random.random((rank, subjects)))
+    errors = np.triu(noise * random.standard_normal((subjects, objects, objects)), 1).T
+    whole *= np.exp(errors + errors.swapaxes(0, 1))
+    is_gap = np.triu(random.random((1 if is_alike else subjects, objects, objects)) < missing, 1).T
+    return whole, np.where(is_gap | is_gap.swapaxes(0, 1), np.nan, whole)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("missing", "is_alike"), [(0.2, False), (0.7, False), (0.4, True)])
+@pytest.mark.parametrize("unscaled", [False, True])
+def test_exact_data_gives_the_same_model_with_gaps(seed, missing, is_alike, unscaled):
+    whole, given = with_gaps(seed, missing, is_alike=is_alike)
+    expected, result = (sopd_cli.indscal(own, rank=3, unscaled=unscaled) for own in (whole, given))
+    assert result.status == "converged"
+    for name in ("space", "subject_weights"):
+        np.testing.assert_allclose(result.arrays[name], expected.arrays[name], atol=1e-6)
+
+
+def test_the_error_with_gaps_is_the_least_over_their_values():
+    _, given = with_gaps(0, 0.3, noise=0.1, objects=9, subjects=4, rank=2)
+    result = sopd_cli.indscal(given, rank=2, unscaled=True)
+    centring = np.kron(*[np.eye(9) - 1 / 9] * 2)
+
+    def least_squares(model):
+        for products, own in zip(-(given.T**2) / 2, model.T, strict=True):
+            residual = centring @ np.nan_to_num(products - own).ravel()
+            free = centring[:, np.isnan(products).ravel()]
+            yield np.sum((residual - free @ np.linalg.lstsq(free, residual)[0]) ** 2)
+
+    model = result.to_tensor()
+    residuals, totals = (np.array([*least_squares(own)]) for own in (model, 0 * model))
+    assert result.relative_error**2 == pytest.approx(residuals.sum() / totals.sum(), rel=1e-9)
+    np.testing.assert_allclose(result.arrays["explained"], 1 - residuals / totals)
+    np.testing.assert_allclose(result.arrays["space"].mean(axis=0), 0, atol=1e-12)
+
+
+def test_a_spare_axis_with_gaps_leaves_exact_data_exact():
+    result = sopd_cli.indscal(with_gaps(0, 0.1, rank=2)[1], rank=3)
+    assert result.status == "converged" and result.relative_error < 1e-9
+
+
+def test_a_subject_with_too_few_pairs_is_named():
+    distances = planted()[2]
+    kept = distances[0, 1, 3]
+    distances[..., 3] = np.nan
+    distances[0, 1, 3] = kept
+    assert "observed in slice 4 of 'k'" in sopd_cli.indscal(distances, rank=2).warnings[-1]
 
 
 def test_a_start_from_a_result_keeps_its_estimates_of_missing_pairs():
@@ -174,12 +215,10 @@ def test_a_start_from_a_result_keeps_its_estimates_of_missing_pairs():
     assert max(first.relative_error, again.relative_error) < 1e-7
 
 
-def test_an_estimate_far_beyond_the_data_is_held_finite_and_ends_the_fit():
-    distances = planted()[2]
-    distances[0, 1, 0] = distances[1, 0, 0] = np.nan
-    judgements, method = Judgements(Data(distances), IndscalSettings(rank=2)), Refilling()
-    state = method.start(judgements, {"i": planted()[0].T[None]})
-    assert not method.diverging(judgements, state)
-    state.memory[1][:] = np.inf
-    assert method.diverging(judgements, state)
-    assert np.isfinite(method.step(judgements, state).error)
+def test_new_subjects_get_no_weight_on_an_axis_of_weight_zero():
+    products = np.diag([2.0, -1, -1])
+    fitted = sopd_cli.indscal(products, rank=2, scalar_products=True)
+    fitted.factors["i"][:, 1] = 0, 1, 0
+    projected = sopd_cli.project(fitted, np.eye(3), free="k")
+    assert fitted.weights[1] == projected.arrays["subject_weights"][0, 1] == 0
+    assert projected.relative_error == pytest.approx((2 / 3) ** 0.5)

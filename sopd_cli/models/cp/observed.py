@@ -106,6 +106,8 @@ class ObservedSearch(Search):
             if not rival.loss[0] < best.loss[0] * (1 - SAME_OPTIMUM):
                 break
             best = rival
+        if self.is_scarce and not self.objective.mask.is_entrywise:
+            return best, self.has_arrived(best)  # few distances fit a folded space nearly as well
         if is_convincing and best.is_unfinished[0]:
             return (best := self.refine(best)), bool(self._is_bounded(best).all())
         return best, is_convincing

@@ -14,8 +14,8 @@ from sopd_cli.models.cp import nonnegative
 from sopd_cli.models.cp.outcome import build, rebuild
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.execution import execute, recast
+from sopd_cli.models.indscal.gaps import Gaps, objective_of
 from sopd_cli.models.indscal.products import Judgements
-from sopd_cli.models.indscal.refilling import GUESSES, Refilling, implied_guesses
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.models.problem import Problem, prepare
 from sopd_cli.models.relay import Relay, verbatim
@@ -25,50 +25,39 @@ from sopd_cli.monitor import Monitor
 from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
-from sopd_cli.status import Status
 from sopd_cli.tensors.data import Data
 
 __all__ = ["add_subjects", "fit", "rebuild"]
 
-FIRST_TOL = 1e-5  # of the fit to the first guesses at missing pairs, which is only a start
-
 
 def fit(data: Data, settings: IndscalSettings, monitor: Monitor, resume: Result | None) -> Result:
     judgements, chosen = Judgements(data, settings), settings.as_cp()
-    if judgements.gaps:
+    if judgements.lacks_pairs:
         return _fit_with_gaps(judgements, monitor, resume)
-    problem = prepare(judgements.products()[0], chosen)
+    problem = prepare(judgements.products(), chosen)
     relay = Relay(monitor, progress=verbatim, checkpoint=partial(_describe, problem=problem))
     return _describe(cp.fit_rank(problem, settings.rank, chosen, relay, resume), problem)
 
 
 def _fit_with_gaps(judgements: Judgements, monitor: Monitor, resume: Result | None) -> Result:
-    settings, chosen = judgements.settings, judgements.settings.as_cp()
-
-    def pose(guesses: Array | None) -> Problem:
-        return prepare(judgements.products(guesses)[0], chosen)
+    settings, gaps = judgements.settings, Gaps(judgements)
 
     def plan(runner: Runner, init: str | Result) -> Fits:
-        # The guesses must settle even where the target is met.
-        target, stopping = settings.target_error, runner.stopping._replace(target_error=None)
-        runner.stopping = runner.stopping._replace(tol=max(stopping.tol, FIRST_TOL))
-        workspace, guesses = Workspace(pose(None), settings.rank, chosen, runner, {}), {}
-        if isinstance(init, Result):  # which the first guesses would pull away from its optimum
-            rows = workspace.start(init)
-            assert init.weights is not None
-            guesses[GUESSES] = implied_guesses(judgements, rows, init.weights)
-            workspace = Workspace(pose(guesses[GUESSES]), settings.rank, chosen, runner, {})
+        workspace = Workspace(gaps.problem, settings.rank, settings.as_cp(), runner, {})
         best = nonnegative.plan(workspace, init)
-        best = best._replace(factors=best.factors | guesses)
-        best = runner.run(Refilling(BoundedLbfgs(), target), judgements, best, stopping)
-        if best.status[0] == Status.CONVERGED.code and best.error[0] > (target or np.inf):
-            best.status[0] = Status.STALLED.code
-        return best
+        while True:  # a target must hold at the scales that the last space implies
+            objective = objective_of(gaps.filled_in(best.factors["i"])[0])
+            earlier = best.iterations[0]
+            best = runner.run(
+                BoundedLbfgs(settings.tol, gives_up=True), objective, best, name="refill"
+            )
+            if best.iterations[0] == earlier or not best.error[0] <= (settings.target_error or -1):
+                return best
 
     def describe(best: Fits) -> Result:
-        factors = dict(best.factors)
-        problem = pose(factors.pop(GUESSES, None))
-        return _describe(build(problem, best._replace(factors=factors), False, "k"), problem)
+        problem, factors = gaps.filled_in(best.factors["i"])
+        best = best._replace(factors=factors, error=best.error * np.nan)
+        return _describe(build(problem, best, False, "k"), problem)
 
     return execute(plan, describe, settings, monitor, resume)
 

@@ -4,11 +4,11 @@ If the dissimilarities D are distances between points, then −½ J D² J holds 
 products about their mean, where J = I − 11ᵀ/n. Each subject's matrix is then scaled to unit norm,
 so that one who uses larger numbers doesn't count for more.
 
-A missing value takes its mirror's. A pair that is missing both ways begins at the subject's mean,
-and is left to `refilling`. Unless there are such pairs, all of this happens within one copy.
+A missing value takes its mirror's. A pair that is missing both ways is left to `gaps`. Unless there
+are such pairs, all of this happens within one copy.
 """
 
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from sopd_cli.models.square import find_layout
 from sopd_cli.tensors.asymmetry import SYMMETRIC
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import check_entries
+
+COPIES_WITH_GAPS = 6  # with the mask, its inverses, and a model
 
 
 class Judgements:
@@ -40,19 +42,13 @@ class Judgements:
         # (objects, objects, subjects) squared dissimilarities or scalar products, in this unit
         self.values = _dense(data, layout.modes[names[0]], "C")
         self.unit = _standardise(self.values, settings)
-        self.gaps: tuple[Array, ...] = ()  # the places of the missing dissimilarities
-        if not settings.scalar_products and np.isnan(self.values.sum()):
-            self._find_gaps()
+        self.lacks_pairs = not settings.scalar_products and bool(np.isnan(self.values.sum()))
+        if self.lacks_pairs:
+            self._check_gaps()
 
-    def select(self, members: Array) -> Self:
-        return self
-
-    def products(self, guesses: Array | None = None) -> tuple[Data, Array]:
-        """The data to fit, and by what each subject's was divided. Without gaps, call it once."""
+    def products(self) -> Data:
+        """The data to fit, where no dissimilarity is missing. It takes over the values."""
         values, settings = self.values, self.settings
-        if self.gaps:
-            values[self.gaps] = self._means if guesses is None else guesses
-            values = values.copy()
         if not settings.scalar_products:
             values -= values.mean(axis=0)
             values -= values.mean(axis=1, keepdims=True)
@@ -64,10 +60,10 @@ class Judgements:
         if settings.unscaled:
             sizes[:] = 1 / self.unit
         values *= factor / sizes
-        return Data(values, labels=self.labels, warnings=self.warnings, site=self.site), sizes
+        return Data(values, labels=self.labels, warnings=self.warnings, site=self.site)
 
-    def _find_gaps(self) -> None:
-        self._require_copies(self.values.shape, 3)
+    def _check_gaps(self) -> None:
+        self._require_copies(self.values.shape, COPIES_WITH_GAPS)
         is_gap = np.isnan(self.values)
         is_unjudged = is_gap.sum(axis=1) == len(is_gap) - 1
         for axis, kind in ((1, "object"), (0, "subject")):
@@ -75,11 +71,9 @@ class Judgements:
                 raise SopdError(
                     f"{kind} {missing[0] + 1} (counting from 1) has no dissimilarities; drop it"
                 )
-        self.gaps = np.nonzero(is_gap)
-        self._means = self.values.mean(axis=(0, 1), where=~is_gap)[self.gaps[2]]
         self.warnings.append(
-            f"{len(self._means) // 2} dissimilarities are missing. The model's distances stand in "
-            "for them, which flatters the error and the variance explained."
+            f"{np.count_nonzero(is_gap) // 2} dissimilarities are missing. The error and the "
+            "variance explained are those of the others."
         )
 
     def _require_copies(self, shape: tuple[int, ...], copies: int) -> None:

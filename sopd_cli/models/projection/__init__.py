@@ -58,8 +58,8 @@ def rebuild(result: Result) -> Array:
 def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor) -> Result:
     """New judgements are converted as those of the INDSCAL fit were."""
     from sopd_cli.models.indscal import add_subjects
+    from sopd_cli.models.indscal.gaps import Gaps
     from sopd_cli.models.indscal.products import Judgements
-    from sopd_cli.models.indscal.refilling import GUESSES, Refilling
     from sopd_cli.models.indscal.settings import IndscalSettings
 
     names = ("symmetry", "scalar_products", "squared", "unscaled")
@@ -69,18 +69,13 @@ def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor
     own: dict = {"symmetrize": settings.symmetrize, "ignore_diagonal": settings.ignore_diagonal}
     converting = IndscalSettings(rank=1, resources=settings.resources, **options | own)
     judgements = Judgements(data, converting)
-    products = judgements.products()[0]
-    fitted, code = matched(settings.fitted, products, "k"), Status.CONVERGED.code
-    if judgements.gaps:
-        runner = Runner(Stopping(settings.tol, None, settings.max_iterations), 0, monitor)
-        space = runner.enter({"i": fitted.factors["i"].T[None]})
-        settled = runner.run(Refilling(), judgements, space)
-        products, code = judgements.products(settled.factors[GUESSES])[0], settled.status[0]
-    result = _project(prepare(products, converting.as_cp()), fitted, "k", settings, monitor)
+    fitted = matched(settings.fitted, Data(judgements.values, labels=judgements.labels), "k")
+    if judgements.lacks_pairs:
+        problem, _ = Gaps(judgements).filled_in(fitted.factors["i"].T[None])
+    else:
+        problem = prepare(judgements.products(), converting.as_cp())
+    result = _project(problem, fitted, "k", settings, monitor)
     add_subjects(result, fitted.arrays["space"], result.arrays["residuals"])
-    if code != Status.CONVERGED.code:
-        result.status = Status.MAX_ITERATIONS.value
-        result.warnings.append("The missing dissimilarities didn't settle; raise --max-iterations.")
     return result
 
 

@@ -33,7 +33,10 @@ def cp_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Sc
     is_bounded = fitted.model == "indscal" or free in fitted.options.get("nonnegative", "")
     ridge = fitted.options.get("ridge", 0.0)
     objective = NonnegativeObjective(problem.tensor, problem.symmetry, ridge, free * is_bounded)
-    rows = objective.best_factor(free, _rows(fitted, but=free), {})
+    assert fitted.weights is not None
+    is_used = fitted.weights[:, None] != 0  # the columns of any other component mean nothing
+    factors = {letter: own * is_used for letter, own in _rows(fitted, but=free).items()}
+    rows = objective.best_factor(free, factors, {})
     return Scores((rows * objective.norms)[0].T * problem.tensor.units[0])
 
 
