@@ -83,3 +83,12 @@ def test_a_close_start_ends_in_a_few_newton_steps_at_the_optimum(spec, letters, 
     assert min(result.factors[letter].min() for letter in letters) >= 0
     refined = sopd_cli.decompose(given, rank=3, init=result, tol=1e-14, **options)
     np.testing.assert_allclose(result.to_tensor(), refined.to_tensor(), atol=1e-4 * given.max())
+
+
+@pytest.mark.parametrize("seed", [14, 18, 30])
+def test_a_matrix_whose_bounds_block_a_turn_is_recovered(seed):
+    random = np.random.default_rng(seed)
+    factor = random.random((12, 3)) * (random.random((12, 3)) > 0.3)
+    is_gap = np.triu(random.random((12, 12)) < 0.2)
+    matrix = np.where(is_gap | is_gap.T, np.nan, factor @ factor.T)
+    assert sopd_cli.decompose(matrix, rank=3, nonnegative="i").relative_error < 1e-9

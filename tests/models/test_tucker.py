@@ -406,3 +406,21 @@ def test_an_ignored_diagonal_leaves_a_covariance_its_weak_factor(seed):
     loadings = np.random.default_rng(seed).standard_normal((30, 4)) * np.geomspace(1, 0.3, 4)
     result = sopd_cli.tucker(loadings @ loadings.T + np.eye(30), rank=4, ignore_diagonal=True)
     assert result.relative_error < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("spec", "shape"), [("ijk", (2500, 6, 7)), ("ijk", (6, 2500, 7)), ("iik", (6, 6, 3000))]
+)
+@pytest.mark.parametrize("order", "CF")
+def test_a_long_mode_is_finished_on_a_stand_in_with_the_same_optimum(
+    monkeypatch, spec, shape, order
+):
+    tensor = np.asarray(sopd_cli.generate(spec, shape, 2, noise=0.1)[0], order=order)
+    result = sopd_cli.tucker(tensor, rank=4)
+    stages, errors = (result.convergence[name] for name in ("stage", "relative_error"))
+    _, entries = np.unique(result.convergence["iteration"], return_index=True)
+    assert (stages == "newton").sum() - (stages[entries] == "newton").sum() == 2
+    assert errors[-3] == pytest.approx(errors[-2], rel=1e-9)  # the stand-in's, and the whole's
+    monkeypatch.setattr("sopd_cli.models.tucker.long_mode.SHRINKAGE", np.inf)
+    plain = sopd_cli.tucker(tensor, rank=4)
+    assert result.relative_error == pytest.approx(plain.relative_error, rel=1e-6)

@@ -106,8 +106,8 @@ class ObservedSearch(Search):
             if not rival.loss[0] < best.loss[0] * (1 - SAME_OPTIMUM):
                 break
             best = rival
-        if self.is_scarce and not self.objective.mask.is_entrywise:
-            return best, self.has_arrived(best)  # few distances fit a folded space nearly as well
+        if self._hides_optima:
+            return best, self.has_arrived(best)
         if is_convincing and best.is_unfinished[0]:
             return (best := self.refine(best)), bool(self._is_bounded(best).all())
         return best, is_convincing
@@ -116,6 +116,17 @@ class ObservedSearch(Search):
         """A model by mode, in the tensor's units."""
         first, *rest = rows_by_mode(self.objective.symmetry, model)
         return [first * self.objective.norms, *rest]
+
+    @property
+    def _hides_optima(self) -> bool:
+        """Whether a poor optimum may leave a residual with no strong term, and a race is due.
+
+        Gaps or bounds can block the turn of a matrix's components, and few distances fit a folded
+        space nearly as well as the true one.
+        """
+        if self.objective.symmetry.order == 2:
+            return self.rank > 1 and self.work <= CHEAP_WORK
+        return self.is_scarce and not self.objective.mask.is_entrywise
 
     def _regrown(self, best: Fits) -> Fits:
         """The better of it and a grown start, if zeros in the gaps may have drowned a term."""

@@ -3,17 +3,17 @@
 `auto` starts from the HOSVD and runs HOOI, which settles within a few sweeps wherever each mode's
 spectrum has a gap at its rank. Where it doesn't, the problem is also one with local optima, and
 HOOI may crawl, or settle at once on the wrong one (`doubt`). Starts then race, on a compressed
-tensor if the whole is large, and Newton's method finishes the best.
+tensor if the whole is large, and Newton's method finishes the best, first without any `long_mode`.
 """
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import is_all, is_any
+from sopd_cli.algebra.arrays import Array, Factors, is_all, is_any
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.machine import array_room, require_memory
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
-from sopd_cli.models.tucker import hosvd, starts
+from sopd_cli.models.tucker import hosvd, long_mode, starts
 from sopd_cli.models.tucker.doubt import is_doubtful
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, usable
@@ -93,8 +93,21 @@ class Planner:
             return fits
         fits = join(take(fits, ~is_open), self._finalists(take(fits, is_open)))
         is_short = fits.is_unfinished
-        finished = runner.run(GrassmannNewton(), self.whole, take(fits, is_short))
-        return join(take(fits, ~is_short), finished).best()
+        return join(take(fits, ~is_short), self._finish(take(fits, is_short))).best()
+
+    def _finish(self, fits: Fits) -> Fits:
+        whole, runner = self.whole, self.runner
+        may_iterate = is_any(fits.iterations < runner.stopping.max_iterations)
+        if may_iterate and whole.tensor.work > RACE_ENTRIES and long_mode.suits(whole, fits.error):
+            long = long_mode.LongMode(whole)
+
+            def lift(model: Factors, owners: Array) -> Factors:
+                return long.completed(whole, model)
+
+            fits = fits._replace(factors=long.completed(long.short, fits.factors))
+            fits = runner.run(GrassmannNewton(), long.short, fits, lift=lift).best()
+            fits = fits._replace(factors=lift(fits.factors, fits.owners))
+        return runner.run(GrassmannNewton(), whole, fits)
 
     @property
     def _searches(self) -> bool:
