@@ -71,7 +71,8 @@ def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor
     judgements = Judgements(data, converting)
     fitted = matched(settings.fitted, Data(judgements.values, labels=judgements.labels), "k")
     if judgements.lacks_pairs:
-        problem, _ = Gaps(judgements).filled_in(fitted.factors["i"].T[None])
+        space = fitted.factors["i"] * (fitted.weights != 0)
+        problem, _ = Gaps(judgements).filled_in(space.T[None])
     else:
         problem = prepare(judgements.products(), converting.as_cp())
     result = _project(problem, fitted, "k", settings, monitor)
