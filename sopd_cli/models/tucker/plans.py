@@ -3,7 +3,8 @@
 `auto` starts from the HOSVD and runs HOOI, which settles within a few sweeps wherever each mode's
 spectrum has a gap at its rank. Where it doesn't, the problem is also one with local optima, and
 HOOI may crawl, or settle at once on the wrong one (`doubt`). Starts then race, on a compressed
-tensor if the whole is large, and Newton's method finishes the best, first without any `long_mode`.
+tensor if the whole is large, and Newton's method finishes the best. Where one mode is very long,
+it runs on a short stand-in first (`long_mode`).
 """
 
 import numpy as np
