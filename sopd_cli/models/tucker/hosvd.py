@@ -124,7 +124,7 @@ def _from_sample(objective: TuckerObjective) -> Start | None:
         held = tensor.project(on_modes(rows, modes, symmetry.order))
         model = truncate(held, symmetry, ranks, choose, {first: rows})
     is_complete = _dominates(model[CORE], objective.squares, objective.kept.values())
-    return Start(model, is_settled=not symmetry.shared) if is_complete else None
+    return Start(model, not symmetry.shared, is_clear=True) if is_complete else None
 
 
 def _sample(stack: Array, mode: int, rank: int, entries: int) -> Array:
