@@ -21,8 +21,10 @@ def real(name: str) -> np.ndarray:
 
 
 def measure(make) -> Row:
-    tensor = make()
+    return compare(make(), repeats=5)
 
+
+def compare(tensor: np.ndarray, repeats: int) -> Row:
     def sweep() -> list[sopd_cli.Result]:
         models = sopd_cli.decompose(tensor, rank=RANKS).ranks
         return [models[rank] for rank in RANKS]
@@ -30,7 +32,7 @@ def measure(make) -> Row:
     def separate() -> list[sopd_cli.Result]:
         return [sopd_cli.decompose(tensor, rank=rank) for rank in RANKS]
 
-    seconds, separately = median_seconds(sweep, separate, repeats=5)
+    seconds, separately = median_seconds(sweep, separate, repeats=repeats)
     ours, theirs = (
         np.array([result_error(tensor, fit) for fit in fits()]) for fits in (sweep, separate)
     )

@@ -1,11 +1,13 @@
 """The plan for one rank of a sweep: grow the model of the rank below by a component.
 
 The strongest terms of that model's residual each make one start, so near an optimum that a few
-steps reach it. How much more is searched depends on how far the components overlap:
+steps reach it. How much more is searched depends on the components and the residual:
 
-- Where they lie apart, each gains the same whatever the others do, so the best model contains the
-  one below it. If the residual holds further strong terms, this rank is only a step on the way, and
-  no other start is drawn.
+- Where components lie apart, each gains the same whatever the others do, so the best model contains
+  the one below it. If the residual holds further strong terms, this rank is only a step on the way,
+  and no other start is drawn.
+- Where the residual is noise, its best terms have tiny basins. Many probes find them far sooner
+  than fresh starts would, so more terms are tried, and nothing else.
 - Otherwise these starts race with others (`ladder`). On a small tensor a whole run of ranks races
   at once instead, and nothing is grown here.
 
@@ -23,7 +25,7 @@ from sopd_cli.algebra.arrays import TINY, Array, Factors
 from sopd_cli.algebra.trees import take
 from sopd_cli.models.cp import auto, contest, ladder
 from sopd_cli.models.cp.arena import Arena
-from sopd_cli.models.cp.ladder import ONLY, Ladder, extended, largest_overlap
+from sopd_cli.models.cp.ladder import BLURRED, ONLY, Ladder, extended, largest_overlap
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
@@ -39,12 +41,13 @@ WIDENING = 3  # times the rank, for a second core where the first proves too sma
 WIDE_SHARE = 0.1  # of a large tensor's entries, the most that this core may have
 PROBES, POWER_STEPS = 24, 6
 WIDE_PROBES, WIDE_STEPS = 96, 8  # among many terms of nearly equal weight
-DEEP_PROBES, DEEP_STEPS = (10, 40), 16  # for a term of noise: the least and the most
+DEEP_PROBES, DEEP_STEPS = (10, 128), 16  # for a term of noise: the least and the most
 PROBE_WORTH = 4e-5  # it gets a probe for each such share of the error that it can explain
 HIDDEN = 0.1  # of the core's best term: a last direction that shows the core to be too small
-# A term is signal if it is worth this many of the best of noise, or this share of the residual.
-SIGNAL, PLAIN_SIGNAL = 4.0, 0.2
+SIGNAL = 4.0  # times the best term of noise, from which a term is signal
 OFFSPRING, RIVAL = 3, 0.7  # the most terms to try, and their least weight beside the strongest
+# Terms of noise change places as the model adapts, so more are tried within this work per pass.
+NOISE_OFFSPRING, OFFSPRING_WORK = 12, 6_000_000
 APART = 0.15  # the largest cosine between two components
 DEAR_FINAL = 400_000  # entries, from which finalists are ranked on the wider core
 FEW = 6  # fresh starts, where components aren't tangled
@@ -146,9 +149,9 @@ def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) 
     track, starts, signals = _first_starts(whole, tracks, parent, error)
     overlap, rung = largest_overlap(track.objective, starts), Ladder(track, workspace.rank)
     is_step = overlap < APART and (signals > 1 or workspace.rank == 1)
-    work = workspace.tensor.work * workspace.rank
-    is_dear = not track.is_core and work > (auto.WHOLE_RACE_WORK if signals else auto.TINY_WORK)
-    if is_step or is_dear:
+    is_dear = not track.is_core and workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK
+    is_noise = not signals and whole.noise_share <= BLURRED
+    if is_step or is_dear or is_noise:
         return whole.refine(track.lifted(rung.heat(starts).best()))
     if overlap > ladder.TANGLED:
         others = ladder.rivals(track, take(starts, ONLY), 0)
@@ -178,14 +181,14 @@ def _first_starts(
         if hidden <= HIDDEN:
             break
         probes, steps = min(max(int(PROBES * hidden / HIDDEN), probes), WIDE_PROBES), WIDE_STEPS
-    least = SIGNAL * whole.noise_share
-    signals = np.count_nonzero(weights**2 > min(least, PLAIN_SIGNAL) * error**2)
+    least = SIGNAL * min(whole.noise_share, BLURRED)
+    signals = np.count_nonzero(weights**2 > least * error**2)
     if signals:
         return track, starts, int(signals) + unseen
-    if least > PLAIN_SIGNAL:
+    if whole.noise_share > BLURRED:
         return track, starts, 0
     probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
-    return whole, _offspring(whole, parent, probes, DEEP_STEPS, splits=True)[0], 0
+    return whole, _offspring(whole, parent, probes, DEEP_STEPS, in_noise=True)[0], 0
 
 
 def _last_energy(workspace: Workspace) -> float:
@@ -197,13 +200,16 @@ def _last_energy(workspace: Workspace) -> float:
 
 
 def _offspring(
-    arena: Arena, parent: Factors, probes: int, steps: int, splits: bool = False
+    arena: Arena, parent: Factors, probes: int, steps: int, in_noise: bool = False
 ) -> tuple[Factors, Array]:
     """The parent with each of its residual's strongest terms added, and the weights of all."""
     if arena.is_core:
         parent = arena.workspace.compression.lower(parent, ONLY)
     model, random = as_terms(arena.objective, parent), arena.runner.random("grow")
     probes = arena.affordable(probes)
-    rows, weights = remainders(arena.objective, model, random, probes, steps, splits)
-    count = 1 + int((weights[0, 1:OFFSPRING] > RIVAL * weights[0, 0]).sum())
+    rows, weights = remainders(arena.objective, model, random, probes, steps, splits=in_noise)
+    most = (
+        np.clip(OFFSPRING_WORK // arena.work, OFFSPRING, NOISE_OFFSPRING) if in_noise else OFFSPRING
+    )
+    count = 1 + int((weights[0, 1:most] > RIVAL * weights[0, 0]).sum())
     return extended(take(model.rows, 0), take(rows, np.s_[0, :count])), weights

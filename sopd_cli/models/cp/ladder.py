@@ -42,6 +42,7 @@ GROWN, PRUNED = 2, 4  # starts that a leader hands up, and down
 SHARED_PATIENCE = 20.0
 SHARED_ITERATIONS = 500  # after which each rank goes on alone
 NEARLY_EXACT = 1e-4
+BLURRED = 0.05  # the share of noise in its best term, above which weak signal looks the same
 
 ONLY = np.zeros(1, int)  # the owner of a fit to a single tensor
 
@@ -135,8 +136,8 @@ class Ladder:
 def suits(top: Arena) -> bool:
     """Whether a run of ranks up to this one should share a race.
 
-    Not where the longest mode's spectrum has fallen to zero by this rank, or to white noise on all
-    but the smallest tensors. Growing reaches exact models and terms of noise sooner.
+    Not where the longest mode's spectrum has fallen to zero by this rank, or to white noise that
+    can be told from signal. Growing reaches exact models and terms of noise sooner.
     """
     tensor, symmetry = top.workspace.tensor, top.workspace.symmetry
     if max(top.work, tensor.size) > auto.WHOLE_RACE_WORK:
@@ -148,7 +149,7 @@ def suits(top: Arena) -> bool:
         return False
     aspect = tensor.shape[mode] / symmetry.dimension(tensor.shape, others)
     noise_edge = (1 + min(aspect, 1 / aspect) ** 0.5) ** 2 * tail.mean()  # Marchenko and Pastur's
-    return top.work <= contest.SLIGHT_WORK or tail[0] > noise_edge
+    return top.noise_share > BLURRED or tail[0] > noise_edge
 
 
 def extended(model: Factors, terms: Factors) -> Factors:
