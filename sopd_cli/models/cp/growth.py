@@ -1,19 +1,16 @@
 """The plan for one rank of a sweep: grow the model of the rank below by a component.
 
-The strongest terms of that model's residual each make one start, so near an optimum that a few
-steps reach it. How much more is searched depends on the components and the residual:
+The starts are that model's `offspring`. How much more is searched depends on the components and on
+the residual:
 
-- Where components lie apart, each gains the same whatever the others do, so the best model contains
-  the one below it. If the residual holds further strong terms, this rank is only a step on the way,
-  and no other start is drawn.
+- Where components lie apart, each gains nearly the same whatever the others do. If the residual
+  holds further strong terms, this rank is only a step on the way, and no other start is drawn.
 - Where the residual is noise, its best terms have tiny basins. Many probes find them far sooner
-  than fresh starts would, so more terms are tried, and nothing else.
+  than fresh starts would, so none is drawn here either.
 - Otherwise these starts race with others (`ladder`). On a small tensor a whole run of ranks races
   at once instead, and nothing is grown here.
 
-A large tensor is compressed once for many ranks, and is searched on that core while the new term is
-signal. The strongest of more terms than the core has room for is sought on a wider one, and failing
-that on the whole. So is a term that fits noise, which lies outside any core.
+A large tensor is compressed once for many ranks.
 """
 
 from collections.abc import Collection, Iterator
@@ -21,34 +18,23 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array, Factors
+from sopd_cli.algebra.arrays import Factors
 from sopd_cli.algebra.trees import take
 from sopd_cli.models.cp import auto, contest, ladder
 from sopd_cli.models.cp.arena import Arena
-from sopd_cli.models.cp.ladder import BLURRED, ONLY, Ladder, extended, largest_overlap
+from sopd_cli.models.cp.ladder import BLURRED, ONLY, Ladder, largest_overlap
+from sopd_cli.models.cp.offspring import APART, offspring
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS
-from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.probes import as_terms, remainders
 from sopd_cli.solvers.racing import PATIENCE, finalists
 from sopd_cli.tensors.compression import SKETCH_ABOVE, Compression
 
 SHARED_RANKS = 10  # that one compression or ladder serves
 WIDENING = 3  # times the rank, for a second core where the first proves too small
 WIDE_SHARE = 0.1  # of a large tensor's entries, the most that this core may have
-PROBES, POWER_STEPS = 24, 6
-WIDE_PROBES, WIDE_STEPS = 96, 8  # among many terms of nearly equal weight
-DEEP_PROBES, DEEP_STEPS = (10, 128), 16  # for a term of noise: the least and the most
-PROBE_WORTH = 4e-5  # it gets a probe for each such share of the error that it can explain
-HIDDEN = 0.1  # of the core's best term: a last direction that shows the core to be too small
-SIGNAL = 4.0  # times the best term of noise, from which a term is signal
-OFFSPRING, RIVAL = 3, 0.7  # the most terms to try, and their least weight beside the strongest
-# Terms of noise change places as the model adapts, so more are tried within this work per pass.
-NOISE_OFFSPRING, OFFSPRING_WORK = 12, 6_000_000
-APART = 0.15  # the largest cosine between two components
 DEAR_FINAL = 400_000  # entries, from which finalists are ranked on the wider core
 FEW = 6  # fresh starts, where components aren't tangled
 
@@ -146,7 +132,7 @@ def _with_spare(whole: Arena, parent: Factors) -> Fits:
 
 def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) -> Fits:
     workspace = whole.workspace
-    track, starts, signals = _first_starts(whole, tracks, parent, error)
+    track, starts, signals = offspring(whole, tracks, parent, error)
     overlap, rung = largest_overlap(track.objective, starts), Ladder(track, workspace.rank)
     is_step = overlap < APART and (signals > 1 or workspace.rank == 1)
     is_dear = not track.is_core and workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK
@@ -163,53 +149,3 @@ def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) 
         judge = next(tracks, whole)
         fits = judge.lifted(judge.descend(judge.lowered(fits), PATIENCE).best())
     return whole.refine(fits, PATIENCE).best()
-
-
-def _first_starts(
-    whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float
-) -> tuple[Arena, Factors, int]:
-    """Where to search, the parent's offspring there, and how many terms of signal are left."""
-    probes, steps, unseen = PROBES, POWER_STEPS, 0  # a term of signal that the probes may miss
-    for track in tracks:
-        starts, weights = _offspring(track, parent, probes, steps)
-        if not track.is_core or largest_overlap(whole.objective, parent) >= APART:
-            break
-        last = _last_energy(track.workspace)
-        if last <= NOISE_SPREAD * whole.noise_share * error**2:
-            break
-        unseen, hidden = 1, last / (weights[0, 0] ** 2 + TINY)
-        if hidden <= HIDDEN:
-            break
-        probes, steps = min(max(int(PROBES * hidden / HIDDEN), probes), WIDE_PROBES), WIDE_STEPS
-    least = SIGNAL * min(whole.noise_share, BLURRED)
-    signals = np.count_nonzero(weights**2 > least * error**2)
-    if signals:
-        return track, starts, int(signals) + unseen
-    if whole.noise_share > BLURRED:
-        return track, starts, 0
-    probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
-    return whole, _offspring(whole, parent, probes, DEEP_STEPS, in_noise=True)[0], 0
-
-
-def _last_energy(workspace: Workspace) -> float:
-    """The share of the tensor in the core's last direction, which a term outside it may match."""
-    core, bases = workspace.compression
-    entries, modes = core.as_stack()[0], workspace.symmetry.modes
-    last = max(np.linalg.norm(entries.take(-1, modes[letter][0])) for letter in bases)
-    return float(last / workspace.tensor.norms[0]) ** 2
-
-
-def _offspring(
-    arena: Arena, parent: Factors, probes: int, steps: int, in_noise: bool = False
-) -> tuple[Factors, Array]:
-    """The parent with each of its residual's strongest terms added, and the weights of all."""
-    if arena.is_core:
-        parent = arena.workspace.compression.lower(parent, ONLY)
-    model, random = as_terms(arena.objective, parent), arena.runner.random("grow")
-    probes = arena.affordable(probes)
-    rows, weights = remainders(arena.objective, model, random, probes, steps, splits=in_noise)
-    most = (
-        np.clip(OFFSPRING_WORK // arena.work, OFFSPRING, NOISE_OFFSPRING) if in_noise else OFFSPRING
-    )
-    count = 1 + int((weights[0, 1:most] > RIVAL * weights[0, 0]).sum())
-    return extended(take(model.rows, 0), take(rows, np.s_[0, :count])), weights

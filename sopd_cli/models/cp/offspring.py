@@ -1,0 +1,102 @@
+"""Starts for one rank of a sweep: the model of the rank below, with a term of its residual added.
+
+Each of the strongest terms makes one start, so near an optimum that a few steps reach it. Where
+terms and components are nearly equal, the best model needn't contain the one below it. So further
+starts add the strongest term, and trade one of the components for another.
+
+A large tensor is probed on a core while the new term is signal. The strongest of more terms than
+the core has room for is sought on a wider one, and failing that on the whole. So is a term that
+fits noise, which lies outside any core.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import TINY, Factors
+from sopd_cli.algebra.trees import join, take
+from sopd_cli.models.cp.arena import Arena
+from sopd_cli.models.cp.ladder import BLURRED, ONLY, extended, largest_overlap
+from sopd_cli.models.cp.workspace import Workspace
+from sopd_cli.solvers.exchange import NOISE_SPREAD, traded
+from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders
+
+PROBES, WIDE_PROBES, POWER_STEPS = 48, 96, 8  # the second among more terms than a core holds
+DEEP_PROBES, DEEP_STEPS = (10, 128), 16  # for a term of noise: the least and the most
+PROBE_WORTH = 4e-5  # it gets a probe for each such share of the error that it can explain
+HIDDEN = 0.1  # of the core's best term: a last direction that shows the core to be too small
+SIGNAL = 4.0  # times the best term of noise, from which a term is signal
+APART = 0.15  # the largest cosine between two components
+# Terms change places as the model adapts, so the more are tried, the less a pass costs.
+TRIED, TRIED_WORK = (3, 12), 6_000_000
+RIVAL = 0.7  # the least weight of a term that is tried, beside the strongest
+TIE = 1.3  # times a term's worth, up to which a component is traded for it
+
+
+class Offspring(NamedTuple):
+    track: Arena  # where they are to run
+    starts: Factors
+    signals: int  # how many terms of signal the residual holds
+
+
+def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) -> Offspring:
+    """`tracks` go from the smallest core to the whole tensor, and `error` is the parent's."""
+    probes, unseen = PROBES, 0  # a term of signal that the probes may miss
+    for track in tracks:
+        model, terms = _probed(track, parent, probes, POWER_STEPS)
+        if not track.is_core or largest_overlap(whole.objective, parent) >= APART:
+            break
+        last = _last_energy(track.workspace)
+        if last <= NOISE_SPREAD * whole.noise_share * error**2:
+            break
+        unseen, hidden = 1, last / (terms.weights[0, 0] ** 2 + TINY)
+        if hidden <= HIDDEN:
+            break
+        probes = min(max(int(PROBES * hidden / HIDDEN), probes), WIDE_PROBES)
+    least = SIGNAL * min(whole.noise_share, BLURRED) * error**2
+    if signals := int(np.count_nonzero(terms.weights**2 > least)):
+        return Offspring(track, _with_trades(track, model, terms), signals + unseen)
+    if whole.noise_share <= BLURRED:
+        probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
+        track, (model, terms) = whole, _probed(whole, parent, probes, DEEP_STEPS, splits=True)
+    return Offspring(track, _grown(track, model, terms), 0)
+
+
+def _probed(
+    track: Arena, parent: Factors, probes: int, steps: int, splits: bool = False
+) -> tuple[Terms, Terms]:
+    """The parent's terms on this track, and its residual's."""
+    if track.is_core:
+        parent = track.workspace.compression.lower(parent, ONLY)
+    model, random = as_terms(track.objective, parent), track.runner.random("grow")
+    probes = track.affordable(probes)
+    return model, remainders(track.objective, model, random, probes, steps, splits)
+
+
+def _last_energy(workspace: Workspace) -> float:
+    """The share of the tensor in the core's last direction, which a term outside it may match."""
+    core, bases = workspace.compression
+    entries, modes = core.as_stack()[0], workspace.symmetry.modes
+    last = max(np.linalg.norm(entries.take(-1, modes[letter][0])) for letter in bases)
+    return float(last / workspace.tensor.norms[0]) ** 2
+
+
+def _most_tried(track: Arena) -> int:
+    return int(np.clip(TRIED_WORK // track.work, *TRIED))
+
+
+def _grown(track: Arena, model: Terms, terms: Terms) -> Factors:
+    strongest, *others = terms.weights[0, : _most_tried(track)]
+    count = 1 + sum(weight > RIVAL * strongest for weight in others)
+    return extended(take(model.rows, 0), take(terms.rows, np.s_[0, :count]))
+
+
+def _with_trades(track: Arena, model: Terms, terms: Terms) -> Factors:
+    grown, most = _grown(track, model, terms), _most_tried(track)
+    if not model.weights.size:
+        return grown
+    losses = own_energies(track.objective, model).T / (terms.weights[:, 1:most] ** 2 + TINY)
+    closest = np.argsort(losses, axis=None)[: min(most, np.count_nonzero(losses < TIE))]
+    old, new = np.unravel_index(closest, losses.shape)
+    return join(grown, traded(take(grown, ONLY), old, terms.rows, 1 + new))
