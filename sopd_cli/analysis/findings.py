@@ -17,6 +17,7 @@ ILL_CONDITIONED = 30.0
 NEGLIGIBLE = 1e-3  # a share of the model
 OUTLYING = 4.0  # a slice's squared error over the median slice's
 CONSISTENT = 80.0  # percent
+MAGNIFIED = 20.0  # noise in the core, from which low consistency says nothing of the model
 # A projection's components were judged where they were fitted, and a separation warns itself.
 UNJUDGED = ("projection", "separation")
 
@@ -118,8 +119,15 @@ def _consistency(result: Result, figures: Figures) -> Iterator[str]:
             f"Core consistency is {percent:.0f} %, so the components don't interact; "
             "you need no Tucker model."
         )
+        return
+    shown, rank = f"{percent:.0f} %" if percent >= 0 else "negative", len(figures["shares"])
+    # The pseudo-inverse of a random factor magnifies squared noise by about size / (size − rank).
+    if np.prod([size / (size - rank + 0.5) for size in result.shape]) > MAGNIFIED:
+        yield (
+            f"Core consistency is {shown}, which noise alone can cause at a rank so close to the "
+            "sizes; go by the gains of a sweep with --rank instead."
+        )
     else:
-        shown = f"{percent:.0f} %" if percent >= 0 else "negative"
         yield (
             f"Core consistency is {shown}, as happens when components interact, overlap or fit "
             "noise; compare with a lower --rank, or with `sopd tucker`."

@@ -98,12 +98,7 @@ def swapped(model: Terms, energies: Array, newcomers: Factors, count: int) -> Fa
     weakest, terms = np.argsort(energies[0]), next(iter(newcomers.values())).shape[1]
     pairs = sorted(np.ndindex(len(weakest), terms), key=lambda pair: pair[0] + 2 * pair[1])
     old, new = np.transpose(pairs[:count])
-    return traded(model.rows, weakest[old], newcomers, new)
-
-
-def traded(model: Factors, old: Array, newcomers: Factors, new: Array) -> Factors:
-    """Copies of one model, in each of which an `old` component gives way to a `new` term."""
-    factors = {letter: rows.repeat(len(old), axis=0) for letter, rows in model.items()}
+    factors = {letter: rows.repeat(len(old), axis=0) for letter, rows in model.rows.items()}
     for letter, rows in factors.items():
-        rows[np.arange(len(old)), old] = newcomers[letter][0, new]
+        rows[np.arange(len(old)), weakest[old]] = newcomers[letter][0, new]
     return factors

@@ -24,6 +24,7 @@ class Tensor(ABC):
     count: int = 1
     sketchable: bool = True  # whether a projection shows the tensor's symmetry, and cheaply
     sketch: Tensor | None = None  # such a projection, where an earlier pass left one
+    short: Tensor | None = None  # its `long_mode` stand-in, where an earlier fit left one
     is_array: bool = False  # whether `as_stack` is a view of its entries
     is_sparse: bool = False  # whether a pass costs by the stored entries, not by the shape
     multiplies: bool = False  # whether it has the pass `multiply`

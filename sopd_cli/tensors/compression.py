@@ -27,7 +27,8 @@ from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import take
 from sopd_cli.tensors.base import Tensor
-from sopd_cli.tensors.dense import BLOCK_ENTRIES, DenseTensor
+from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.long_mode import tall_tiles
 from sopd_cli.tensors.partial import Partial
 
 SKETCH_ABOVE = 400_000  # entries; below this a Gram matrix costs less than the extra projections
@@ -115,11 +116,9 @@ def _longest_first(
 def _long_basis(entries: Array, count: int) -> Array:
     """Nearly `dominant_rows` of the first mode's tall unfolding, which is formed tile by tile."""
     width = entries[0].size
-    parts = np.array_split(entries, min(entries.size // BLOCK_ENTRIES + 1, len(entries) // 64 + 1))
     sketch = np.random.default_rng(0).standard_normal((width, min(count + 4, width)))
-    tiles = (part.reshape(-1, width) for part in parts)
-    span = np.linalg.qr(sum(tile.T @ (tile @ sketch) for tile in tiles))[0]
-    image = np.concatenate([part.reshape(-1, width) @ span for part in parts])
+    span = np.linalg.qr(sum(tile.T @ (tile @ sketch) for tile in tall_tiles(entries)))[0]
+    image = np.concatenate([tile @ span for tile in tall_tiles(entries)])
     return leading_rows(image[None], count)[0][0]
 
 

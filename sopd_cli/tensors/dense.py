@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
-from sopd_cli.algebra.arrays import Array, Factors, inner, repeated
+from sopd_cli.algebra.arrays import Array, Factors, Shape, inner, repeated
 from sopd_cli.algebra.multilinear import mode_product, multilinear
 from sopd_cli.algebra.namespaces import namespace, vecdot
 from sopd_cli.algebra.products import balanced_split, contract_components, khatri_rao, unfold
@@ -71,12 +71,22 @@ class DenseTensor(Tensor):
 
     def _contract_along(self, route: Route, rows: Sequence[Any], memo: Memo) -> Array:
         first = [rows[mode] for mode in route]
+        rest, sizes = _remainder(self.shape, route)
+        if self.size > TALL_ABOVE and (parts := self._in_parts(rows, first[0].shape, prod(sizes))):
+            images = [self._contract_along(route, part, {}) for part in parts]
+            return namespace(self.entries).concatenate(images, axis=1)
         key = (id(self), route, *map(id, first))
         if key not in memo:
             # Holding the tensor and the factors keeps their ids from being reused.
             memo[key] = (self, first), self.multiply(route, khatri_rao(first))
-        rest, sizes = _remainder(self.shape, route)
         return contract_components(memo[key][1], sizes, [rows[mode] for mode in rest])
+
+    def _in_parts(self, rows: Sequence[Any], shape: Shape, left: int) -> list[list[Any]]:
+        """A few components at a time, if their partial products would crowd the memory."""
+        (fits, rank, _), room = shape, max(self.held_entries, TALL_ABOVE)
+        step = max(room // (fits * (left + self.size // left)), 1)
+        cuts = range(0, rank if step < rank else 0, step)
+        return [[None if own is None else own[:, at : at + step] for own in rows] for at in cuts]
 
     def multiply(self, modes: Sequence[int], block: Array) -> Array:
         fits, rank, size = block.shape

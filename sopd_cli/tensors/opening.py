@@ -62,12 +62,10 @@ def _open_complete(data: Data) -> Tensor:
     if not is_ready and 8 * entries.size > min(CONVERTED_BYTES, data.site.room // 3):
         return _open_large(data)
     is_fortran = entries.flags.f_contiguous and not entries.flags.c_contiguous
-    tensor = (
-        ReversedTensor(open_dense(entries.T[None])) if is_fortran else open_dense(entries[None])
-    )
+    tensor = open_dense((entries.T if is_fortran else entries)[None])
     spare = data.site.room // 8 - entries.size
     tensor.held_entries = min(tensor.held_entries, max(spare // HELD_COPIES, 0))
-    return tensor
+    return ReversedTensor(tensor) if is_fortran else tensor
 
 
 def _open_large(data: Data) -> Tensor:

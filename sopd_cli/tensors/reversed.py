@@ -12,6 +12,7 @@ class ReversedTensor(Tensor):
         self.stored = stored
         self.shape, self.count, self.units = stored.shape[::-1], stored.count, stored.units
         self.is_array, self.multiplies = stored.is_array, stored.multiplies
+        self.held_entries = stored.held_entries
 
     @property
     def norms(self) -> Array:  # type: ignore[override]

@@ -120,6 +120,13 @@ def test_gaps_do_not_lower_core_consistency():
     assert found["core_consistency"] > 99 and found["uniqueness_shown"]
 
 
+def test_low_consistency_blames_the_rank_only_where_the_sizes_leave_room():
+    for true_rank, rank, advice in ((15, 15, "noise alone can cause"), (5, 7, "or fit noise")):
+        tensor, _ = sopd_cli.generate("ijk", (20, 20, 20), true_rank, noise=0.1, seed=1)
+        found = sopd_cli.diagnose(sopd_cli.decompose(tensor, rank=rank), tensor)
+        assert found["core_consistency"] < 80 and told(found, advice)
+
+
 def test_another_tensor_is_refused():
     tensor, truth = sopd_cli.generate("ijk", (4, 5, 6), 2)
     with pytest.raises(SopdError, match="4×5×5"):

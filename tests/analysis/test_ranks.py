@@ -225,3 +225,14 @@ def test_splitting_a_component_to_escape_a_ridge_is_no_gain():
     tensor = sopd_cli.generate("iii", (18, 18, 18), 5, weights="positive", collinearity=0.5)[0]
     result = sopd_cli.decompose(tensor, rank="auto", ridge=1e-4)
     assert (result.rank, result.details["rank_is_clear"]) == (5, True)
+
+
+@pytest.mark.parametrize(
+    ("spec", "shape", "true_rank", "rank", "weights", "seed"),
+    [("iiii", (16,) * 4, 5, 7, "normal", 5), ("ijk", (25, 25, 26), 6, 7, "signed", 1)],
+    ids=["terms of noise", "equal weights"],
+)
+def test_a_sweep_chooses_well_among_near_equals(spec, shape, true_rank, rank, weights, seed):
+    tensor, _ = sopd_cli.generate(spec, shape, true_rank, noise=0.1, weights=weights, seed=seed)
+    for own, model in sopd_cli.decompose(tensor, rank=range(1, rank + 1)).ranks.items():
+        assert model.relative_error < 1.0001 * sopd_cli.decompose(tensor, rank=own).relative_error

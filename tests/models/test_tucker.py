@@ -11,6 +11,7 @@ from sopd_cli import SopdError
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.models.tucker.hosvd import smallest_ranks
 from sopd_cli.tensors.dense import DenseTensor, symmetrize
+from sopd_cli.tensors.long_mode import shortened
 
 ITERATIVE = ("auto", "hooi", "als", "newton")
 PATTERNS = [
@@ -416,11 +417,15 @@ def test_a_long_mode_is_finished_on_a_stand_in_with_the_same_optimum(
     monkeypatch, spec, shape, order
 ):
     tensor = np.asarray(sopd_cli.generate(spec, shape, 2, noise=0.1)[0], order=order)
+    stand_ins = []
+    monkeypatch.setattr(
+        "sopd_cli.models.tucker.long_mode.shortened",
+        lambda own: stand_ins.append(own.shape) or shortened(own),
+    )
     result = sopd_cli.tucker(tensor, rank=4)
-    stages, errors = (result.convergence[name] for name in ("stage", "relative_error"))
-    _, entries = np.unique(result.convergence["iteration"], return_index=True)
-    assert (stages == "newton").sum() - (stages[entries] == "newton").sum() == 2
-    assert errors[-3] == pytest.approx(errors[-2], rel=1e-9)  # the stand-in's, and the whole's
+    error = np.linalg.norm(tensor - result.to_tensor()) / np.linalg.norm(tensor)
+    assert stand_ins == [shape] and result.relative_error == pytest.approx(error, rel=1e-11)
+    assert result.convergence["relative_error"][-1] == pytest.approx(error, rel=1e-9)
     monkeypatch.setattr("sopd_cli.models.tucker.long_mode.SHRINKAGE", np.inf)
     plain = sopd_cli.tucker(tensor, rank=4)
     assert result.relative_error == pytest.approx(plain.relative_error, rel=1e-6)

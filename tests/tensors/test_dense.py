@@ -13,6 +13,7 @@ from sopd_cli.tensors import compression, dense
 from sopd_cli.tensors.asymmetry import Asymmetry, _corner_shape
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import open_tensor
+from sopd_cli.tensors.site import Site
 
 SHAPE = (3, 4, 5, 2)
 MODES = range(len(SHAPE))
@@ -144,6 +145,21 @@ def test_a_third_of_the_sizes_is_fitted_in_the_least_memory_that_holds_a_tensor(
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < spare
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_many_components_are_contracted_in_parts_where_memory_is_short(monkeypatch, order):
+    monkeypatch.setattr(dense, "TALL_ABOVE", 10_000)
+    random, symmetry = np.random.default_rng(0), parse_symmetry("ijk")
+    array = np.asarray(random.standard_normal((40, 41, 42)), order=order)
+    factors = {name: random.standard_normal((2, 41, 40 + n)) for n, name in enumerate("ijk")}
+    tensor = open_tensor(Data(array, site=Site(max_memory=array.nbytes)))
+    tracemalloc.start()
+    image = tensor.contract_but("j", symmetry, factors, {})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < array.nbytes / 2
+    assert_allclose(image, np.einsum("ijk,fri,frk->frj", array, factors["i"], factors["k"]))
 
 
 def test_a_long_inner_mode_needs_no_temporary_as_large_as_the_tensor():

@@ -2,13 +2,15 @@
 
 `fit_rank` is the one way in, for a rank sweep, INDSCAL and a separation too. It makes a `Workspace`
 and gives it to the first plan that applies: `orthogonal`, `nonnegative`, `incomplete` (gaps),
-`named` (a --method), `growth` (one rank of a sweep) or `auto`. `outcome` builds the result.
+`named` (a --method), `growth` (one rank of a sweep) or `auto`. The last two may run on a stand-in
+(`long_mode`). `outcome` builds the result.
 """
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sopd_cli.models.cp import long_mode
 from sopd_cli.models.cp.outcome import build, padded, rebuild
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.cp.workspace import Workspace
@@ -55,6 +57,7 @@ def fit_rank(
         return _plan(Workspace(problem, needed, settings, runner, details), init, lineage)
 
     def describe(best: Fits) -> Result:
+        best = long_mode.completed(problem, settings.ridge, best)
         result = build(problem, best, settings.each, settings.nonnegative)
         result.details |= details
         return padded(result, rank) if needed < rank else result
@@ -100,6 +103,8 @@ def _plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> 
         return (nonnegative if is_confined else incomplete).plan(workspace, init)
     if settings.method != "auto":
         return named.plan(workspace, init)
+    if not isinstance(init, Result):
+        workspace = long_mode.shortened_where_it_pays(workspace)
     if lineage is not None and init == "auto" and lineage.suits(workspace):
         return lineage.plan(workspace)
     return auto.plan(workspace, init)

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Factors
+from sopd_cli.algebra.arrays import Factors, Shape
 from sopd_cli.algebra.trees import take
 from sopd_cli.models.cp import auto, contest, ladder
 from sopd_cli.models.cp.arena import Arena
@@ -45,6 +45,7 @@ class Lineage:
 
     ranks: Collection[int] = ()  # those wanted, where they are known beforehand
     parent: Result | None = None  # the model of the rank below
+    shape: Shape = ()  # of the tensor or stand-in that the next two belong to
     compressions: dict[int, Compression] = field(default_factory=dict)  # by the rank it serves
     ladders: dict[range, Ladder | None] = field(default_factory=dict)
 
@@ -59,6 +60,8 @@ class Lineage:
 
     def plan(self, workspace: Workspace) -> Fits:
         whole, error = Arena(workspace, workspace.whole), 1.0
+        if self.shape != workspace.tensor.shape:
+            self.shape, self.compressions, self.ladders = workspace.tensor.shape, {}, {}
         if workspace.tensor.streamed:
             workspace.compression = self._compression(workspace)
         if workspace.tensor.streamed or not workspace.tensor.norms[0]:
@@ -101,7 +104,9 @@ class Lineage:
         if self.parent is None:
             sizes = workspace.sizes | {WEIGHTS: 1}
             return {name: np.empty((1, 0, size)) for name, size in sizes.items()}
-        rows, tensor = model_rows(self.parent), workspace.tensor
+        rows, tensor, whole = model_rows(self.parent), workspace.tensor, workspace.whole
+        if self.parent.shape != tensor.shape:  # a stand-in, which has a long factor of its own
+            return whole.factors(whole.evaluate(rows, slope=False))
         return rows | {WEIGHTS: rows[WEIGHTS] / tensor.units / tensor.norms}
 
     def _compression(self, workspace: Workspace, widening: int = 1) -> Compression:

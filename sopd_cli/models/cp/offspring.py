@@ -1,8 +1,8 @@
 """Starts for one rank of a sweep: the model of the rank below, with a term of its residual added.
 
 Each of the strongest terms makes one start, so near an optimum that a few steps reach it. Where
-terms and components are nearly equal, the best model needn't contain the one below it. So further
-starts add the strongest term, and trade one of the components for another.
+terms and components are nearly equal, the best model needn't contain the one below it. So their
+worths are shaken at random, and each new choice of the worthiest makes a further start.
 
 A large tensor is probed on a core while the new term is signal. The strongest of more terms than
 the core has room for is sought on a wider one, and failing that on the whole. So is a term that
@@ -19,7 +19,7 @@ from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp.arena import Arena
 from sopd_cli.models.cp.ladder import BLURRED, ONLY, extended, largest_overlap
 from sopd_cli.models.cp.workspace import Workspace
-from sopd_cli.solvers.exchange import NOISE_SPREAD, traded
+from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders
 
 PROBES, WIDE_PROBES, POWER_STEPS = 48, 96, 8  # the second among more terms than a core holds
@@ -31,7 +31,8 @@ APART = 0.15  # the largest cosine between two components
 # Terms change places as the model adapts, so the more are tried, the less a pass costs.
 TRIED, TRIED_WORK = (3, 12), 6_000_000
 RIVAL = 0.7  # the least weight of a term that is tried, beside the strongest
-TIE = 1.3  # times a term's worth, up to which a component is traded for it
+TIE, SHAKES = 2.0, 256  # the largest factor that shakes a worth, and how often all are shaken
+REGROUPED = 3  # times as many starts as terms are tried
 
 
 class Offspring(NamedTuple):
@@ -56,7 +57,8 @@ def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: flo
         probes = min(max(int(PROBES * hidden / HIDDEN), probes), WIDE_PROBES)
     least = SIGNAL * min(whole.noise_share, BLURRED) * error**2
     if signals := int(np.count_nonzero(terms.weights**2 > least)):
-        return Offspring(track, _with_trades(track, model, terms), signals + unseen)
+        starts = join(_grown(track, model, terms), _regrouped(track, model, terms))
+        return Offspring(track, starts, signals + unseen)
     if whole.noise_share <= BLURRED:
         probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
         track, (model, terms) = whole, _probed(whole, parent, probes, DEEP_STEPS, splits=True)
@@ -92,11 +94,14 @@ def _grown(track: Arena, model: Terms, terms: Terms) -> Factors:
     return extended(take(model.rows, 0), take(terms.rows, np.s_[0, :count]))
 
 
-def _with_trades(track: Arena, model: Terms, terms: Terms) -> Factors:
-    grown, most = _grown(track, model, terms), _most_tried(track)
-    if not model.weights.size:
-        return grown
-    losses = own_energies(track.objective, model).T / (terms.weights[:, 1:most] ** 2 + TINY)
-    closest = np.argsort(losses, axis=None)[: min(most, np.count_nonzero(losses < TIE))]
-    old, new = np.unravel_index(closest, losses.shape)
-    return join(grown, traded(take(grown, ONLY), old, terms.rows, 1 + new))
+def _regrouped(track: Arena, model: Terms, terms: Terms) -> Factors:
+    """The likeliest choices that take in two terms or more, and so leave out some component."""
+    pool = {name: np.vstack([rows[0], terms.rows[name][0]]) for name, rows in model.rows.items()}
+    worths, kept = terms.weights[0] ** 2, model.weights.size
+    if kept:
+        worths = np.append(own_energies(track.objective, model), worths)
+    shaken = worths * track.runner.random("regroup").uniform(1, TIE, (SHAKES, len(worths)))
+    choices = np.sort(np.argsort(-shaken)[:, : kept + 1])
+    is_new = (choices >= kept).sum(axis=1) > 1
+    choices, counts = np.unique(choices[is_new], axis=0, return_counts=True)
+    return take(pool, choices[np.argsort(-counts)[: REGROUPED * _most_tried(track)]])

@@ -3,6 +3,7 @@
 from sopd_cli.models.execution import execute
 from sopd_cli.models.problem import prepare
 from sopd_cli.models.result import Result
+from sopd_cli.models.tucker.long_mode import completed
 from sopd_cli.models.tucker.outcome import build, rebuild
 from sopd_cli.models.tucker.plans import Planner
 from sopd_cli.models.tucker.settings import TuckerSettings
@@ -25,11 +26,8 @@ def fit(data: Data, settings: TuckerSettings, monitor: Monitor, resume: Result |
 
         return GapPlanner(problem, ranks, settings, runner).plan(init)
 
-    return execute(
-        plan,
-        lambda best: build(problem, best, ranks, settings.each),
-        settings,
-        monitor,
-        resume,
-        problem.tensor.count,
-    )
+    def describe(best: Fits) -> Result:
+        best = completed(problem.tensor, problem.symmetry, best)
+        return build(problem, best, ranks, settings.each)
+
+    return execute(plan, describe, settings, monitor, resume, problem.tensor.count)

@@ -1,45 +1,39 @@
-"""A short stand-in for a tensor with one mode far longer than the others together.
+"""A Tucker fit on the stand-in for a tensor with one very long mode (`tensors.long_mode`)."""
 
-Unfold the tensor along that mode as X. Once its factor is the best one for the others, the error
-depends on X only through XᵀX. So a square root of that matrix poses the same problem for the other
-factors, and one pass then gives the long factor.
-"""
-
-import numpy as np
-
-from sopd_cli.algebra import batched
-from sopd_cli.algebra.arrays import Array, Factors, is_all
+from sopd_cli.algebra.arrays import Array, is_all
 from sopd_cli.algebra.multilinear import fibres, mode_product, singular_rows
+from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.objectives.tucker import CORE, TuckerObjective
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.tensors.base import Tensor, rows_but
 from sopd_cli.tensors.compression import copy_limit
-from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.long_mode import shortened
 
 SHRINKAGE = 3  # from which the stand-in pays
+GRAM_COPIES = 3
 
 
 def suits(whole: TuckerObjective, errors: Array) -> bool:
     """Not where rounding in XᵀX would blur the residual."""
     tensor = whole.tensor
     is_long = max(tensor.shape) ** 2 >= SHRINKAGE * tensor.size
-    may_copy = tensor.is_array and tensor.count == 1 and tensor.size <= copy_limit(tensor)
-    return is_long and may_copy and is_all(errors**2 > GRAM_FLOOR)
+    has_room = GRAM_COPIES * (tensor.size // max(tensor.shape)) ** 2 <= copy_limit(tensor)
+    is_array = tensor.is_array and tensor.count == 1
+    return is_long and is_array and has_room and is_all(errors**2 > GRAM_FLOOR)
 
 
-class LongMode:
-    def __init__(self, whole: TuckerObjective) -> None:
-        shape = list(whole.tensor.shape)
-        self.mode = shape.index(max(shape))
-        self.letter = whole.symmetry.spec[self.mode]
-        matrices = fibres(whole.tensor.as_stack(), self.mode)
-        energies, vectors = batched.eigh(matrices.mT @ matrices)
-        del shape[self.mode]
-        root = (vectors * np.sqrt(energies.clip(0))[:, None]).mT.reshape(1, -1, *shape)
-        short = DenseTensor(np.ascontiguousarray(np.moveaxis(root, 1, self.mode + 1)))
-        self.short = TuckerObjective(short, whole.symmetry, whole.ranks, whole.norms)
+def stand_in(whole: TuckerObjective) -> TuckerObjective:
+    return TuckerObjective(shortened(whole.tensor), whole.symmetry, whole.ranks, whole.norms)
 
-    def completed(self, objective: TuckerObjective, model: Factors) -> Factors:
-        """With the long factor that is best for the others, on the whole or on the stand-in."""
-        opened = objective.open_at(self.letter, model)
-        rows = singular_rows(fibres(opened, self.mode), objective.ranks[self.letter])
-        return model | {self.letter: rows, CORE: mode_product(opened, rows, self.mode)}
+
+def completed(tensor: Tensor, symmetry: Symmetry, fit: Fits) -> Fits:
+    """A fit of this tensor or stand-in, from one of either: with the best long factor for it."""
+    model = fit.factors
+    for mode, letter in enumerate(symmetry.spec):
+        if model[letter].shape[2] != tensor.shape[mode]:
+            opened = tensor.project(rows_but(mode, symmetry, model))
+            rows = singular_rows(fibres(opened, mode), model[letter].shape[1])
+            core = mode_product(opened, rows, mode)
+            return fit._replace(factors=model | {letter: rows, CORE: core})
+    return fit

@@ -4,12 +4,14 @@
 spectrum has a gap at its rank. Where it doesn't, the problem is also one with local optima, and
 HOOI may crawl, or settle at once on the wrong one (`doubt`). Starts then race, on a compressed
 tensor if the whole is large, and Newton's method finishes the best. Where one mode is very long,
-it runs on a short stand-in first (`long_mode`).
+both run on a short stand-in (`long_mode`).
 """
+
+from copy import copy
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors, is_all, is_any
+from sopd_cli.algebra.arrays import is_all, is_any
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.machine import array_room, require_memory
 from sopd_cli.models.problem import Problem
@@ -92,23 +94,25 @@ class Planner:
             is_open |= (fits.error > stopping.goal) & is_doubtful(self.whole, fits)
         if not is_any(is_open):
             return fits
-        fits = join(take(fits, ~is_open), self._finalists(take(fits, is_open)))
+        if self.whole.tensor.work > RACE_ENTRIES and long_mode.suits(self.whole, fits.error):
+            return self._search_on_stand_in(fits)
+        return join(take(fits, ~is_open), self._search(take(fits, is_open))).best()
+
+    def _search(self, first: Fits) -> Fits:
+        fits = self._finalists(first)
         is_short = fits.is_unfinished
-        return join(take(fits, ~is_short), self._finish(take(fits, is_short))).best()
+        finished = self.runner.run(GrassmannNewton(), self.whole, take(fits, is_short))
+        return join(take(fits, ~is_short), finished).best()
 
-    def _finish(self, fits: Fits) -> Fits:
-        whole, runner = self.whole, self.runner
-        may_iterate = is_any(fits.iterations < runner.stopping.max_iterations)
-        if may_iterate and whole.tensor.work > RACE_ENTRIES and long_mode.suits(whole, fits.error):
-            long = long_mode.LongMode(whole)
-
-            def lift(model: Factors, owners: Array) -> Factors:
-                return long.completed(whole, model)
-
-            fits = fits._replace(factors=long.completed(long.short, fits.factors))
-            fits = runner.run(GrassmannNewton(), long.short, fits, lift=lift).best()
-            fits = fits._replace(factors=lift(fits.factors, fits.owners))
-        return runner.run(GrassmannNewton(), whole, fits)
+    def _search_on_stand_in(self, first: Fits) -> Fits:
+        """The long factor is left to the result's builder, as it is after an interruption."""
+        whole, short = self.whole, copy(self)
+        short.whole = long_mode.stand_in(whole)
+        best = short._search(long_mode.completed(short.whole.tensor, whole.symmetry, first))
+        if long_mode.suits(whole, best.error):
+            return best
+        best = long_mode.completed(whole.tensor, whole.symmetry, best)
+        return self.runner.run(GrassmannNewton(), whole, best)
 
     @property
     def _searches(self) -> bool:
