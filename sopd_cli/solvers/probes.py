@@ -25,6 +25,7 @@ from sopd_cli.algebra.trees import take
 from sopd_cli.objectives.base import WEIGHTS, Objective
 from sopd_cli.objectives.complete import invert_gram
 from sopd_cli.solvers.starts import random_start
+from sopd_cli.tensors.packed import packed
 
 SHIFT, MOMENTUM = 0.3, 0.4
 SPLIT_ANGLE = 0.45
@@ -85,7 +86,8 @@ def remainders(
     With `splits`, one probe per component joins those from random directions. A term that repeats
     a stronger one has weight zero.
     """
-    tensor, symmetry, fits = objective.tensor, objective.symmetry, len(model.weights)
+    symmetry, fits = objective.symmetry, len(model.weights)
+    tensor = packed(objective.tensor, symmetry)
     width = probes + splits * model.weights.shape[1]
 
     def held(letter: str, rows: Array) -> Array:

@@ -23,6 +23,7 @@ from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.compression import SKETCH_ABOVE, Compression, compress
+from sopd_cli.tensors.packed import packed
 
 SPARE_VECTORS = 4
 ROOMY_SPARE_VECTORS = 12
@@ -110,7 +111,7 @@ class Workspace:
         """The objective on the compressed tensor. Its errors are those against the whole."""
         if not self.compression.bases:
             return self.whole
-        core, ridge = self.compression.core, self.settings.ridge
+        core, ridge = packed(self.compression.core, self.symmetry), self.settings.ridge
         return CompleteObjective(core, self.symmetry, ridge, self.tensor.norms, self.whole.linear)
 
     def start(self, init: str | Result, fits: int = 1) -> Factors:
