@@ -10,6 +10,7 @@ from benchmarks.residuals import result_error
 
 RANKS = range(1, 11)
 SLACK = 1e-4  # relative, as for any target
+EXACT = 1e-10  # below which errors count as equal
 
 
 def planted(spec: str, shape: tuple[int, ...], rank: int, noise: float, **more) -> np.ndarray:
@@ -39,7 +40,7 @@ def compare(tensor: np.ndarray, repeats: int) -> Row:
     return {
         "seconds": seconds,
         "separately": separately,
-        "excess": ((ours + 1e-10) / (theirs + 1e-10) - 1).tolist(),
+        "excess": (np.maximum(ours, EXACT) / np.maximum(theirs, EXACT) - 1).tolist(),
     }
 
 

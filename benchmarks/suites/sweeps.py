@@ -27,4 +27,4 @@ def present(row: Row) -> Row:
     }
 
 
-SUITE = Suite({f"drawn, {n}–{n + GROUP - 1}": n for n in (1000, 1000 + GROUP)}, measure, present)
+SUITE = Suite({f"drawn, {n}–{n + GROUP - 1}": n for n in (2000, 2000 + GROUP)}, measure, present)

@@ -22,17 +22,19 @@ from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders
 
-PROBES, WIDE_PROBES, POWER_STEPS = 48, 96, 8  # the second among more terms than a core holds
-DEEP_PROBES, DEEP_STEPS = (10, 128), 16  # for a term of noise: the least and the most
-PROBE_WORTH = 4e-5  # it gets a probe for each such share of the error that it can explain
+# Probes and their power steps. Components that overlap need fewer, since a race follows.
+PROBES, FEW_PROBES = (48, 8), (24, 6)
+WIDE_PROBES = 96  # among more terms than a core holds
 HIDDEN = 0.1  # of the core's best term: a last direction that shows the core to be too small
+# A term of noise gets a probe for each such share of the error that it can explain.
+PROBE_WORTH, DEEP_PROBES, DEEP_STEPS = 4e-5, (10, 128), 16
 SIGNAL = 4.0  # times the best term of noise, from which a term is signal
 APART = 0.15  # the largest cosine between two components
-# Terms change places as the model adapts, so the more are tried, the less a pass costs.
-TRIED, TRIED_WORK = (3, 12), 6_000_000
-RIVAL = 0.7  # the least weight of a term that is tried, beside the strongest
+TRIED, RIVAL = 3, 0.7  # the most terms to try, and their least weight beside the strongest
 TIE, SHAKES = 2.0, 256  # the largest factor that shakes a worth, and how often all are shaken
-REGROUPED = 3  # times as many starts as terms are tried
+# Among near equals, more are tried where passes are cheap: as often as one fits into this work.
+MOST_EFFORT, EFFORT_WORK = 4, 2_000_000
+REGROUPED = 9  # new choices per unit of effort
 
 
 class Offspring(NamedTuple):
@@ -43,10 +45,12 @@ class Offspring(NamedTuple):
 
 def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) -> Offspring:
     """`tracks` go from the smallest core to the whole tensor, and `error` is the parent's."""
-    probes, unseen = PROBES, 0  # a term of signal that the probes may miss
+    is_apart = largest_overlap(whole.objective, parent) < APART
+    probes, steps = PROBES if is_apart else FEW_PROBES
+    unseen = 0  # a term of signal that the probes may miss
     for track in tracks:
-        model, terms = _probed(track, parent, probes, POWER_STEPS)
-        if not track.is_core or largest_overlap(whole.objective, parent) >= APART:
+        model, terms = _probed(track, parent, probes, steps)
+        if not (track.is_core and is_apart):
             break
         last = _last_energy(track.workspace)
         if last <= NOISE_SPREAD * whole.noise_share * error**2:
@@ -54,15 +58,20 @@ def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: flo
         unseen, hidden = 1, last / (terms.weights[0, 0] ** 2 + TINY)
         if hidden <= HIDDEN:
             break
-        probes = min(max(int(PROBES * hidden / HIDDEN), probes), WIDE_PROBES)
+        probes = min(max(int(FEW_PROBES[0] * hidden / HIDDEN), probes), WIDE_PROBES)
     least = SIGNAL * min(whole.noise_share, BLURRED) * error**2
-    if signals := int(np.count_nonzero(terms.weights**2 > least)):
-        starts = join(_grown(track, model, terms), _regrouped(track, model, terms))
-        return Offspring(track, starts, signals + unseen)
-    if whole.noise_share <= BLURRED:
-        probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
-        track, (model, terms) = whole, _probed(whole, parent, probes, DEEP_STEPS, splits=True)
-    return Offspring(track, _grown(track, model, terms), 0)
+    signals = int(np.count_nonzero(terms.weights**2 > least))
+    if not signals and whole.noise_share <= BLURRED:
+        return Offspring(whole, _into_noise(whole, parent), 0)
+    starts = _grown(model, terms, TRIED)
+    if signals and is_apart:
+        starts = join(starts, _regrouped(track, model, terms))
+    return Offspring(track, starts, signals and signals + unseen)
+
+
+def _into_noise(whole: Arena, parent: Factors) -> Factors:
+    probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
+    return _grown(*_probed(whole, parent, probes, DEEP_STEPS, splits=True), _effort(whole) * TRIED)
 
 
 def _probed(
@@ -84,24 +93,24 @@ def _last_energy(workspace: Workspace) -> float:
     return float(last / workspace.tensor.norms[0]) ** 2
 
 
-def _most_tried(track: Arena) -> int:
-    return int(np.clip(TRIED_WORK // track.work, *TRIED))
+def _effort(track: Arena) -> int:
+    return int(np.clip(EFFORT_WORK // track.work, 1, MOST_EFFORT))
 
 
-def _grown(track: Arena, model: Terms, terms: Terms) -> Factors:
-    strongest, *others = terms.weights[0, : _most_tried(track)]
+def _grown(model: Terms, terms: Terms, most: int) -> Factors:
+    strongest, *others = terms.weights[0, :most]
     count = 1 + sum(weight > RIVAL * strongest for weight in others)
     return extended(take(model.rows, 0), take(terms.rows, np.s_[0, :count]))
 
 
 def _regrouped(track: Arena, model: Terms, terms: Terms) -> Factors:
-    """The likeliest choices that take in two terms or more, and so leave out some component."""
+    """The likeliest choices among components and terms, other than those that `_grown` makes."""
     pool = {name: np.vstack([rows[0], terms.rows[name][0]]) for name, rows in model.rows.items()}
     worths, kept = terms.weights[0] ** 2, model.weights.size
     if kept:
         worths = np.append(own_energies(track.objective, model), worths)
     shaken = worths * track.runner.random("regroup").uniform(1, TIE, (SHAKES, len(worths)))
     choices = np.sort(np.argsort(-shaken)[:, : kept + 1])
-    is_new = (choices >= kept).sum(axis=1) > 1
+    is_new = ((choices >= kept).sum(axis=1) > 1) | (choices[:, -1] >= kept + TRIED)
     choices, counts = np.unique(choices[is_new], axis=0, return_counts=True)
-    return take(pool, choices[np.argsort(-counts)[: REGROUPED * _most_tried(track)]])
+    return take(pool, choices[np.argsort(-counts)[: _effort(track) * REGROUPED]])
