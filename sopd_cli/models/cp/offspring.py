@@ -9,6 +9,7 @@ the core has room for is sought on a wider one, and failing that on the whole. S
 fits noise, which lies outside any core.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,9 +23,9 @@ from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders
 
-# Probes and their power steps. Components that overlap need fewer, since a race follows.
-PROBES, FEW_PROBES = (48, 8), (24, 6)
-WIDE_PROBES = 96  # among more terms than a core holds
+PROBES, POWER_STEPS = 24, 6
+# Among many terms of nearly equal weight: so many rivals, or more than a core holds.
+CROWD, WIDE_PROBES, WIDE_STEPS = 4, (48, 96), 8
 HIDDEN = 0.1  # of the core's best term: a last direction that shows the core to be too small
 # A term of noise gets a probe for each such share of the error that it can explain.
 PROBE_WORTH, DEEP_PROBES, DEEP_STEPS = 4e-5, (10, 128), 16
@@ -46,8 +47,7 @@ class Offspring(NamedTuple):
 def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) -> Offspring:
     """`tracks` go from the smallest core to the whole tensor, and `error` is the parent's."""
     is_apart = largest_overlap(whole.objective, parent) < APART
-    probes, steps = PROBES if is_apart else FEW_PROBES
-    unseen = 0  # a term of signal that the probes may miss
+    probes, steps, unseen = PROBES, POWER_STEPS, 0  # a term of signal that the probes may miss
     for track in tracks:
         model, terms = _probed(track, parent, probes, steps)
         if not (track.is_core and is_apart):
@@ -58,15 +58,18 @@ def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: flo
         unseen, hidden = 1, last / (terms.weights[0, 0] ** 2 + TINY)
         if hidden <= HIDDEN:
             break
-        probes = min(max(int(FEW_PROBES[0] * hidden / HIDDEN), probes), WIDE_PROBES)
+        probes = int(np.clip(PROBES * hidden / HIDDEN, probes, WIDE_PROBES[1]))
+        steps = WIDE_STEPS
     least = SIGNAL * min(whole.noise_share, BLURRED) * error**2
     signals = int(np.count_nonzero(terms.weights**2 > least))
     if not signals and whole.noise_share <= BLURRED:
         return Offspring(whole, _into_noise(whole, parent), 0)
-    starts = _grown(model, terms, TRIED)
-    if signals and is_apart:
-        starts = join(starts, _regrouped(track, model, terms))
-    return Offspring(track, starts, signals and signals + unseen)
+    if not (signals and is_apart):
+        return Offspring(track, _grown(model, terms, TRIED), signals and signals + unseen)
+    if probes < WIDE_PROBES[0] and _rivals(terms) >= CROWD:
+        model, terms = _probed(track, parent, WIDE_PROBES[0], WIDE_STEPS)
+    starts = join(_grown(model, terms, TRIED), _regrouped(track, model, terms))
+    return Offspring(track, starts, signals + unseen)
 
 
 def _into_noise(whole: Arena, parent: Factors) -> Factors:
@@ -97,9 +100,13 @@ def _effort(track: Arena) -> int:
     return int(np.clip(EFFORT_WORK // track.work, 1, MOST_EFFORT))
 
 
+def _rivals(terms: Terms) -> int:
+    """How many come near the strongest, which counts too."""
+    return 1 + int(np.count_nonzero(terms.weights[0, 1:] > RIVAL * terms.weights[0, 0]))
+
+
 def _grown(model: Terms, terms: Terms, most: int) -> Factors:
-    strongest, *others = terms.weights[0, :most]
-    count = 1 + sum(weight > RIVAL * strongest for weight in others)
+    count = min(_rivals(terms), most)
     return extended(take(model.rows, 0), take(terms.rows, np.s_[0, :count]))
 
 
@@ -112,5 +119,6 @@ def _regrouped(track: Arena, model: Terms, terms: Terms) -> Factors:
     shaken = worths * track.runner.random("regroup").uniform(1, TIE, (SHAKES, len(worths)))
     choices = np.sort(np.argsort(-shaken)[:, : kept + 1])
     is_new = ((choices >= kept).sum(axis=1) > 1) | (choices[:, -1] >= kept + TRIED)
-    choices, counts = np.unique(choices[is_new], axis=0, return_counts=True)
-    return take(pool, choices[np.argsort(-counts)[: _effort(track) * REGROUPED]])
+    counts = Counter(map(tuple, choices[is_new].tolist()))
+    likeliest = counts.most_common(_effort(track) * REGROUPED)
+    return take(pool, np.array([choice for choice, _ in likeliest], int).reshape(-1, kept + 1))
