@@ -13,10 +13,10 @@ from functools import cached_property
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.packing import Packing, packing
 from sopd_cli.algebra.products import balanced_split, contract_components, khatri_rao
-from sopd_cli.algebra.symmetry import Symmetry, parse_symmetry
+from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
 from sopd_cli.tensors.dense import DenseTensor
-from sopd_cli.tensors.reversed import ReversedTensor
+from sopd_cli.tensors.reversed import ReversedTensor, reverse
 
 PACKED_ABOVE = 30_000  # entries, below which gathering costs what the product saves
 SAVING = 3  # in multiplications, from which it pays
@@ -27,7 +27,7 @@ def packed(tensor: Tensor, symmetry: Symmetry) -> Tensor:
     if symmetry.order < 4 or not PACKED_ABOVE < tensor.size <= tensor.held_entries:
         return tensor
     if isinstance(tensor, ReversedTensor):
-        return ReversedTensor(packed(tensor.stored, parse_symmetry(symmetry.spec[::-1])))
+        return ReversedTensor(packed(tensor.stored, reverse(symmetry)))
     if type(tensor) is not DenseTensor or tensor.count > 1:
         return tensor
     split = balanced_split(tensor.shape)

@@ -23,7 +23,7 @@ class ReversedTensor(Tensor):
         return _reverse_flattened(self.stored.contract(rows[::-1]), kept[::-1])
 
     def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
-        return self.stored.contract_but(letter, _reverse(symmetry), factors, memo)
+        return self.stored.contract_but(letter, reverse(symmetry), factors, memo)
 
     def project(self, bases: Sequence[Array | None]) -> Array:
         return self.stored.project(bases[::-1]).transpose(0, *range(len(self.shape), 0, -1))
@@ -49,13 +49,13 @@ class ReversedTensor(Tensor):
         return self.stored.swap_squares(self._mirror(first), self._mirror(second))
 
     def symmetrized(self, symmetry: Symmetry) -> Tensor:
-        return ReversedTensor(self.stored.symmetrized(_reverse(symmetry)))
+        return ReversedTensor(self.stored.symmetrized(reverse(symmetry)))
 
     def _mirror(self, mode: int) -> int:
         return len(self.shape) - 1 - mode
 
 
-def _reverse(symmetry: Symmetry) -> Symmetry:
+def reverse(symmetry: Symmetry) -> Symmetry:
     return parse_symmetry(symmetry.spec[::-1])
 
 

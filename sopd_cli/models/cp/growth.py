@@ -22,7 +22,7 @@ from sopd_cli.algebra.arrays import Factors, Shape
 from sopd_cli.algebra.trees import take
 from sopd_cli.models.cp import auto, contest, ladder
 from sopd_cli.models.cp.arena import Arena
-from sopd_cli.models.cp.ladder import BLURRED, ONLY, Ladder, largest_overlap
+from sopd_cli.models.cp.ladder import ONLY, Ladder, largest_overlap
 from sopd_cli.models.cp.offspring import APART, offspring
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.workspace import Workspace
@@ -137,11 +137,10 @@ def _with_spare(whole: Arena, parent: Factors) -> Fits:
 
 def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) -> Fits:
     workspace = whole.workspace
-    track, starts, signals = offspring(whole, tracks, parent, error)
+    track, starts, signals, is_noise = offspring(whole, tracks, parent, error)
     overlap, rung = largest_overlap(track.objective, starts), Ladder(track, workspace.rank)
     is_step = overlap < APART and (signals > 1 or workspace.rank == 1)
     is_dear = not track.is_core and workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK
-    is_noise = not signals and whole.noise_share <= BLURRED
     if is_step or is_dear or is_noise:
         return whole.refine(track.lifted(rung.heat(starts).best()))
     if overlap > ladder.TANGLED:

@@ -42,6 +42,7 @@ class Offspring(NamedTuple):
     track: Arena  # where they are to run
     starts: Factors
     signals: int  # how many terms of signal the residual holds
+    is_noise: bool = False  # whether it plainly holds none, and was probed for terms of noise
 
 
 def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) -> Offspring:
@@ -63,7 +64,7 @@ def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: flo
     least = SIGNAL * min(whole.noise_share, BLURRED) * error**2
     signals = int(np.count_nonzero(terms.weights**2 > least))
     if not signals and whole.noise_share <= BLURRED:
-        return Offspring(whole, _into_noise(whole, parent), 0)
+        return Offspring(whole, _into_noise(whole, parent), 0, is_noise=True)
     if not (signals and is_apart):
         return Offspring(track, _grown(model, terms, TRIED), signals and signals + unseen)
     if probes < WIDE_PROBES[0] and _rivals(terms) >= CROWD:
