@@ -19,8 +19,9 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
 from sopd_cli.files.labels import tidy
-from sopd_cli.files.table_layout import COMMENTS, Layout, Row, open_text, read_line, split_rows
-from sopd_cli.files.table_numbers import BadCell, NumberParser
+from sopd_cli.files.table_header import Row
+from sopd_cli.files.table_layout import COMMENTS, Layout, open_text, read_line, split_rows
+from sopd_cli.files.table_numbers import BadCell, NumberParser, any_number
 from sopd_cli.machine import require_memory
 
 BLOCK_CHARACTERS = 2**18
@@ -157,7 +158,7 @@ class _BlockParser:
             return False
         is_whole = len(row) >= width and not "".join(row[width:]).strip()
         is_marked = row[0].lstrip().startswith(COMMENTS) and not SPREADSHEET_ERROR.match(row[0])
-        if is_marked and not (is_whole and all(row[:width]) and 0 not in self.numbers):
+        if is_marked and not (is_whole and 0 not in self.numbers and self._is_filled(row)):
             return False
         if not is_whole:
             text = shown((self.layout.separator or " ").join(row))
@@ -166,6 +167,12 @@ class _BlockParser:
                 "mend or remove it, and put quotes around a cell that holds the separator"
             )
         return True
+
+    def _is_filled(self, row: Row) -> bool:
+        """Whether a row has every cell, or its labels and numbers with gaps between."""
+        values = [any_number(row[index]) for index in self.numbers if row[index]]
+        has_gaps = all(row[index] for index in self.labels) and bool(values) and None not in values
+        return has_gaps or all(row[: self.layout.width])
 
     def _codes(self, rows: list[Row], line_numbers: list[int], index: int) -> Array:
         cells = [row[index] for row in rows]

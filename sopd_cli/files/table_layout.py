@@ -2,12 +2,10 @@
 
 import csv
 import gzip
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import TextIO
 
@@ -15,7 +13,8 @@ from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.container import shown
 from sopd_cli.files.labels import tidy
 from sopd_cli.files.pipes import first_bytes
-from sopd_cli.files.table_numbers import MISSING, any_number
+from sopd_cli.files.table_header import Row, is_header
+from sopd_cli.files.table_numbers import any_number, mostly_numbers, parse_number
 
 SEPARATORS = ("\t", ";", ",", "|")  # in a tie, a comma is more likely a decimal mark
 COMMENTS = ("#", "%")
@@ -25,8 +24,8 @@ MAX_LINE = 2**24
 
 _CONTENT = re.compile(f'[^\\s"{"".join(SEPARATORS)}]')
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
-
-type Row = list[str]
+_OPEN_QUOTE = re.compile(f'(^|[{"".join(SEPARATORS)}])"[^"]*$')
+_NO_NAME = re.compile(r"Unnamed: 0|\.\.\.1")  # what pandas and readr call an unnamed first column
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Layout:
         return self.header[index] if self.header else ""
 
     def is_numeric(self, index: int) -> bool:
-        return _mostly_numbers(self.column(index))
+        return mostly_numbers(self.column(index))
 
     def filled_columns(self) -> list[int]:
         """All columns but the empty margins that a spreadsheet adds."""
@@ -93,10 +92,14 @@ def first_lines(path: Path) -> dict[int, str]:
 
 
 def find_layout(lines: dict[int, str]) -> Layout:
+    lines = _unwrapped(lines)
     body = [line for line in lines.values() if not line.startswith(("# ", "% "))]
     separator, width = _find_separator(body or list(lines.values()))
     rows = {position: _cells(line, separator) for position, line in lines.items()}
+    rows = _with_one_margin(rows, width)
     header, skip = _find_header(lines, rows, separator, width)
+    if header and _NO_NAME.fullmatch(header[0]):
+        header[0] = ""
     sample = tuple(row for position, row in rows.items() if position >= skip and len(row) == width)
     if not any(map(any, sample)):
         raise SopdError("holds no tensor: it has no rows of data")
@@ -124,6 +127,24 @@ def pick_columns(choice: str, names: list[str], width: int) -> list[int]:
     return picked
 
 
+def _unwrapped(lines: dict[int, str]) -> dict[int, str]:
+    """Puts a row on one line where its quoted cells hold line breaks, as wrapped headings do."""
+    lines = dict(lines)
+    odd = [position for position, line in lines.items() if line.count('"') % 2]
+    for first, last in zip(odd[::2], odd[1::2], strict=False):
+        if _OPEN_QUOTE.search(lines[first]):
+            rest = [lines.pop(position) for position in list(lines) if first < position <= last]
+            lines[first] = " ".join([lines[first], *rest])
+    return lines
+
+
+def _with_one_margin(rows: dict[int, Row], width: int) -> dict[int, Row]:
+    """Some programs end the header with a separator and not the data, or the other way round."""
+    if not any(row[-1] for row in rows.values() if len(row) == width):
+        return {p: [*row, ""] if len(row) == width - 1 else row for p, row in rows.items()}
+    return {p: row if any(row[width:]) else row[:width] for p, row in rows.items()}
+
+
 def _cells(line: str, separator: str | None) -> Row:
     return [tidy(cell) for cell in next(split_rows([line], separator))]
 
@@ -133,6 +154,8 @@ def _find_separator(lines: list[str]) -> tuple[str | None, int]:
 
     def agreement(separator: str | None) -> tuple[int, int]:
         present = [line for line in lines if (separator or "") in line]
+        if separator == ",":
+            present = [line for line in present if not _has_spaced_decimals(line)]
         widths = Counter(len(next(split_rows([line], separator))) for line in present)
         votes = [(count, width) for width, count in widths.items() if width > 1 or not separator]
         return max(votes, default=(0, 1))
@@ -143,6 +166,12 @@ def _find_separator(lines: list[str]) -> tuple[str | None, int]:
     if 2 * votes[best][0] > spaced_count:
         return best, votes[best][1]
     return None, spaced_width
+
+
+def _has_spaced_decimals(line: str) -> bool:
+    """As `1,5 2,25` has, whose commas separate nothing."""
+    words = (word for word in line.split() if "," in word.strip(","))
+    return sum(parse_number(word, ",") is not None for word in words) > 1
 
 
 def _find_header(
@@ -161,7 +190,10 @@ def _find_header(
     body = [p for p, row in rows.items() if not is_title(row) and not _is_comment(row, width)]
     if not body:
         return None, 0
-    start = body[0]
+    start, *later = body
+    if later and sum(map(bool, rows[start])) == 1 < len(usual):
+        is_named = all(any_number(cell) is None for cell in rows[later[0]] if cell)
+        start = later.pop(0) if is_named else start  # below a title that is a number
     below = [
         row
         for p, row in rows.items()
@@ -169,18 +201,18 @@ def _find_header(
     ]
     if start - 1 in rows and _lacks_corner(lines[start - 1], separator, [rows[start], *below]):
         return ["", *rows[start - 1]], start
-    if len(rows[start]) == width and _is_header(rows[start], below):
-        return rows[start], start + 1
+    if len(rows[start]) == width and is_header(rows[start], below):
+        return rows[start], next((p for p in rows if p > start), start + 1)
     has_row_names = any_number(rows[start][0]) is None
     for above in [position for position in rows if position < start][::-1]:
         line, row = lines[above], rows[above]
         if line.startswith(COMMENTS):  # as `numpy.savetxt` writes a header
             names = _cells(line[1:], separator)
-            return names if len(names) == width and _is_header(names, below) else None, start
+            return names if len(names) == width and is_header(names, below) else None, start
         has_gaps = has_row_names and len(row) == width and any(map(any_number, filter(None, row)))
         if separator is None or (sum(map(bool, row)) < max(2, len(usual) - 1) and not has_gaps):
             break
-        if len(row) == width and _is_header(row, below):
+        if len(row) == width and is_header(row, below):
             return row, start
         start = above  # no title after all, but a row with a gap
     return None, start
@@ -191,74 +223,15 @@ def _lacks_corner(line: str, separator: str | None, rows: list[Row]) -> bool:
     names, (first, *below) = _cells(line, separator), rows
     if not len(names) == len(first) - 1 > 1 or not all(names) or line.startswith(COMMENTS):
         return False
-    if all(any_number(cell) is None for cell in first[1:]) and _is_header(first, below):
+    if all(any_number(cell) is None for cell in first[1:]) and is_header(first, below):
         return False
     leading = [row[0] for row in rows]
     is_counted = first[0].isdecimal() and leading == [
         str(int(first[0]) + n) for n in range(len(rows))
     ]
-    names_rows = separator or is_counted or not _mostly_numbers(leading)
-    return line.startswith('"') or (bool(names_rows) and _is_header(["", *names], below))
+    names_rows = separator or is_counted or not mostly_numbers(leading)
+    return line.startswith('"') or (bool(names_rows) and is_header(["", *names], below))
 
 
 def _is_comment(row: Row, width: int) -> bool:
     return row[0].startswith(COMMENTS) and (row[0][1:2] in ("", " ") or len(row) != width)
-
-
-def _is_header(row: Row, below: list[Row]) -> bool:
-    columns = list(zip(*below, strict=True))
-    if not columns:
-        return all(any_number(cell) is None for cell in row)
-    numeric = [index for index, column in enumerate(columns) if _mostly_numbers(column)]
-    if any(row[i] in columns[i] for i in set(range(len(row))).difference(numeric) if row[i]):
-        return False  # a name doesn't come back as a label
-    words = sum(any_number(row[index]) is None for index in numeric)
-    if 2 * words >= len(numeric):
-        return True
-    if len(row) > 2 and _is_axis(row[1:]):  # numbers for names, such as wavelengths or years
-        if 0 not in numeric:
-            is_matrix = len(set(columns[0])) == len(below)
-            return is_matrix and (not row[0] or _differs_from_data(row, below))
-        if not row[0] or words:
-            return _is_axis(columns[0])
-    counts_columns = len(row) > 1 and row == [str(index) for index in range(len(row))]
-    is_no_data = len(row) > 5 and columns[0][:3] != ("1", "2", "3")  # as distances on a line are
-    return counts_columns and (is_no_data or not any(cell.isdigit() for cell in below[0]))
-
-
-def _differs_from_data(row: Row, below: list[Row]) -> bool:
-    """Whether a word and rising or falling numbers are a header, above named rows."""
-    if len({re.sub("[0-9]+", "0", other[0]) for other in (row, *below)}) == 1:
-        return False  # s1 above s2 and s3
-    names = _finite(row[1:]) or [math.nan]
-    entries = _finite(cell for other in below for cell in other[1:]) or [math.inf]
-    is_even = len({round(after - before, 9) for before, after in pairwise(names)}) == 1
-    if all(map(str.isdecimal, row[1:])):
-        is_within = min(entries) <= min(names) and max(names) <= max(entries)
-        is_header, is_unclear = True, is_within and not (is_even or any(x % 1 for x in entries))
-    else:
-        is_apart = min(names) > max(entries) or max(names) < min(entries)
-        is_header = len(names) > 3 and (is_even or is_apart)
-        is_unclear = len(names) == 3 and is_even
-    if is_unclear:
-        raise SopdError(
-            f"its first row, {shown(row[0])}, could be data or the columns' names; empty its first "
-            "cell if they are names, or else put a row of names above it"
-        )
-    return is_header
-
-
-def _finite(cells: Iterable[str]) -> list[float]:
-    values = map(any_number, cells)
-    return [value for value in values if value is not None and math.isfinite(value)]
-
-
-def _is_axis(cells: Iterable[str]) -> bool:
-    values = [math.nan if (value := any_number(cell)) is None else value for cell in cells]
-    steps = [after - before for before, after in pairwise(values)]
-    return all(step > 0 for step in steps) or all(step < 0 for step in steps)
-
-
-def _mostly_numbers(cells: Iterable[str]) -> bool:
-    filled = [cell for cell in cells if cell.lower() not in MISSING][:25]
-    return 2 * sum(any_number(cell) is not None for cell in filled) >= len(filled)

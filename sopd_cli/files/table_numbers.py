@@ -7,7 +7,8 @@ the rest. Where all the numbers go against that custom and could be thousands, w
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -96,6 +97,21 @@ def any_number(cell: str) -> float | None:
     """A cell's value under whichever decimal mark suits it."""
     value = parse_number(cell, ".")
     return parse_number(cell, ",") if value is None else value
+
+
+def mostly_numbers(cells: Iterable[str]) -> bool:
+    values = _first_values(cells)
+    return 2 * sum(value is not None for value in values) >= len(values)
+
+
+def mostly_fractions(cells: Iterable[str]) -> bool:
+    values = _first_values(cells)
+    return 2 * sum(value is not None and value % 1 > 0 for value in values) > len(values)
+
+
+def _first_values(cells: Iterable[str]) -> list[float | None]:
+    filled = (cell for cell in cells if cell.lower() not in MISSING)
+    return list(map(any_number, islice(filled, 25)))
 
 
 def _with_decimal_comma(cell: str) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import FLOAT, Container, Header, Variable, shown
@@ -115,14 +116,16 @@ def _has_row_names(layout: Layout, first: int) -> bool:
 def _is_headed_by_numbers(layout: Layout) -> bool:
     """As a matrix over wavelengths or years is, and a long table never."""
     names = [name for name in (layout.header or [])[1:] if name]
-    return bool(names) and None not in map(any_number, names)
+    is_series = names == ["0"] and layout.width > 2  # pandas' `,,0`
+    return bool(names) and not is_series and None not in map(any_number, names)
 
 
 def _numbers_the_rows(layout: Layout, first: int) -> bool:
     """Whether a column is the unnamed index that R and pandas write."""
     cells = layout.column(first)
-    is_unnamed = bool(layout.header) and not layout.name(first)
-    return is_unnamed and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
+    is_unnamed = [bool(name) for name in (layout.header or [])[first : first + 2]] == [False, True]
+    # It begins anew where tables were strung together, whereas a mode would stay the same.
+    return is_unnamed and all(map(str.isdecimal, cells)) and all(a != b for a, b in pairwise(cells))
 
 
 def _lists_entries(layout: Layout, columns: list[int], symmetry: str | None) -> bool:

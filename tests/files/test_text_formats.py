@@ -43,6 +43,7 @@ AS_SAVED = {
     "no header": "\n".join(ROWS),
     "reversed rows": "\n".join([HEADER, *ROWS[::-1]]),
     "index column": "\n".join([f",{HEADER}", *(f"{n},{row}" for n, row in enumerate(ROWS))]),
+    "restarted index": f",{HEADER}\n" + "".join(f"{n % 3},{row}\n" for n, row in enumerate(ROWS)),
     "values first": "\n".join(",".join(line.rsplit(",", 1)[::-1]) for line in CLEAN.splitlines()),
 }
 
@@ -82,6 +83,7 @@ def test_a_table_as_people_save_it_equals_the_clean_one(text, monkeypatch, form,
         ("from,to,month\na,b,may\nb,a,may\n", "--count-rows"),
         ("from,to,weight,year\na,b,1,2020\nb,a,1,2020\n", "--columns"),
         ("1,2,3\n4,5,6\n", "--layout"),
+        ("#REF!,.5,.2,.6\n.5,.1,.3,.2\n.2,.3,.4,.1\n", "line 1, column 1"),
         (",a,b\na,1,2\nb,3,4\nTotal,4,6\n", "'Total'"),
         ("a,1.5,.2\nb,3,.4\nTotal,4.5,.6\n", "'Total'"),
         (HEADER, "no rows of data"),
@@ -295,3 +297,59 @@ def test_a_first_row_of_rising_counts_is_not_lost_as_a_header(text, full, refusa
 )
 def test_a_matrix_neither_gains_nor_loses_a_row_or_column(text, full, content, shape):
     assert full(text(content)).shape == shape
+
+
+ENTRIES = [[1.5, 2.25, 3.5], [4.5, np.nan, 6.5], [7.5, 8.5, 9.75]]
+LINES = ["1.5,2.25,3.5", "4.5,,6.5", "7.5,8.5,9.75"]
+
+
+def framed(header, names=("", "", ""), end=""):
+    rows = (f"{name}{',' * bool(name)}{row}{end}" for name, row in zip(names, LINES, strict=True))
+    return "\n".join([header, *rows, ""])
+
+
+@pytest.mark.parametrize(
+    ("content", "rows", "columns"),
+    [
+        (framed(",30,10,20", ["30", "10", "20"]), "30 10 20", "30 10 20"),
+        (framed("id,30,10,20", ["7", "5", "6"]), "7 5 6", "30 10 20"),
+        (framed(",30,10,20", "xyz"), "x y z", "30 10 20"),
+        (framed("400,405,410"), "", "400 405 410"),
+        (framed("Unnamed: 0,a,b,c", "012"), "0 1 2", "a b c"),
+        (framed("a,b,c", end=","), "", "a b c"),
+        (framed(",a,b,c", "xyz", end=","), "x y z", "a b c"),
+        (framed(",a,b,c,", "xyz"), "x y z", "a b c"),
+        (framed(',"a\n(V)","b\n(V)",c', "xyz"), "x y z", "a (V) b (V) c"),
+        (framed("2024\n,a,b,c", "xyz"), "x y z", "a b c"),
+        (framed("2024,,,\n,a,b,c", "xyz"), "x y z", "a b c"),
+        (framed(",a,b,c", ["x", "% fat", "z"]), "x % fat z", "a b c"),
+        ("1,5 2,25 3,5\n4,5 NA 6,5\n7,5 8,5 9,75\n", "", ""),
+    ],
+)
+def test_a_matrix_keeps_its_names_apart_from_its_entries(text, content, rows, columns):
+    data = read(text(content))
+    assert_array_equal(data.entries, ENTRIES)
+    assert [" ".join(data.labels.get(mode, [])) for mode in (0, 1)] == [rows, columns]
+
+
+def test_an_empty_diagonal_is_not_taken_for_a_corner(text, full, refusal):
+    falling = ",.9,.5,.4\n.9,,.8,.3\n.5,.8,,.7\n.4,.3,.7,\n"
+    assert "could be data" in refusal(text(falling))
+    assert full(text("NA" + falling)).shape == (4, 4)
+    assert full(text("id" + falling)).shape == (3, 3)
+    assert full(text(",9,4,5\n9,,8,3\n4,8,,7\n5,3,7,\n")).shape == (4, 4)
+
+
+@pytest.mark.parametrize("names", ["ab", "01"])
+@pytest.mark.parametrize("header", [",,0", "level_0,level_1,0", "from,to,0"])
+def test_a_stacked_pandas_frame_has_a_header(text, full, header, names):
+    rows = "{0},{0},1.5\n{0},{1},2\n{1},{0},2\n{1},{1},4\n".format(*names)
+    assert full(text(f"{header}\n{rows}")).tolist() == [[1.5, 2], [2, 4]]
+
+
+def test_a_pandas_series_is_one_column(text):
+    assert read_matrix(text(",0\n0,1.5\n1,2\n")).entries.tolist() == [[1.5], [2]]
+
+
+def test_a_repeated_header_is_blamed_on_its_own_line(text, refusal):
+    assert "line 8, column 'count'" in refusal(text(CLEAN + CLEAN))
