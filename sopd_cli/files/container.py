@@ -188,8 +188,8 @@ def blaming(source: object) -> Iterator[None]:
         raise SopdError(f"{source}: doesn't fit in this job's memory; run it with more") from error
     except UnicodeError as error:
         raise SopdError(
-            f"{source}: is neither UTF-8 text nor .npy, .npz, HDF5, MATLAB or netCDF; "
-            "if it is a table, save it as 'CSV UTF-8'"
+            f"{source}: is neither UTF-8 text nor .npy, .npz, HDF5, MATLAB 5 or later, or netCDF; "
+            "unpack it if it is compressed, and save a table as 'CSV UTF-8'"
         ) from error
     except Exception as error:  # each format's library has its own kinds, and few are documented
         if isinstance(error, OSError) and error.errno:

@@ -69,7 +69,8 @@ class Hdf5File(Container):
         for mode, references in enumerate(dataset.attrs["DIMENSION_LIST"]):
             for scale in (dataset.file[reference] for reference in references[:1]):
                 is_bare = text_attribute(scale.attrs, "NAME").startswith(BARE_DIMENSION)
-                if not is_bare and scale.shape == (dataset.shape[mode],):
+                shape = scale.shape[:1] if scale.ndim == 2 and scale.dtype == "S1" else scale.shape
+                if not is_bare and shape == (dataset.shape[mode],):
                     labels[mode] = coordinate_labels(read_dataset(self.file, scale))
         return labels
 

@@ -16,6 +16,9 @@ def tidy(label: str) -> str:
 
 
 def coordinate_labels(coordinates: Array) -> list[str]:
+    """A label for each value or, as classic netCDF holds text, for each row of letters."""
+    if coordinates.ndim == 2:
+        coordinates = coordinates.view(f"S{coordinates.shape[1]}")[:, 0]
     return [
         value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         for value in coordinates
@@ -49,7 +52,11 @@ def given_labels(order: int, options: ReadOptions) -> dict[int, list[str]]:
 def _read_labels(path: str) -> list[str]:
     """One label a line. A spreadsheet puts those with a comma in quotes."""
     with blaming(path):
-        lines = [tidy(line) for line in seekable_path(path).read_text("utf-8-sig").split("\n")]
+        try:
+            text = seekable_path(path).read_text("utf-8-sig")
+        except UnicodeError:
+            raise SopdError("is no UTF-8 text; save the labels as such, one a line") from None
+    lines = map(tidy, text.split("\n"))
     return [
         line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line
         for line in lines

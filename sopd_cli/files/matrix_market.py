@@ -1,5 +1,6 @@
 """Matrix Market files, which look like a list of entries but begin with a line of sizes."""
 
+import re
 from pathlib import Path
 
 from sopd_cli.files.container import FLOAT, Variable
@@ -7,7 +8,7 @@ from sopd_cli.files.coordinates import from_scipy
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.tensors.data import Data
 
-BANNER = "%%matrixmarket"
+BANNER = re.compile("%%?MatrixMarket", re.IGNORECASE)  # some collections have one percent sign
 
 
 def market_variable(path: Path, options: ReadOptions) -> Variable:

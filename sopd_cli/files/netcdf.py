@@ -50,8 +50,6 @@ class ClassicFile(Container):
             if scale is None or scale.dimensions[:1] != (dimension,):
                 continue
             coordinates = self._copy(dimension)
-            if coordinates.ndim == 2 and coordinates.dtype.kind == "S":
-                coordinates = coordinates.view(f"S{coordinates.shape[1]}")[:, 0]
-            if coordinates.ndim == 1:
+            if coordinates.ndim == 1 or (coordinates.ndim == 2 and coordinates.dtype == "S1"):
                 labels[mode] = coordinate_labels(coordinates)
         return labels

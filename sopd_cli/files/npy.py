@@ -54,6 +54,11 @@ class NpzFile(Container):
                 "is a zip archive without NumPy arrays, such as a spreadsheet or a PyTorch file; "
                 "save it as CSV or .npy"
             )
+        if self.members == {"coords", "data", "shape", "fill_value"}:  # `coords` is no tensor
+            raise SopdError(
+                "is from the package `sparse`; save scipy.sparse.coo_array((x.data, x.coords), "
+                "x.shape) with scipy.sparse.save_npz"
+            )
         self.is_sparse = {"format", "shape", "data"} <= self.members  # from `sparse.save_npz`
 
     def names(self) -> list[str]:

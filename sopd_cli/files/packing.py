@@ -39,6 +39,9 @@ class Packing:
         self.highest = valid_range[1:] or self._like_entries(attributes.get("valid_max"))
         self.scale = _numbers(attributes.get("scale_factor"))
         self.offset = _numbers(attributes.get("add_offset"))
+        has_float_range = any(isinstance(end, np.floating) for end in self.lowest + self.highest)
+        if has_float_range and self.scale and stored.kind != "f":
+            self.lowest = self.highest = []  # they are in unpacked units, as in NCEP's reanalyses
         self.is_plain = not (self.gaps or self.lowest or self.highest or self.scale or self.offset)
         if self.is_plain or (stored.kind == "f" and not self.scale + self.offset):
             self.dtype = self.meant

@@ -15,6 +15,7 @@ from sopd_cli.files.sources import STREAM
 if TYPE_CHECKING:
     from sopd_cli.files.container import Container
 
+GZIP = b"\x1f\x8b"
 MAGIC_BYTES = 8
 SPOOL_PREFIX = "sopd-pipe-"
 
@@ -32,7 +33,8 @@ class Pipe:
         import shutil
         import tempfile
 
-        file = tempfile.NamedTemporaryFile(prefix=SPOOL_PREFIX)  # noqa: SIM115  (until exit)
+        suffix = ".gz" if self.magic.startswith(GZIP) else ""  # SciPy goes by the name
+        file = tempfile.NamedTemporaryFile(suffix=suffix, prefix=SPOOL_PREFIX)  # noqa: SIM115  (until exit)
         file.write(self.magic)
         shutil.copyfileobj(self.stream, file)
         file.flush()

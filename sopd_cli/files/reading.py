@@ -196,6 +196,12 @@ def _add_labels(data: Data, options: ReadOptions) -> None:
                 f"mode {mode + 1} has {size} rows, but --labels gives it {len(labels)} labels; "
                 "give one a line, without a header"
             )
+        own = data.labels.get(mode, labels)
+        if own != labels and sorted(own) == sorted(labels):
+            data.warnings.append(
+                f"--labels gives mode {mode + 1} its own labels in another order. "
+                "Its rows were renamed, not moved."
+            )
         data.labels[mode] = labels
 
 

@@ -12,7 +12,7 @@ from typing import TextIO
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.container import shown
 from sopd_cli.files.labels import tidy
-from sopd_cli.files.pipes import first_bytes
+from sopd_cli.files.pipes import GZIP, first_bytes
 from sopd_cli.files.table_header import Row, is_header
 from sopd_cli.files.table_numbers import any_number, mostly_numbers, parse_number
 
@@ -52,7 +52,7 @@ class Layout:
 
 
 def open_text(path: Path) -> TextIO:
-    if first_bytes(str(path)).startswith(b"\x1f\x8b"):
+    if first_bytes(str(path)).startswith(GZIP):
         return gzip.open(path, "rt", encoding="utf-8-sig")
     return path.open(encoding="utf-8-sig")
 
@@ -199,10 +199,11 @@ def _find_header(
         for p, row in rows.items()
         if p > start and len(row) == width and not _is_comment(row, width)
     ]
-    if start - 1 in rows and _lacks_corner(lines[start - 1], separator, [rows[start], *below]):
-        return ["", *rows[start - 1]], start
-    if len(rows[start]) == width and is_header(rows[start], below):
-        return rows[start], next((p for p in rows if p > start), start + 1)
+    if len(rows[start]) == width:
+        if _lacks_corner(lines.get(start - 1, ""), separator, [rows[start], *below]):
+            return ["", *rows[start - 1]], start
+        if is_header(rows[start], below):
+            return rows[start], next((p for p in rows if p > start), start + 1)
     has_row_names = any_number(rows[start][0]) is None
     for above in [position for position in rows if position < start][::-1]:
         line, row = lines[above], rows[above]

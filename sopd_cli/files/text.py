@@ -27,7 +27,9 @@ class TextFile(Container):
         if name:
             return None
         options, lines = self.options, first_lines(self.path)
-        if lines.get(0, "").lower().startswith(BANNER):
+        if lines.get(0, "").startswith("# Created by Octave"):
+            raise SopdError("is in Octave's own text format; save it there with `save -v7`")
+        if BANNER.match(lines.get(0, "")):
             self.is_text = False
             return market_variable(self.path, options)
         if variable := toolbox_variable(self.path, lines, options):
@@ -35,7 +37,8 @@ class TextFile(Container):
             return variable
         if self.path.name.lower().endswith((".tns", ".tns.gz")) and not options.columns:
             rows = [line.split() for line in lines.values() if not line.startswith(COMMENTS)]
-            layout = Layout(None, len(rows[0]) if rows else 0, 0)
+            is_plain = bool(rows) and None not in map(any_number, rows[0])
+            layout = Layout(None, len(rows[0]), 0) if is_plain else find_layout(lines)
             if options.layout != "matrix":
                 return self._sized(partial(read_frostt, self.path, layout, options), listed=True)
 

@@ -286,3 +286,23 @@ def test_an_archive_of_many_arrays_is_listed_once_and_again_when_it_changes(monk
         np.savez("many.npz", *(np.full((2, 2), count + n) for n in range(count)))
         assert [full(f"many.npz::arr_{n}")[0, 0] - count for n in (0, 7, 299)] == [0, 7, 299]
     assert len(listings) == 2
+
+
+def test_a_valid_range_in_unpacked_units_makes_no_gaps(full):
+    with h5py.File("a.nc", "w") as file:
+        file["air"] = np.int16([[-2000, -1900], [-1800, -1700]])
+        file["air"].attrs.update(scale_factor=0.1, add_offset=480.0, valid_range=[185.0, 331.0])
+    assert full("a.nc").tolist() == [[280, 290], [300, 310]]
+
+
+def test_rows_of_letters_are_labels_in_netcdf_4_too():
+    with h5py.File("a.nc", "w") as file:
+        file["x"], file["site"] = np.eye(2), np.array([b"Oslo", b"Rom"]).view("S1").reshape(2, 4)
+        file["site"].make_scale()
+        file["x"].dims[0].attach_scale(file["site"])
+    assert read("a.nc").labels == {0: ["Oslo", "Rom"]}
+
+
+def test_the_coordinates_of_a_pydata_sparse_array_are_no_matrix(refusal):
+    np.savez("a.npz", coords=np.eye(3, dtype=int), data=np.ones(3), shape=[2, 2, 2], fill_value=0)
+    assert "scipy.sparse.save_npz" in refusal("a.npz")

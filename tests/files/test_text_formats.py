@@ -1,4 +1,5 @@
 import gzip
+import io
 import random
 from pathlib import Path
 
@@ -353,3 +354,26 @@ def test_a_pandas_series_is_one_column(text):
 
 def test_a_repeated_header_is_blamed_on_its_own_line(text, refusal):
     assert "line 8, column 'count'" in refusal(text(CLEAN + CLEAN))
+
+
+def test_matrix_market_as_collections_and_pipes_deliver_it(full, monkeypatch):
+    content = b"%MatrixMarket matrix coordinate real symmetric\n2 2 1\n2 1 .5\n"
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(content))))
+    assert full("-").tolist() == [[0, 0.5], [0.5, 0]]
+
+
+def test_a_tns_file_may_have_a_header_or_commas(text, full):
+    for content in ("i j k v\n" + TNS["frostt"], TNS["frostt"].replace(" ", ",")):
+        assert_array_equal(full(text(content, "a.tns")), full(text(TNS["frostt"], "b.tns")))
+
+
+def test_octaves_variables_are_not_read_as_one_table(text, refusal):
+    variable = "# name: X\n# type: matrix\n# rows: 1\n# columns: 3\n 1.5 2.5 3\n"
+    assert "save -v7" in refusal(text("# Created by Octave 9.2.0\n" + 2 * variable, "a.mat"))
+
+
+def test_labels_that_only_shuffle_a_matrixs_own_are_pointed_out(text, refusal):
+    name, labels = text(",x,y\na,1,2\nb,3,4\n"), {"i": text("b\na\n", "rows.txt")}
+    assert "renamed, not moved" in read(name, ReadOptions(labels=labels)).warnings[0]
+    np.save("rows.npy", ["b", "a"])
+    assert "rows.npy: is no UTF-8 text" in refusal(name, labels={"i": "rows.npy"})
