@@ -15,6 +15,10 @@ def tidy(label: str) -> str:
     return unicodedata.normalize("NFC", " ".join(label.split()))
 
 
+def is_total(label: str) -> bool:
+    return label.casefold().removeprefix("grand ") in ("total", "totals", "sum")
+
+
 def coordinate_labels(coordinates: Array) -> list[str]:
     """A label for each value or, as classic netCDF holds text, for each row of letters."""
     if coordinates.ndim == 2:

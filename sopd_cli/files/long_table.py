@@ -12,11 +12,11 @@ import numpy as np
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import check_order, shown
 from sopd_cli.files.coordinates import Groups, from_coordinates, tied_modes
-from sopd_cli.files.labels import given_labels
+from sopd_cli.files.labels import given_labels, is_total
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.files.table_cells import Column, read_columns
 from sopd_cli.files.table_layout import SAMPLE_LINES, Layout
-from sopd_cli.files.table_numbers import any_number
+from sopd_cli.files.table_numbers import any_number, mostly_fractions
 from sopd_cli.tensors.data import Data
 
 FEW_LABELS = 5
@@ -43,7 +43,9 @@ def values_last(layout: Layout, columns: list[int]) -> list[int]:
     if not named or named[-1] == columns[-1]:
         return columns
     if named == columns[:1]:
-        return columns[1:] + named
+        first, last = layout.column(columns[0]), layout.column(columns[-1])
+        is_mode = mostly_fractions(last) and len(set(last)) > len(set(first))  # as a frequency is
+        return columns if is_mode and 2 * len(set(last)) > len(last) else columns[1:] + named
     raise SopdError(
         f"has more columns after its values, {shown(layout.name(named[-1]))}; "
         "name the columns to read with --columns, the values last"
@@ -65,6 +67,8 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
         _refuse_measurements(layout, modes, cells)
     if options.symmetry is None:
         groups = _likely_groups(cells, [layout.name(i) for i in modes], options.each) or groups
+        if not options.columns and not any(0 in group for group in groups):
+            _refuse_identifiers(layout, modes, cells[0])
 
     labels = given_labels(len(modes), options)
     alone = [[mode] for mode in range(len(modes)) if not any(mode in group for group in groups)]
@@ -82,7 +86,10 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
             coordinates[mode], labels[mode] = renumbered[cells[mode].codes], shared
     shape = tuple(len(labels[mode]) for mode in range(len(modes)))
     weights = np.ones(len(values)) if options.count_rows else values[:, 0]
-    return from_coordinates(coordinates, weights, shape, groups, options, labels)
+    data = from_coordinates(coordinates, weights, shape, groups, options, labels)
+    if totals := [label for column in cells for label in column.labels if is_total(label)]:
+        data.warnings.append(f"Rows labelled {shown(totals[0])} were read as data like the others.")
+    return data
 
 
 def _refuse_measurements(layout: Layout, modes: list[int], cells: list[Column]) -> None:
@@ -97,6 +104,16 @@ def _refuse_measurements(layout: Layout, modes: list[int], cells: list[Column]) 
                 f"column {name} holds values, as the last does; save the table with one value "
                 "a row, or name the columns to read with --columns, the values last"
             )
+
+
+def _refuse_identifiers(layout: Layout, modes: list[int], first: Column) -> None:
+    """A mode of the rows' own numbers would have one entry in each slice."""
+    if len(modes) > 2 and len(first.labels) == len(first.codes) > FEW_LABELS:
+        name = shown(layout.name(modes[0])) if layout.header else modes[0] + 1
+        raise SopdError(
+            f"column {name} has another label in every row, as an identifier does; name the "
+            "columns to read with --columns, the values last, and add --layout matrix for a matrix"
+        )
 
 
 def _likely_groups(cells: list[Column], names: list[str], each: bool) -> Groups:

@@ -97,6 +97,8 @@ class _BlockParser:
         self.converters: dict[Any, Callable[[str], float]] = {
             i: book.__getitem__ for i, book in zip(labels, self.books, strict=True)
         }
+        blank = [index for index in numbers if layout.sample and layout.is_blank(index)]
+        self.gaps = dict.fromkeys(blank, {"": np.nan}.__getitem__)  # or NumPy's parser would refuse
         unused = set(range(layout.width)).difference(numbers, labels)
         self.converters |= dict.fromkeys(unused, len)  # `usecols` would let a ragged row pass
 
@@ -125,7 +127,7 @@ class _BlockParser:
             delimiter=self.layout.separator,
             comments=None,
             quotechar='"',
-            converters=converters,
+            converters=converters | self.gaps,
             ndmin=2,
         )
         if table.shape[1] != self.layout.width:

@@ -45,9 +45,12 @@ class Layout:
     def is_numeric(self, index: int) -> bool:
         return mostly_numbers(self.column(index))
 
+    def is_blank(self, index: int) -> bool:
+        return not self.name(index) and not any(row[index] for row in self.sample)
+
     def filled_columns(self) -> list[int]:
         """All columns but the empty margins that a spreadsheet adds."""
-        filled = [i for i in range(self.width) if self.name(i) or any(self.column(i))]
+        filled = [i for i in range(self.width) if not self.is_blank(i)]
         return list(range(filled[0], filled[-1] + 1))
 
 

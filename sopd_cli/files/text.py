@@ -6,10 +6,15 @@ from functools import partial
 from itertools import pairwise
 
 from sopd_cli.errors import SopdError
-from sopd_cli.files.container import FLOAT, Container, Header, Variable, shown
+from sopd_cli.files.container import FLOAT, Container, Header, Variable
 from sopd_cli.files.long_table import read_long_table, values_last
 from sopd_cli.files.matrix_market import BANNER, market_variable
-from sopd_cli.files.table_cells import read_columns
+from sopd_cli.files.matrix_table import (
+    begins_with_numbering,
+    is_headed_by_numbers,
+    names_the_rows,
+    read_matrix_table,
+)
 from sopd_cli.files.table_layout import COMMENTS, Layout, find_layout, first_lines, pick_columns
 from sopd_cli.files.table_numbers import any_number
 from sopd_cli.files.tns import read_frostt, toolbox_variable
@@ -72,9 +77,9 @@ class TextFile(Container):
             return False
         if not all(map(layout.is_numeric, columns[1:])):
             return True
-        if _is_headed_by_numbers(layout):
+        if is_headed_by_numbers(layout):
             return False
-        has_row_names = _has_row_names(layout, columns[0])
+        has_row_names = names_the_rows(layout, columns[0])
         names = layout.column(columns[0])
         is_square = set(names) <= set(layout.header or ())  # whose names may repeat
         if has_row_names and (is_square or len(set(names)) == len(names)):
@@ -84,43 +89,13 @@ class TextFile(Container):
         return has_row_names or _lists_entries(layout, columns, options.symmetry)
 
     def _read_matrix(self, layout: Layout, columns: list[int]) -> Data:
-        has_row_names = len(columns) > 1 and _has_row_names(layout, columns[0])
-        named, columns = (columns[:1], columns[1:]) if has_row_names else ([], columns)
-        values, row_names = read_columns(self.path, layout, columns, named, self.options.max_memory)
-        data = Data(values)
-        for names in row_names:
-            data.labels[0] = [names.labels[code] for code in names.codes.tolist()]
-        if layout.header:
-            data.labels[1] = [layout.header[index] for index in columns]
-        for *_, last in data.labels.values() if has_row_names else ():
-            if last.casefold().removeprefix("grand ") in ("total", "totals", "sum"):
-                raise SopdError(f"ends with {shown(last)}, which is no data; remove or rename it")
-        return _aligned(data) if len(data.labels) == 2 else data
-
-
-def _aligned(data: Data) -> Data:
-    """A labelled matrix. Where rows and columns have the same names, they get the same order."""
-    rows, columns = data.labels[0], data.labels[1]
-    wanted = [name.casefold() for name in rows]
-    positions = {name.casefold(): position for position, name in enumerate(columns)}
-    if rows != columns and len(rows) == len(columns) and sorted(wanted) == sorted(positions):
-        data.entries = data.entries[:, [positions[name] for name in wanted]]
-        data.labels[1] = rows
-    return data
-
-
-def _has_row_names(layout: Layout, first: int) -> bool:
-    corner = layout.name(first)
-    if _is_headed_by_numbers(layout):
-        return not corner or any_number(corner) is None
-    return not layout.is_numeric(first) or bool(layout.header and not corner)
-
-
-def _is_headed_by_numbers(layout: Layout) -> bool:
-    """As a matrix over wavelengths or years is, and a long table never."""
-    names = [name for name in (layout.header or [])[1:] if name]
-    is_series = names == ["0"] and layout.width > 2  # pandas' `,,0`
-    return bool(names) and not is_series and None not in map(any_number, names)
+        data = read_matrix_table(self.path, layout, columns, self.options)
+        if not self.expects_matrix and not self.options.columns and begins_with_numbering(data):
+            data.warnings.append(
+                "The first column holds rising whole numbers, and was read as data. "
+                "If it numbers the rows, leave it out with --columns 2-."
+            )
+        return data
 
 
 def _numbers_the_rows(layout: Layout, first: int) -> bool:

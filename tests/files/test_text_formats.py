@@ -377,3 +377,31 @@ def test_labels_that_only_shuffle_a_matrixs_own_are_pointed_out(text, refusal):
     assert "renamed, not moved" in read(name, ReadOptions(labels=labels)).warnings[0]
     np.save("rows.npy", ["b", "a"])
     assert "rows.npy: is no UTF-8 text" in refusal(name, labels={"i": "rows.npy"})
+
+
+def test_what_surrounds_a_square_matrix_is_no_part_of_it(text, full, refusal):
+    assert full(text(",a,,b\na,1,,2\nb,2,,4\n,,,\nSource: us,,,\n")).tolist() == [[1, 2], [2, 4]]
+    assert "'All'" in refusal(text("n,a,b,All\na,1,2,3\nb,2,4,6\nAll,3,6,9\n"))
+
+
+@pytest.mark.parametrize("block", [2**18, 200])
+def test_a_column_that_begins_late_is_no_margin(text, full, monkeypatch, block):
+    monkeypatch.setattr(table_cells, "BLOCK_CHARACTERS", block)
+    entries = full(text(",1.5,2.5,,\n" * 250 + "1,2,3,4,\n"))
+    assert_array_equal(entries[-2:], [[np.nan, 1.5, 2.5, np.nan], [1, 2, 3, 4]])
+
+
+def test_identifiers_and_totals_are_pointed_out(text, refusal):
+    name = text("id,x,y\n" + "".join(f"{100 + n},{n % 2}.5,1\n" for n in range(6)))
+    assert "--columns 2-" in read(name, ReadOptions(layout="matrix")).warnings[0]
+    assert not read(name, ReadOptions(layout="matrix", columns="2-")).warnings
+    numbered = f"id,{HEADER}\n" + "".join(f"{n},{row}\n" for n, row in enumerate(ROWS))
+    assert "column 'id' has another label in every row" in refusal(text(numbered))
+    ring = "from,to,day,n\n" + "".join(f"{n},{(n + 1) % 6},1,1\n" for n in range(6))
+    assert read(text(ring), ReadOptions(mirror=True)).entries.shape == (6, 6, 1)
+    assert "'Total'" in read(text(CLEAN + "Total,Total,9,7\n")).warnings[0]
+
+
+def test_a_frequency_before_measured_values_is_a_mode(text, full):
+    name = text("freq,site,power\n8,Fz,.1\n8,Pz,.2\n10,Fz,.3\n10,Pz,.4\n")
+    assert full(name).tolist() == [[0.1, 0.2], [0.3, 0.4]]

@@ -1,0 +1,89 @@
+"""Tables that are a matrix, with or without names for its rows and columns."""
+
+from pathlib import Path
+
+import numpy as np
+
+from sopd_cli.errors import SopdError
+from sopd_cli.files.container import shown
+from sopd_cli.files.labels import is_total
+from sopd_cli.files.sources import ReadOptions
+from sopd_cli.files.table_cells import read_columns
+from sopd_cli.files.table_layout import Layout
+from sopd_cli.files.table_numbers import any_number
+from sopd_cli.tensors.data import Data
+
+
+def read_matrix_table(path: Path, layout: Layout, columns: list[int], options: ReadOptions) -> Data:
+    has_row_names = len(columns) > 1 and names_the_rows(layout, columns[0])
+    named, columns = (columns[:1], columns[1:]) if has_row_names else ([], columns)
+    spare = [] if options.columns else _blank_columns(layout, columns, has_row_names)
+    columns = sorted({*columns, *spare}) if spare else columns
+    values, row_names = read_columns(path, layout, columns, named, options.max_memory)
+    if empty := [place for i in spare if np.isnan(values[:, (place := columns.index(i))]).all()]:
+        values, columns = np.delete(values, empty, axis=1), np.delete(columns, empty).tolist()
+    data = Data(values)
+    for names in row_names:
+        data.labels[0] = [names.labels[code] for code in names.codes.tolist()]
+    if layout.header:
+        data.labels[1] = [layout.header[index] for index in columns]
+    if has_row_names:
+        _refuse_totals([labels[-1] for labels in data.labels.values()])
+    return _aligned(_without_notes(data)) if len(data.labels) == 2 else data
+
+
+def names_the_rows(layout: Layout, first: int) -> bool:
+    corner = layout.name(first)
+    if is_headed_by_numbers(layout):
+        return not corner or any_number(corner) is None
+    return not layout.is_numeric(first) or bool(layout.header and not corner)
+
+
+def is_headed_by_numbers(layout: Layout) -> bool:
+    """As a matrix over wavelengths or years is, and a long table never."""
+    names = [name for name in (layout.header or [])[1:] if name]
+    is_series = names == ["0"] and layout.width > 2  # pandas' `,,0`
+    return bool(names) and not is_series and None not in map(any_number, names)
+
+
+def begins_with_numbering(data: Data) -> bool:
+    """Whether the first column alone looks like identifiers. In a square it may be distances."""
+    if 0 in data.labels or len(data.entries) < 4 or data.entries.shape[1] < 2:
+        return False
+    first, second = (
+        (np.floor(column) == column).all() and (column[1:] > column[:-1]).all()
+        for column in data.entries.T[:2]
+    )
+    return bool(first and not second and data.entries.shape[0] != data.entries.shape[1])
+
+
+def _blank_columns(layout: Layout, columns: list[int], has_row_names: bool) -> list[int]:
+    """Margins and spacers, as far as the first rows tell. Values may yet come further down."""
+    if layout.header:
+        return [index for index in columns if layout.is_blank(index)]
+    return [*range(0 if has_row_names else columns[0]), *range(columns[-1] + 1, layout.width)]
+
+
+def _refuse_totals(last_labels: list[str]) -> None:
+    for label in last_labels:
+        if is_total(label) or last_labels == ["All", "All"]:  # pandas' margins
+            raise SopdError(f"ends with {shown(label)}, which is no data; remove or rename it")
+
+
+def _without_notes(data: Data) -> Data:
+    """A spreadsheet pads a note below a square matrix to a row of gaps."""
+    rows, size = data.labels[0], len(data.labels[1])
+    if set(rows[:size]) == set(data.labels[1]) and np.isnan(data.entries[size:]).all():
+        data.entries, data.labels[0] = data.entries[:size], rows[:size]
+    return data
+
+
+def _aligned(data: Data) -> Data:
+    """A labelled matrix. Where rows and columns have the same names, they get the same order."""
+    rows, columns = data.labels[0], data.labels[1]
+    wanted = [name.casefold() for name in rows]
+    positions = {name.casefold(): position for position, name in enumerate(columns)}
+    if rows != columns and len(rows) == len(columns) and sorted(wanted) == sorted(positions):
+        data.entries = data.entries[:, [positions[name] for name in wanted]]
+        data.labels[1] = rows
+    return data
