@@ -5,8 +5,8 @@ with zeros in them. Where they are many, it is each mode's leading subspace, and
 keeps components from running away into them.
 
 Those zeros are noise in proportion to the strongest component. A start from them misses far weaker
-ones, and splits a strong one instead. So where the model has a faint direction, a second start is
-grown one term at a time, each from the residual of the others.
+ones, and splits a strong one instead. So where the model has a direction that is faint beside the
+zeros, and may be beside the residual too, a second start is grown one term at a time.
 
 The fit is weighed against its residual as in `solvers.exchange`, but on the observed entries alone.
 Components that a term of the residual outweighs are exchanged, and if doubt remains, starts race.
@@ -130,15 +130,29 @@ class ObservedSearch(Search):
 
     def _regrown(self, best: Fits) -> Fits:
         """The better of it and a grown start, if zeros in the gaps may have drowned a term."""
-        if self.rank == 1 or not zeros_outweigh(self.tensor, best.error[0]):
-            return best
-        model = as_terms(self.objective, best.factors)
-        drowned = min(drowned_energy(self.tensor, self.objective.symmetry), LARGEST_SPLIT)
-        floor = np.maximum(exchange.TOTAL_MARGIN * best.error**2, drowned)
-        if self._is_bounded(best).all() and spanned(self.objective, model, floor)[0] == self.rank:
+        if self.rank == 1 or not zeros_outweigh(self.tensor, best.error[0]) or self._is_firm(best):
             return best
         stopping = self.runner.stopping._replace(stage_iterations=GROWN_ITERATIONS)
         return join(best, super().descend(self.runner.enter(self._grown()), stopping)).best()
+
+    def _is_firm(self, best: Fits) -> bool:
+        """Whether every direction stands above the zeros' noise, or above a residual of noise."""
+        if not self._is_bounded(best).all():
+            return False
+        objective, total = self.objective, best.error**2
+        model = as_terms(objective, best.factors)
+        drowned = min(drowned_energy(self.tensor, objective.symmetry), LARGEST_SPLIT)
+        floor = np.maximum(exchange.TOTAL_MARGIN * total, drowned)
+        if spanned(objective, model, floor)[0] == self.rank:
+            return True
+        noise = exchange.noise_share(self.tensor, objective.symmetry) * total
+        if self.is_scarce or spanned(objective, model, exchange.NOISE_MARGIN * noise) < self.rank:
+            return False
+        return bool(self._remainders(best, 0)[1][0] <= exchange.NOISE_SPREAD * noise[0])
+
+    def _remainders(self, best: Fits, turn: int) -> tuple[Factors, Array]:
+        probes = self._probes(best.factors, self.runner.random("probe", turn))
+        return self.objective.remainders(best.factors, probes, PROBE_STEPS)
 
     def _grown(self) -> Factors:
         objective, runner = self.objective, self.runner.aside(GROWING)
@@ -162,8 +176,7 @@ class ObservedSearch(Search):
         at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
         if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):
             return True, None
-        probes = self._probes(best.factors, self.runner.random("probe", turn))
-        newcomers, offered = objective.remainders(best.factors, probes, PROBE_STEPS)
+        newcomers, offered = self._remainders(best, turn)
         if offered[0] <= exchange.NOISE_SPREAD * noise and energies.all():
             doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
             if doubtful * noise < exchange.NEGLIGIBLE * total:

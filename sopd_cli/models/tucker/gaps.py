@@ -20,6 +20,7 @@ from sopd_cli.models.drowning import drowned_energy, zeros_outweigh
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
+from sopd_cli.models.tucker.doubt import is_doubtful
 from sopd_cli.models.tucker.growth import grown
 from sopd_cli.models.tucker.outcome import orthonormalised
 from sopd_cli.models.tucker.plans import METHODS, SLIGHT_WORK
@@ -34,6 +35,7 @@ from sopd_cli.solvers.racing import Effort, Heat, for_ranking, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.incomplete import IncompleteTensor, MaskedTensor
+from sopd_cli.tensors.misfit import misfit
 from sopd_cli.tensors.spectral import leading_subspace
 
 SCARCE = 0.3  # the observed share below which zeros are no stand-in for the gaps
@@ -141,10 +143,23 @@ class GapPlanner:
 
     def _is_convincing(self, fits: Fits) -> Array:
         """Whether the residual is weak, and no part of the model hides in the gaps."""
-        core, coverage = orthonormalised(self.symmetry, fits.factors)[CORE], self.tensor.coverage
-        weakest = weakest_energy(core, range(self.symmetry.order)) * coverage
-        is_modest = np.linalg.norm(core) ** 2 * coverage < 2
-        return (fits.error <= self.searching.goal) | (is_modest & (fits.error**2 < weakest))
+        model, coverage = orthonormalised(self.symmetry, fits.factors), self.tensor.coverage
+        is_weak = fits.error**2 < weakest_energy(model[CORE], range(self.symmetry.order)) * coverage
+        is_modest = np.linalg.norm(model[CORE]) ** 2 * coverage < 2
+        if is_modest and not is_weak[0] and not fits.is_unfinished[0]:
+            is_weak = self._has_no_rival(fits._replace(factors=model))
+        return (fits.error <= self.searching.goal) | (is_modest & is_weak)
+
+    def _has_no_rival(self, fit: Fits) -> Array:
+        """`doubt` on the misfit, in which a direction shows with the observed share of its size."""
+        given, model = self.problem.given, fit.factors
+        if self.is_scarce or not isinstance(given, MaskedTensor):
+            return np.array([False])
+        core = model[CORE] * given.norms[0]
+        residual = misfit(given, core, [model[letter] for letter in self.symmetry.spec])
+        ranks = {letter: model[letter].shape[1] for letter in self.sizes}
+        objective = TuckerObjective(residual, self.symmetry, ranks, given.norms)
+        return ~is_doubtful(objective, fit._replace(factors=model | {CORE: core * given.coverage}))
 
     def _may_be_drowned(self, fit: Fits) -> bool:
         """Whether a direction is faint beside the noise that zeros in the gaps make."""
