@@ -17,10 +17,10 @@ from sopd_cli.tensors.data import Data
 def read_matrix_table(path: Path, layout: Layout, columns: list[int], options: ReadOptions) -> Data:
     has_row_names = len(columns) > 1 and names_the_rows(layout, columns[0])
     named, columns = (columns[:1], columns[1:]) if has_row_names else ([], columns)
-    spare = [] if options.columns else _blank_columns(layout, columns, has_row_names)
+    spare = set() if options.columns else set(_blank_columns(layout, columns, has_row_names))
     columns = sorted({*columns, *spare}) if spare else columns
     values, row_names = read_columns(path, layout, columns, named, options.max_memory)
-    if empty := [place for i in spare if np.isnan(values[:, (place := columns.index(i))]).all()]:
+    if empty := [n for n, i in enumerate(columns) if i in spare and np.isnan(values[:, n]).all()]:
         values, columns = np.delete(values, empty, axis=1), np.delete(columns, empty).tolist()
     data = Data(values)
     for names in row_names:

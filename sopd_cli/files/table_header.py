@@ -9,10 +9,13 @@ from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
 from sopd_cli.files.table_numbers import any_number, mostly_fractions, mostly_numbers
 
+SAMPLE_COLUMNS = 200
+
 type Row = list[str]
 
 
 def is_header(row: Row, below: list[Row]) -> bool:
+    row, *below = (cells[:SAMPLE_COLUMNS] for cells in (row, *below))
     if any_number(row[-1]) is None:  # tables that were strung together repeat their header
         below = [other for other in below if other != row] or below
     columns = list(zip(*below, strict=True))
@@ -59,20 +62,26 @@ def _heads_a_series(row: Row, columns: Sequence[Sequence[str]]) -> bool:
 
 def _frames_a_matrix(row: Row, below: list[Row]) -> bool:
     """Whether the numbers beside and below an empty corner are names. It could also be a gap."""
-    are_whole = all(map(str.isdecimal, row[1:]))
-    if are_whole and mostly_fractions(cell for other in below for cell in other[1:]):
+    names, first = row[1:], [other[0] for other in below]
+    cells = [cell for other in below for cell in other[1:]]
+    are_whole = all(map(str.isdecimal, names))
+    is_even = _is_even(_finite(names))
+    if are_whole and (is_even or mostly_fractions(cells)):
         return True
-    are_axes = is_axis(row[1:]) and is_axis(other[0] for other in below)
-    if any(other[index] for index, other in enumerate(below[: len(row) - 1], 1)):
-        return are_axes or (are_whole and all(map(all, below)))
-    # The diagonal is empty, and the corner may be part of it.
-    is_even = _is_even(_finite(row[1:])) and (are_whole or len(row) > 3)
-    if are_axes and not is_even:
+    are_axes = is_axis(names) and is_axis(first)
+    are_apart = are_whole and min(_finite(names), default=0) > max(_finite(cells), default=0)
+    if any(other[index] for index, other in enumerate(below[: len(names)], 1)):
+        are_names = are_axes or are_apart or (are_whole and names == first)
+        is_unclear = are_whole and all(cells)
+    else:  # the diagonal is empty, and the corner may be part of it
+        are_names = are_axes and (is_even or are_apart)
+        is_unclear = are_axes or are_apart
+    if is_unclear and not are_names:
         raise SopdError(
             "its first row could be data or the columns' names; write a word in its empty first "
             "cell if they are names, or else NA"
         )
-    return are_axes
+    return are_names
 
 
 def _differs_from_data(row: Row, below: list[Row]) -> bool:
@@ -105,7 +114,10 @@ def _are_names(cells: Sequence[str]) -> bool:
 
 
 def _is_even(values: list[float]) -> bool:
-    return len({round(after - before, 9) for before, after in pairwise(values)}) == 1
+    return (
+        len(values) > 2
+        and len({round(after - before, 9) for before, after in pairwise(values)}) == 1
+    )
 
 
 def _finite(cells: Iterable[str]) -> list[float]:

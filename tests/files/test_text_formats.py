@@ -278,6 +278,7 @@ def test_a_second_column_of_values_is_not_taken_for_a_mode(text, full, refusal):
 def test_a_first_row_of_rising_counts_is_not_lost_as_a_header(text, full, refusal):
     assert full(text("s1,1,2,3\ns2,4,1,6\n")).shape == (2, 3)
     assert full(text("land,2019,2020,2023\nPeru,4,1,6\nChad,2,9,3\n")).shape == (2, 3)
+    assert "could be data" in refusal(text("Ana,6,5\nBo,7,1\n"))
     assert "could be data" in refusal(text("Ana,1,2,5\nBo,4,1,6\nCy,2,2,3\n"))
     assert "could be data" in refusal(text("sample,0.5,1.5,2.5\nmilk,1.2,2.1,3.3\noil,4,1,6\n"))
 
@@ -338,6 +339,8 @@ def test_an_empty_diagonal_is_not_taken_for_a_corner(text, full, refusal):
     assert "could be data" in refusal(text(falling))
     assert full(text("NA" + falling)).shape == (4, 4)
     assert full(text("id" + falling)).shape == (3, 3)
+    assert "could be data" in refusal(text(",53,33,41\n11,84,70,1\n87,18,94,2\n57,13,23,3\n"))
+    assert full(text(",903,901,907\n903,,1,2\n901,1,0,3\n907,2,3,0\n")).shape == (3, 3)
     assert full(text(",9,4,5\n9,,8,3\n4,8,,7\n5,3,7,\n")).shape == (4, 4)
 
 
