@@ -4,6 +4,7 @@ Their first bytes are kept, so the format can be asked for more than once. A `.n
 flows straight into memory; the other formats need to seek, so they are spooled to a file.
 """
 
+import atexit
 import sys
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +36,7 @@ class Pipe:
 
         suffix = ".gz" if self.magic.startswith(GZIP) else ""  # SciPy goes by the name
         file = tempfile.NamedTemporaryFile(suffix=suffix, prefix=SPOOL_PREFIX)  # noqa: SIM115  (until exit)
+        atexit.register(file.close)  # any later, its finaliser can print a traceback
         file.write(self.magic)
         shutil.copyfileobj(self.stream, file)
         file.flush()

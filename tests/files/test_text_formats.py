@@ -11,6 +11,7 @@ from scipy.io import mmwrite
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files import table_cells
+from sopd_cli.files.pipes import Pipe
 from sopd_cli.files.reading import digest, read, read_matrix
 from sopd_cli.files.sources import ReadOptions
 
@@ -408,3 +409,11 @@ def test_identifiers_and_totals_are_pointed_out(text, refusal):
 def test_a_frequency_before_measured_values_is_a_mode(text, full):
     name = text("freq,site,power\n8,Fz,.1\n8,Pz,.2\n10,Fz,.3\n10,Pz,.4\n")
     assert full(name).tolist() == [[0.1, 0.2], [0.3, 0.4]]
+
+
+def test_a_spool_is_closed_before_python_takes_its_modules_apart(monkeypatch):
+    at_exit = []
+    monkeypatch.setattr("atexit.register", at_exit.append)
+    spool = Pipe(io.BytesIO(CLEAN.encode())).spool
+    at_exit[-1]()
+    assert not Path(spool.name).exists()
