@@ -94,8 +94,11 @@ class _Dispatch:
             slots = max(sum(self.cluster.workers().values()), 1)
             if self.stop.requested:
                 Event(self.channel, client).set()
+                self._withdraw()
             else:
                 self._submit(self.plan.cpus.jobs or QUEUED * slots)
+            if not self.running:
+                break
             try:
                 finished = wait(list(self.running), TICK, "FIRST_COMPLETED").done
             except TimeoutError:
@@ -117,6 +120,14 @@ class _Dispatch:
             work = _Work(sent, self.task, self.plan.cpus.threads, self.channel)
             self.running[self.cluster.client.submit(work, pure=False)] = job
 
+    def _withdraw(self) -> None:
+        """Take back the jobs that no worker has begun: other work may hold them up for hours."""
+        found = self.cluster.client.run(_begun, on_error="ignore")
+        begun = set().union(*found.values())
+        for future in [item for item in self.running if item.key not in begun and not item.done()]:
+            self.waiting.append(self.running.pop(future))
+            future.release()
+
     def _hear(self, event: tuple[float, Any]) -> None:
         name, *progress = event[1]
         self.heard[name] = Progress(*progress)
@@ -133,6 +144,11 @@ class _Dispatch:
             outcome.output = partial_of(job.output) if is_partial else job.output
         outcome.reused &= self.plan.task.resume
         return outcome
+
+
+def _begun(dask_worker: Any) -> list[Any]:
+    tasks = dask_worker.state.tasks.values()
+    return [task.key for task in tasks if task.state in ("executing", "memory", "error")]
 
 
 def _absolute(source: Any) -> Any:
@@ -168,6 +184,7 @@ class _Work(Stop):
             read_options=replace(task.read_options, max_memory=memory),
         )
         use_threads(self.threads or 1)
+        self._on_worker = worker.state.tasks[worker.get_current_task()]
         self._report(Progress("starting"))
         return run_job(self.job, task, self, self._report)
 
@@ -176,5 +193,6 @@ class _Work(Stop):
 
         if time.monotonic() >= self._next_call:
             get_worker().log_event(self.channel, [self.job.name, *progress])
-            self.requested = Event(self.channel).is_set()
+            is_orphan = self._on_worker.state == "cancelled"  # as when the command is killed
+            self.requested = is_orphan or Event(self.channel).is_set()
             self._next_call = time.monotonic() + CALL_SECONDS

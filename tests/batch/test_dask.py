@@ -163,6 +163,21 @@ def test_whole_jobs_survive_a_killed_worker(sopd, client, address):
         assert line["relative_error"] == pytest.approx(here[name]["relative_error"], rel=1e-9)
 
 
+def test_no_job_outlasts_its_command_and_no_command_its_time_limit(sopd, client, address, wait_for):
+    for name in "abcd":
+        save(f"{name}.npy", (12, 12, 9))
+    options = f"-r 4 {ENDLESS} --scheduler {address} --checkpoint-every 0.1s"
+    process = sopd.start(f"decompose a.npy b.npy {options}")
+    try:
+        wait_for(lambda: len(list(Path().glob("*.partial"))) == 2)
+        queued = sopd(f"decompose c.npy d.npy {options} --time-limit 0.4")
+    finally:
+        process.kill()
+        process.communicate()
+    assert queued.exit_code == 75 and [line["output"] for line in queued.lines] == [None, None]
+    wait_for(lambda: not any(client.run(lambda dask_worker: dask_worker.active_threads).values()))
+
+
 def test_a_signal_reaches_jobs_on_a_local_cluster_that_listens_on_loopback_only(sopd):
     for name in "ab":
         save(f"{name}.npy", (12, 12, 9))
