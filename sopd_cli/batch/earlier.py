@@ -7,6 +7,7 @@ new fit has finished. Anything else is somebody's other work, and is replaced on
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -15,17 +16,21 @@ from typing import Any
 from sopd_cli.batch.outcome import summarise
 from sopd_cli.batch.outputs import partial_of
 from sopd_cli.errors import SopdError, UsageError
-from sopd_cli.files import results
+from sopd_cli.files import reading, results
+from sopd_cli.files.atomic import is_stream
 from sopd_cli.files.sources import Source
 from sopd_cli.models.result import Result
 from sopd_cli.status import Status
+
+ORIGIN = "input_path"  # among a result's options
 
 
 @dataclass(frozen=True)
 class Wanted:
     """The fit that this run is asked for."""
 
-    source: Source
+    name: str
+    sources: tuple[Source, ...]
     digest: str
     model: str
     options: dict[str, Any]
@@ -54,6 +59,14 @@ class _Found:
     objection: str = ""
 
 
+def note_origin(source: Source, output: str) -> dict[str, str]:
+    """The way from a result to its input, which unlike a name holds in any working folder."""
+    if is_stream(source.path) or is_stream(output):
+        return {}
+    path = os.path.relpath(source.path, Path(output).parent.resolve())
+    return {ORIGIN: str(Source(path, source.dataset))}
+
+
 def find_earlier(output: str, wanted: Wanted, force: bool) -> Earlier:
     whole, partial = _judge(output, wanted), _judge(partial_of(output), wanted)
     current = partial.verdict is _Verdict.CURRENT
@@ -80,8 +93,8 @@ def _judge(path: str, wanted: Wanted) -> _Found:
         return _Found(_Verdict.FOREIGN, objection=f"{path} was made with {changes}")
     if summary.source_digest == wanted.digest:
         return _Found(_Verdict.CURRENT, summary)
-    if _is_another_file(Source.parse(summary.source), wanted.source):
-        return _Found(_Verdict.FOREIGN, objection=f"{path} is the result of {summary.source}")
+    if other := _other_input(summary, path, wanted):
+        return _Found(_Verdict.FOREIGN, objection=f"{path} is the result of {other}")
     return _Found(_Verdict.OUTDATED)
 
 
@@ -93,10 +106,14 @@ def _changes(summary: results.Summary, wanted: Wanted) -> str:
     names = [name for name in now if before[name] != now[name]]
     if before["max_iterations"] < now["max_iterations"]:
         names.remove("max_iterations")
-    return " and ".join(
-        f"--{name.replace('_', '-')} {_spell(before[name])} (not {_spell(now[name])})"
-        for name in names
-    )
+    return " and ".join(_change(name, _spell(before[name]), _spell(now[name])) for name in names)
+
+
+def _change(name: str, before: str, now: str) -> str:
+    if name == "fitted":  # the argument of `project`
+        return "another fitted model"
+    option = f"--{name.replace('_', '-')}"
+    return f"another {option}" if before == now else f"{option} {before} (not {now})"
 
 
 def _spell(value: Any) -> str:
@@ -119,9 +136,21 @@ def _may_go_further(summary: results.Summary, wanted: Wanted) -> bool:
     return any(Status(row["status"]).is_cut_short(row.get("iterations"), limit) for row in rows)
 
 
-def _is_another_file(stored: Source, source: Source) -> bool:
-    """Whether the input that a result names is still there, and is not this one."""
-    if not os.path.isfile(stored.path):  # noqa: PTH113  (never raises)
+def _other_input(summary: results.Summary, path: str, wanted: Wanted) -> Source | None:
+    """The input that the result at `path` came from, if it is still there and is not ours."""
+    names = [] if summary.source == wanted.name else [summary.source]
+    if isinstance(origin := summary.options.get(ORIGIN), str):
+        names.append(os.path.normpath(Path(path).parent.resolve() / origin))
+    ours = {(os.path.realpath(source.path), source.dataset) for source in wanted.sources}
+    for source in map(Source.parse, names):
+        if _exists(source) and (os.path.realpath(source.path), source.dataset) not in ours:
+            return source
+    return None
+
+
+def _exists(source: Source) -> bool:
+    if not os.path.isfile(source.path):  # noqa: PTH113  (never raises)
         return False
-    same_path = os.path.realpath(stored.path) == os.path.realpath(source.path)
-    return not same_path or stored.dataset != source.dataset
+    with suppress(SopdError):
+        return source.dataset is None or source.dataset in reading.list_datasets(source.path)
+    return True

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.batch.earlier import Earlier, Wanted, find_earlier
+from sopd_cli.batch.earlier import Earlier, Wanted, find_earlier, note_origin
 from sopd_cli.batch.outcome import Outcome, explain, summarise
 from sopd_cli.batch.outputs import partial_of
 from sopd_cli.batch.stopping import Abandoned, Stop
@@ -138,11 +138,12 @@ class _Attempt(Monitor):
         return reading.digest(self.data)
 
     def _earlier(self) -> Earlier:
-        source, task = Source.parse(self.job.name), self.task
-        if not (Path(self.job.output).exists() or Path(self.partial).exists()):
+        job, task = self.job, self.task
+        if not (Path(job.output).exists() or Path(self.partial).exists()):
             return Earlier(replace=task.force)
-        wanted = Wanted(source, self.digest, task.settings.model, task.options, task.defaults)
-        return find_earlier(self.job.output, wanted, task.force)
+        model = task.settings.model
+        wanted = Wanted(job.name, job.sources, self.digest, model, task.options, task.defaults)
+        return find_earlier(job.output, wanted, task.force)
 
     def _reuse(self, earlier: Earlier) -> Outcome:
         assert earlier.finished is not None
@@ -156,7 +157,8 @@ class _Attempt(Monitor):
 
     def _signed(self, result: Result) -> Result:
         name = self.job.name.encode(errors="replace").decode()  # a file name may be any bytes
-        options = result.options | self.task.options
+        origin = note_origin(self.job.sources[0], self.job.output)
+        options = result.options | self.task.options | origin
         return replace(result, source=name, source_digest=self.digest, options=options)
 
     def report(self, progress: Progress) -> None:

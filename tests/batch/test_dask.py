@@ -79,8 +79,7 @@ def by_input(run):
 @pytest.mark.parametrize("command", ["decompose a.npy -r 4", "tucker a.npy -r 4,4,3"])
 def test_one_tensor_is_spread_over_the_workers(sopd, client, command):
     save("a.npy")
-    client.write_scheduler_file("scheduler.json")
-    client.scheduler_file = None
+    Path("scheduler.json").write_text(json.dumps({"address": client.scheduler.address}))
     (here,) = sopd(f"{command} -o here.h5").lines
     (line,) = sopd(f"{command} --scheduler scheduler.json").lines
     assert line["workers"] == 2 and line["status"] == "converged"

@@ -117,6 +117,40 @@ def test_another_fit_is_refused_unless_forced(sopd, plant, command, cause):
     assert Path("a.sopd.h5").read_bytes() != content
 
 
+@pytest.mark.parametrize("inputs", ["x/b.npy", "x --join", "x/b.npy x/c.npy --join"])
+def test_the_result_of_a_namesake_in_another_working_folder_is_kept(
+    sopd, plant, monkeypatch, inputs
+):
+    plant("one/x/b.npy", "one/x/c.npy", "two/x/b.npy", "two/x/c.npy")
+    command = f"decompose {inputs} -r 1 -o ../out/ --resume"
+    monkeypatch.chdir("one")
+    (first,) = sopd(command).lines
+    monkeypatch.chdir("../two")
+    refused = sopd(command)
+    assert refused.exit_code == 2 and "one/x/b.npy" in refused.stderr
+    monkeypatch.chdir("../one")
+    assert sopd(command).lines == [first | {"reused": True}]
+    np.save("x/b.npy", 2 * np.load("x/b.npy"))
+    assert sopd(command).exit_code == 0
+
+
+def test_a_joined_tensor_is_fitted_again_when_it_loses_its_first_slice(sopd):
+    with h5py.File("scan.h5", "w") as file:
+        file.update(zip("abc", np.load("a.npy").T, strict=False))
+    sopd("decompose scan.h5::* --join -r 1")
+    with h5py.File("scan.h5", "a") as file:
+        del file["a"]
+    assert sopd("decompose scan.h5::* --join -r 1 --resume").lines[0]["shape"] == [6, 6, 2]
+
+
+def test_another_model_file_is_named_as_the_cause(sopd):
+    for limit, name in enumerate(("one.h5", "two.h5"), 1):
+        sopd(f"{FIT} -m als --max-iterations {limit} -o {name}")
+        projected = sopd(f"project {name} a.npy -o scores.h5 --resume")
+        started = sopd(f"{FIT} --init {name} --resume")
+    assert "another fitted model;" in projected.stderr and "another --init;" in started.stderr
+
+
 def test_an_option_that_a_result_predates_counts_as_its_default(sopd):
     sopd(FIT)
     with h5py.File("a.sopd.h5", "a") as file:
