@@ -38,6 +38,12 @@ class Outcome:
     misuse: bool = False  # the error lies in the options
     traceback: str | None = None  # of an error that is no fault of the user's
 
+    def __post_init__(self) -> None:
+        counts = self.facts.get("counts", {})
+        if failed := counts.get(Status.FAILED):  # an error, since --quiet hides warnings
+            total = sum(counts.values())
+            self.error = f"{failed} of {total} tensors failed; its warnings say which and why"
+
     @classmethod
     def without_model(cls, name: str, status: Status, **rest: Any) -> Outcome:
         facts: dict[str, Any] = {**dict.fromkeys(COLUMNS), "status": status.value, "warnings": []}

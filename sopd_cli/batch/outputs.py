@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.atomic import check_writable, is_stream, remove_stale
-from sopd_cli.files.sources import STREAM
+from sopd_cli.files.sources import STREAM, Source
 
 if TYPE_CHECKING:
     from sopd_cli.batch.inputs import Input
@@ -76,11 +76,20 @@ def refuse_shared(outputs: Iterable[tuple[str, str]]) -> None:
         elif output == STREAM:
             raise UsageError("stdout takes one result; give one input, or a folder as --output")
         else:
+            remedy = _remedy(Source.parse(owners[key]), Source.parse(name))
             raise UsageError(
-                f"{owners[key]} and {name} would both be written to {output}; give --output a "
-                "folder or a template such as 'out/{parent}-{stem}.h5', or give their common "
-                "folder as the input"
+                f"{owners[key]} and {name} would both be written to {output}; {remedy}"
             )
+
+
+def _remedy(one: Source, other: Source) -> str:
+    first, second = Path(one.path), Path(other.path)
+    if first != second and (first.parent, one.stem) == (second.parent, other.stem):
+        return f"rename one, or choose a format with a pattern such as 'data/**/*{first.suffix}'"
+    return (
+        "give --output a folder or a template with {stem}, such as 'out/{parent}-{stem}.h5', or "
+        "give their common folder as the input"
+    )
 
 
 def refuse_misnamed(outputs: Iterable[str]) -> None:
@@ -99,7 +108,8 @@ def refuse_existing(
     found = {path: status for path in paths if (status := _status(path))}
     if not found:
         return
-    protected = {_identity(status) for path in inputs if (status := _status(path, strict=False))}
+    read = ("/dev/stdin" if path == STREAM else path for path in inputs)  # as after `< FILE`
+    protected = {_identity(status) for path in read if (status := _status(path, strict=False))}
     for path, status in found.items():
         if _identity(status) in protected:
             raise UsageError(f"{path} is an input, and is never overwritten; choose another output")

@@ -185,9 +185,10 @@ def _refuse_overwriting(jobs: list[Job], inputs: list[Input], request: Request, 
     files = [job.output for job in jobs if not is_stream(job.output)]
     if task.resume and len(files) < len(jobs):
         raise UsageError("--resume needs a file to resume from; give --output a file or folder")
+    read = [*(item.source.path for item in inputs), *request.side_files, request.files_from]
     refuse_existing(
         [path for output in files for path in (output, partial_of(output))],
-        [*(item.source.path for item in inputs), *request.side_files, request.files_from or STREAM],
+        filter(None, read),
         allowed=task.force or task.resume,
         remedy="--resume keeps finished work and continues the rest, and --force starts again",
     )

@@ -32,6 +32,7 @@ def test_names(sopd, plant, output, expected):
         ("x/a.npy y/a.npy", "both be written"),
         ("x y", "both be written"),
         ("x/a.npy y/a.npy --shard 0/2", "both be written"),
+        ("x/a.npy x/a.mat", "rename one"),
         ("x/a.npy x/a.npy", "twice"),
         ("x/a.npy b.npy -o one.h5", "both be written"),
         ("x/a.npy b.npy -o -", "stdout takes one"),
@@ -57,6 +58,13 @@ def test_refusals_come_before_any_work(sopd, plant, arguments, cause):
     assert (run.exit_code, run.stdout) == (2, "")
     assert cause in run.stderr
     assert listing() == before
+
+
+def test_an_input_that_comes_through_stdin_is_not_overwritten(sopd):
+    Path("a.h5").write_text("data")
+    with Path("a.h5").open() as file:
+        run = sopd.start("decompose - -r 2 -o a.h5 --force", stdin=file)
+    assert b"is an input" in run.communicate()[1]
 
 
 def test_an_output_that_appears_meanwhile_is_kept(sopd, plant, monkeypatch):

@@ -144,6 +144,7 @@ def test_one_bad_tensor_among_many_fails_alone(sopd):
     assert (run.exit_code, run.lines[0]["status"]) == (1, "failed")
     assert run.lines[0]["counts"] == {"converged": 5, "failed": 1}
     assert sopd_cli.load("many.sopd.h5").status[2] == "failed"
+    assert "tensors failed" in sopd("decompose many.npy --each -s iik -r 2 --resume -q").stderr
     assert sopd("decompose many.npy --each -s iik -r 2 --resume").lines == [
         run.lines[0] | {"reused": True}
     ]
