@@ -103,6 +103,7 @@ def make_plan(request: Request, task: Task, cpus: Cpus) -> Plan:
     sources = parse_arguments([*request.arguments, *listed], request.dataset)
     inputs = _find_all(sources, request, task)
     _refuse_second_reader_of_stdin(inputs, request)
+    _refuse_rereading_pipes(inputs, request, task)
     patterns = [Source(source.path, source.dataset or request.dataset) for source in sources]
     many = request.files_from is not None or any(map(is_collection, patterns))
     naming = Naming.choose(request.output, many and not request.join, _fields(task))
@@ -145,6 +146,18 @@ def _refuse_second_reader_of_stdin(inputs: list[Input], request: Request) -> Non
     readers = [*{item.source.path for item in inputs}, *request.side_files, request.files_from]
     if readers.count(STREAM) > 1:
         raise UsageError("stdin can be read only once; give - for one input or option only")
+
+
+def _refuse_rereading_pipes(inputs: list[Input], request: Request, task: Task) -> None:
+    options = task.read_options
+    reread = [("--labels", path) for path in options.labels.values()]
+    if options.observed and not request.join:
+        reread.append(("--observed", options.observed.path))
+    for option, path in reread:
+        if len(inputs) > 1 and is_stream(path):
+            raise UsageError(
+                f"{option} is read for every input, and {path} is a pipe; save it as a file"
+            )
 
 
 def _fields(task: Task) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from sopd_cli.cli.options import PATH, SECTIONS
 from sopd_cli.cli.read_options import declare_read_options
@@ -30,6 +31,10 @@ class FittingCommand(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         assert self.callback is not None
+        for typed, opposite in (("quiet", "verbose"), ("verbose", "quiet")):
+            sources = ctx.get_parameter_source(typed), ctx.get_parameter_source(opposite)
+            if sources == (ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT):
+                ctx.params[opposite] = False
         own = {name: value for name, value in ctx.params.items() if name in self.own}
         run = Run({name: value for name, value in ctx.params.items() if name not in self.own})
         with run.listening():

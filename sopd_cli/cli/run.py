@@ -15,7 +15,7 @@ from sopd_cli.batch.outputs import prepare_folders
 from sopd_cli.batch.resources import find_cpus, preset_threads
 from sopd_cli.batch.stopping import Abandoned, Stop
 from sopd_cli.cli.options import MODEL
-from sopd_cli.cli.read_options import pop_read_options
+from sopd_cli.cli.read_options import files_by_letter, pop_read_options
 from sopd_cli.cli.report import Style, open_report
 from sopd_cli.cli.text import say
 from sopd_cli.cli.writing import refuse_terminal
@@ -154,6 +154,11 @@ class Run:
                 raise UsageError(
                     f"--join adds a last mode with a letter of its own, which '{symmetry}' lacks; "
                     "give a symmetry such as iik for joined symmetric matrices"
+                )
+            if symmetry[-1] in files_by_letter("--labels", self.shared["labels"]):
+                raise UsageError(
+                    f"--join labels the mode {symmetry[-1]} with the names of its inputs; "
+                    "drop its --labels"
                 )
             symmetry = symmetry[:-1]
         derived = {

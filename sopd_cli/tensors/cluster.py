@@ -23,7 +23,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError, UsageError
-from sopd_cli.machine import memory_limit
+from sopd_cli.machine import format_bytes, memory_limit
 from sopd_cli.tensors.blocks import Block, BlockSource, Scratch, blas_threads, sweep
 from sopd_cli.tensors.boxes import Box
 from sopd_cli.tensors.tallies import ALL, Tally
@@ -34,6 +34,7 @@ GONE = "the Dask scheduler is gone; restart it, and run the same command with --
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 30  # without any worker, before giving up
 TICK = 0.2
+WORKER_BYTES = 250_000_000  # with less, Dask pauses or kills a worker for its libraries alone
 KEPT_SHARE = 0.55  # of a worker's memory; Dask starts to spill at 0.6
 
 
@@ -215,10 +216,16 @@ def _promptly(call: Callable[[], Any]) -> Any:
 def _local(workers: int, threads: int, memory: int | None) -> Any:
     from distributed import LocalCluster
 
+    memory = memory or memory_limit()
+    if not (workers := min(workers, int(memory // WORKER_BYTES))):
+        raise UsageError(
+            f"a Dask worker needs {format_bytes(WORKER_BYTES)} of memory; allow more, or drop "
+            "--scheduler to stream on this machine"
+        )
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=threads,
-        memory_limit=(memory or memory_limit()) // workers,
+        memory_limit=memory // workers,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},

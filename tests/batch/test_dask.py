@@ -203,6 +203,7 @@ def test_what_a_cluster_cannot_do_is_refused(sopd, address, monkeypatch):
     assert run.exit_code == 1 and "no Dask scheduler answers" in run.stderr
     assert "is no file" in sopd("decompose a.npy -r 2 --scheduler absent.json").stderr
     assert sopd(f"decompose a.npy -r 2 --scheduler {address} --device cuda").exit_code == 2
+    assert "250 MB" in sopd("decompose a.npy -r 2 --scheduler local --max-memory 99MB").stderr
     piped = sopd(f"decompose - -r 2 --scheduler {address}", input=Path("a.npy").read_bytes())
     assert piped.exit_code == 2 and "pipe" in piped.stderr
     with pytest.raises(UsageError, match="for workers to read"):

@@ -47,6 +47,8 @@ def test_names(sopd, plant, output, expected):
         ("x/a.npy -o - --resume", "--resume needs a file"),
         (f"x/a.npy -o {'n' * 300}", "too long"),
         ("- --files-from -", "only once"),
+        ("x/a.npy b.npy -o out/ --observed -", "is a pipe"),
+        ("x/a.npy b.npy --join -s iikl --labels l=b.npy", "names of its inputs"),
     ],
 )
 def test_refusals_come_before_any_work(sopd, plant, arguments, cause):

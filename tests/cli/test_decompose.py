@@ -53,6 +53,7 @@ def test_options_come_from_the_environment(sopd, tensor):
     assert sopd("decompose a.npy", env=variables).lines[0]["rank"] == 2
     assert sopd("decompose a.npy -r 3", env=variables).lines[0]["rank"] == 3
     assert sopd_cli.load("a.sopd.h5").seed == 7
+    assert "converged" in sopd("decompose a.npy -v", env=variables | {"SOPD_QUIET": "1"}).stderr
 
 
 @pytest.mark.parametrize(
