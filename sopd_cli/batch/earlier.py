@@ -23,6 +23,7 @@ from sopd_cli.models.result import Result
 from sopd_cli.status import Status
 
 ORIGIN = "input_path"  # among a result's options
+REPLACES = "replaces"  # among a partial result's: whether its run may replace the output
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ def find_earlier(output: str, wanted: Wanted, force: bool) -> Earlier:
     if whole.verdict is _Verdict.CURRENT and not _may_go_further(whole.summary, wanted):
         return Earlier(finished=whole.summary, partial_is_spent=current)
     replace = force or whole.verdict is not _Verdict.ABSENT
-    if current:  # beside a foreign result, only a run under --force can have left it
+    may_replace = force or (current and partial.summary.options.get(REPLACES))
+    if current and (may_replace or whole.verdict is not _Verdict.FOREIGN):
         return Earlier(unfinished=results.load(Source(partial_of(output))), replace=replace)
     for found in (whole, partial):
         if found.verdict is _Verdict.FOREIGN and not force:

@@ -121,7 +121,7 @@ def _find_files(source: Source, wanted: Callable[[str], bool]) -> Iterator[Input
     paths = {path for match in matches for path in _walk(match, problems.append)}
     yield from _below(root, filter(wanted, paths))
     for error in problems:
-        yield Input(Source(error.filename), error.filename, explain(error))
+        yield Input(Source(error.filename), error.filename, error.strerror or explain(error))
 
 
 def _walk(path: str, complain: Callable[[OSError], None]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.batch.earlier import Earlier, Wanted, find_earlier, note_origin
+from sopd_cli.batch.earlier import REPLACES, Earlier, Wanted, find_earlier, note_origin
 from sopd_cli.batch.outcome import Outcome, explain, summarise
 from sopd_cli.batch.outputs import partial_of
 from sopd_cli.batch.stopping import Abandoned, Stop
@@ -100,13 +100,14 @@ class _Attempt(Monitor):
             earlier = self._earlier() if self.task.resume else Earlier(replace=self.task.force)
         if earlier.finished is not None:
             return self._reuse(earlier)
+        self.replaces = earlier.replace
         result = self._signed(self._fit(earlier.unfinished))
         facts = summarise(result)
         if facts["status"] == Status.FAILED and not result.each:
             raise SopdError(" ".join(result.warnings) or Status.FAILED.advice())
         self.report(Progress("writing", facts["iterations"], facts["relative_error"]))
         if facts["status"] == Status.INTERRUPTED:
-            results.save(result, self.partial, replace=True)
+            self._save_partial(result)
             return Outcome(self.job.name, self.partial, facts)
         try:
             results.save(result, self.job.output, replace=earlier.replace)
@@ -151,6 +152,10 @@ class _Attempt(Monitor):
             self._drop_partial()
         return Outcome(self.job.name, self.job.output, summarise(earlier.finished), reused=True)
 
+    def _save_partial(self, result: Result) -> None:
+        options = result.options | {REPLACES: self.replaces}
+        results.save(replace(result, options=options), self.partial, replace=True)
+
     def _drop_partial(self) -> None:
         if not self.streamed:
             Path(self.partial).unlink(missing_ok=True)
@@ -176,7 +181,7 @@ class _Attempt(Monitor):
     def save_checkpoint(self, partial: Result) -> None:
         started = time.monotonic()
         with suppress(SopdError):  # a disk that is full now may have room by the end of the fit
-            results.save(self._signed(partial), self.partial, replace=True)
+            self._save_partial(self._signed(partial))
         now = time.monotonic()
         affordable = max(CHECKPOINT_SECONDS, (now - started) / CHECKPOINT_SHARE)
         self._next_checkpoint = now + (self.task.checkpoint_every or affordable)

@@ -4,7 +4,7 @@ from sopd_cli.batch.job import Job
 from sopd_cli.batch.outcome import Outcome
 from sopd_cli.batch.plan import Plan
 from sopd_cli.cli.report import TABLE_ROWS, Style
-from sopd_cli.cli.text import plural, print_json, say
+from sopd_cli.cli.text import naming, plural, print_json, say
 from sopd_cli.errors import SopdError
 from sopd_cli.files.reading import describe_header
 from sopd_cli.machine import format_bytes
@@ -22,7 +22,7 @@ def show_plan(plan: Plan, style: Style) -> int:
     else:
         for row in rows:
             print_json(row)
-    errors = [row["error"] for row in rows if "error" in row]
+    errors = [naming(row["input"], row["error"]) for row in rows if "error" in row]
     for error in errors:
         say(f"error: {error}")
     if not style.quiet:

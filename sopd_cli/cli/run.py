@@ -49,6 +49,8 @@ class Run:
             refuse_terminal(STREAM)
             if shared["json"]:
                 raise UsageError("with -o -, stdout holds only the result; drop --json")
+            if shared.get("checkpoint_every"):
+                raise UsageError("with -o -, there is no file to save to; drop --checkpoint-every")
 
     @contextmanager
     def listening(self) -> Iterator[None]:

@@ -44,6 +44,7 @@ def test_names(sopd, plant, output, expected):
         ("x/a.npy -o nowhere/fit.h5", "can't be written"),
         ("x/a.npy -o b.npy/", "can't make"),
         ("x/a.npy -o {name}.h5", "{stem}"),
+        ("x/a.npy -o - --checkpoint-every 5", "drop --checkpoint-every"),
         ("x/a.npy -o - --resume", "--resume needs a file"),
         (f"x/a.npy -o {'n' * 300}", "too long"),
         ("- --files-from -", "only once"),
@@ -86,6 +87,7 @@ def test_a_dry_run_writes_nothing(sopd, plant):
     assert run.lines[0]["shape"] == [5, 5, 4]
     assert run.lines[0]["memory_bytes"] > 5 * 5 * 4 * 8
     assert not Path("out").exists()
+    assert "data/*.mat: no file" in sopd("decompose data/*.mat -r 2 --dry-run").stderr
 
 
 @pytest.mark.parametrize("output", ["fit.csv", "{stem}.NPY"])

@@ -196,6 +196,15 @@ def test_an_earlier_result_outlives_an_interrupted_replacement(sopd, interrupt):
     assert sopd_cli.load("a.sopd.h5").rank == 3
 
 
+def test_a_rivals_result_beside_a_partial_one_is_kept(sopd, interrupt):
+    sopd("decompose a.npy -r 2 -o rival.h5")
+    interrupt(3)
+    sopd(FIT)
+    Path("rival.h5").rename("a.sopd.h5")
+    assert "--rank 2 (not 3)" in sopd(f"{FIT} --resume").stderr
+    assert sopd_cli.load("a.sopd.h5").rank == 2
+
+
 def test_overlapping_runs_share_their_results(sopd, plant):
     plant(*(f"data/{index}.npy" for index in range(30)))
     runs = [sopd.start("decompose data -r 2 -o out --resume -q -j 1") for _ in range(2)]
