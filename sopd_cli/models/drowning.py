@@ -2,7 +2,8 @@
 
 With the share p missing, they are a noise of about p/(1 − p) times the observed energy, spread over
 all entries. Its best term explains some three entries' worth per unknown. A model whose direction
-isn't well above that may have taken it from the zeros. The remedy is a start that grows from the
+isn't well above that may have taken it from the zeros. Where entries are plentiful, a start has
+better than zeros (`tensors.refilling`). The remedy for any tensor is a start that grows from the
 strongest part down, and seeks each next one in the residual.
 """
 
@@ -10,10 +11,19 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.solvers.exchange import noise_share
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.incomplete import MaskedTensor
 
 GROWING = Stopping(1e-3, None, max_iterations=40)  # for each stage of such a start
+SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gaps
+AMPLE = 0.1  # of white noise: the most that a model may fit, where less than that is observed
 LOUDER = 5  # in energy
 DROWNED = 10  # times the best term of that noise
+
+
+def is_plentiful(tensor: Tensor, symmetry: Symmetry, rank: int) -> bool:
+    """Whether a dense tensor's observed entries show nearly what all of them would."""
+    is_ample = tensor.coverage >= SCARCE or rank * noise_share(tensor, symmetry) < AMPLE
+    return isinstance(tensor, MaskedTensor) and is_ample
 
 
 def zeros_outweigh(tensor: Tensor, error: float) -> bool:

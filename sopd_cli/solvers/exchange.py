@@ -63,7 +63,7 @@ def examine(
     # A core holds only a little of the noise, which may still hide a component from it.
     floor = np.minimum(TOTAL_MARGIN * squares, NOISE_MARGIN * noise)
     directions = spanned(objective, model, NOISE_SPREAD * np.minimum(noise, squares / 10))
-    is_redundant = directions < min(rank, int(FIRM_SHARE * max(sizes.values())) - 1)
+    is_redundant = are_too_few(objective, directions, rank)
     above_noise = (energies > NOISE_SPREAD * noise).sum(axis=1)
     needed = np.minimum(np.where(is_redundant, directions, rank), above_noise)
     is_strong = energies > floor
@@ -82,6 +82,11 @@ def examine(
     is_convincing = is_sound.all(axis=1) | (is_noise & (is_strong.all(axis=1) | is_trifle))
     is_outweighed = is_crowded | (offered > energies.min(axis=1))
     return Evidence(is_convincing, is_noise, is_outweighed, *counts, model, energies, newcomers)
+
+
+def are_too_few(objective: Objective, directions: Array, rank: int) -> Array:
+    """Whether models that span so many directions could do with fewer components."""
+    return directions < min(rank, int(FIRM_SHARE * max(objective.sizes.values())) - 1)
 
 
 def exchanged(model: Terms, energies: Array, newcomers: Factors, count: int = 1) -> Factors:

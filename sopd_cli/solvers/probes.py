@@ -51,9 +51,14 @@ def as_terms(objective: Objective, factors: Factors) -> Terms:
 def own_energies(objective: Objective, model: Terms) -> Array:
     """What each component is worth, (fits, rank)."""
     gram = overlaps(objective, model.rows, model.rows)
-    closest = np.abs(gram - np.eye(gram.shape[-1])).max(axis=-1)
     by_weights = model.weights**2 / invert_gram(gram).diagonal(0, 1, 2)
-    return by_weights * _unabsorbed(objective, closest) / np.maximum(1 - closest**2, 1e-12)
+    return by_weights * beyond_neighbours(objective, gram)
+
+
+def beyond_neighbours(objective: Objective, gram: Array) -> Array:
+    """Of a component's worth by weights, the share that remains once the nearest one may turn."""
+    closest = np.abs(gram - np.eye(gram.shape[-1])).max(axis=-1)
+    return _unabsorbed(objective, closest) / np.maximum(1 - closest**2, 1e-12)
 
 
 def spanned(objective: Objective, model: Terms, floor: Array) -> Array:

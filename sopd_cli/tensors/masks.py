@@ -39,6 +39,11 @@ class Mask(ABC):
             self._slice_counts[mode] = self.weights.contract(ones)[0, 0].round(4)
         return self._slice_counts[mode]
 
+    def relative_coverage(self, mode: int) -> Array:
+        """`slice_counts` over their mean."""
+        counts = self.slice_counts(mode)
+        return counts / counts.mean()
+
     @cached_property
     def _slice_counts(self) -> dict[int, Array]:
         return {}

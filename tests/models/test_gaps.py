@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 import sopd_cli
 from sopd_cli.api.fitting import fit
 from sopd_cli.errors import SopdError
-from sopd_cli.models.cp import few_gaps
+from sopd_cli.models.cp import plentiful
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.monitor import Monitor
 from sopd_cli.tensors import masks, spectral
@@ -77,10 +77,10 @@ def test_a_list_of_few_entries_is_enough(spec, gram_size, monkeypatch):
     np.testing.assert_allclose(sopd_cli.decompose(data, rank=3).to_tensor(), whole, atol=1e-6)
 
 
-@pytest.mark.parametrize("light_filling", [0.0, 0.05])
+@pytest.mark.parametrize("faithful", [0.0, np.inf])
 @pytest.mark.parametrize("spec", ["ijk", "iik"])
-def test_races_on_a_smaller_tensor_find_the_optimum(spec, light_filling, monkeypatch):
-    monkeypatch.setattr(few_gaps, "LIGHT_FILLING", light_filling)
+def test_races_on_a_smaller_tensor_find_the_optimum(spec, faithful, monkeypatch):
+    monkeypatch.setattr(plentiful, "FAITHFUL", faithful)
     given, _ = planted(spec, shape=(20, 20, 300), rank=8)
     given[:5, 3:9, :20] = np.nan
     result, searched = (sopd_cli.decompose(given, rank=3, starts=n) for n in (None, 12))
@@ -249,10 +249,10 @@ def test_reference_cases(shared):
             assert observed_error(result, given) <= case["target"], case["file"]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_below_the_true_rank_the_best_components_are_chosen(seed):
+@pytest.mark.parametrize(("seed", "missing"), [*((seed, 0.03) for seed in range(5)), (0, 0.3)])
+def test_below_the_true_rank_the_best_components_are_chosen(seed, missing):
     whole = sopd_cli.generate("ijk", (40, 44, 48), 10, noise=0.1, seed=7)[0]
-    given = np.where(np.random.default_rng(7).random(whole.shape) < 0.03, np.nan, whole)
+    given = np.where(np.random.default_rng(7).random(whole.shape) < missing, np.nan, whole)
     best = sopd_cli.decompose(given, rank=5, init=sopd_cli.decompose(whole, rank=5))
     result = sopd_cli.decompose(given, rank=5, seed=seed)
     assert result.relative_error < 1.0001 * best.relative_error
@@ -285,3 +285,13 @@ def test_zeros_in_the_gaps_drown_no_weak_component(fit, spec, shape, seed):
     observed = np.random.default_rng(seed).random(shape) > 0.3
     result = fit(tensor, rank=3, symmetry=spec, observed=observed)
     assert np.linalg.norm(result.to_tensor() - tensor) < 1e-8 * np.linalg.norm(tensor)
+
+
+@pytest.mark.parametrize(("fit", "most"), [(sopd_cli.decompose, 12), (sopd_cli.tucker, 25)])
+@pytest.mark.parametrize(("spec", "missing"), [("ijk", 0.03), ("ijk", 0.3), ("iik", 0.6)])
+def test_plentiful_entries_need_one_short_descent(fit, most, spec, missing):
+    tensor = sopd_cli.generate(spec, (40, 40, 44), 4, noise=0.02, collinearity=0.8, seed=1)[0]
+    observed = np.random.default_rng(0).random(tensor.shape) > missing
+    result = fit(tensor, rank=4, symmetry=spec, observed=observed)
+    assert np.linalg.norm(result.to_tensor() - tensor) < 0.0205 * np.linalg.norm(tensor)
+    assert result.starts["iterations"].sum() <= most

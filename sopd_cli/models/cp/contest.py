@@ -52,7 +52,7 @@ def race(track: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
         if not swaps:
             return run_heat(track, starts, patience, heat.record)
         run_all = partial(run_heat, track, patience=patience)
-        return racing.run_with_swaps(run_all, starts, _swapped(track, fits, swaps))
+        return racing.run_with_swaps(run_all, starts, swapped_starts(track, fits, swaps))
 
     def is_convincing(best: Fits) -> Array:
         return track.examine(best).is_convincing
@@ -61,7 +61,7 @@ def race(track: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
     return racing.race(track.runner, run, _effort(track, len(members)), None, members, evidence)
 
 
-def _swapped(track: Arena, fit: Fits, count: int) -> Fits:
+def swapped_starts(track: Arena, fit: Fits, count: int) -> Fits:
     objective, runner = track.objective, track.runner
     model = as_terms(objective, fit.factors)
     newcomers = remainders(objective, model, runner.random("swap"), SWAP_PROBES, POWER_STEPS).rows

@@ -4,37 +4,30 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Factors
 from sopd_cli.models.cp import named
-from sopd_cli.models.cp.few_gaps import FewGapsSearch
 from sopd_cli.models.cp.observed import ObservedSearch
-from sopd_cli.models.cp.search import CHEAP_WORK
+from sopd_cli.models.cp.plentiful import PlentifulSearch
 from sopd_cli.models.cp.workspace import Workspace
+from sopd_cli.models.drowning import is_plentiful
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Objective, rows_by_mode
 from sopd_cli.solvers import starts
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.tensors.dense import DenseTensor
-from sopd_cli.tensors.incomplete import MaskedTensor
-from sopd_cli.tensors.masks import PuncturedMask
 
 
 def plan(workspace: Workspace, init: str | Result) -> Fits:
     runner, settings = workspace.runner, workspace.settings
     if settings.method != "auto":
         return named.plan(workspace, init)
-    best = _kind_of_search(workspace)(workspace, Lbfgs).run(init, settings.starts)
+    has_plenty = is_plentiful(workspace.tensor, workspace.symmetry, workspace.rank)
+    search = PlentifulSearch if has_plenty else ObservedSearch
+    best = search(workspace, Lbfgs).run(init, settings.starts)
     is_matrix = workspace.symmetry.order == 2 and workspace.rank <= min(workspace.tensor.shape)
     if not is_matrix or settings.ridge or not np.isfinite(best.loss[0]):
         return best
     best = best._replace(factors=_principal_axes(workspace.whole, best.factors))
     return runner.run(Lbfgs(), workspace.whole, best)
-
-
-def _kind_of_search(workspace: Workspace) -> type[ObservedSearch]:
-    tensor = workspace.tensor
-    has_few_gaps = isinstance(tensor, MaskedTensor) and isinstance(tensor.mask, PuncturedMask)
-    is_dear = tensor.work * workspace.rank > CHEAP_WORK
-    return FewGapsSearch if has_few_gaps and is_dear else ObservedSearch
 
 
 def _principal_axes(objective: Objective, factors: Factors) -> Factors:

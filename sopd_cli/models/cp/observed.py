@@ -1,19 +1,19 @@
 """The search on the observed entries, for gaps or bounds, where a compression is only a start.
 
-The first start depends on the gaps. Where they are few, it is the model of the compressed tensor
-with zeros in them. Where they are many, it is each mode's leading subspace, and a fading ridge
-keeps components from running away into them.
+The first start is the model of the compressed tensor, refilled or with zeros in its gaps. Where
+little is observed, it is each mode's leading subspace instead, and a fading ridge keeps components
+from running away into the gaps.
 
-Those zeros are noise in proportion to the strongest component. A start from them misses far weaker
-ones, and splits a strong one instead. So where the model has a direction that is faint beside the
-zeros, and may be beside the residual too, a second start is grown one term at a time.
+Zeros are noise in proportion to the strongest component. A start from them misses far weaker ones,
+and splits a strong one instead. So where the model has a faint direction, and the residual may hold
+a rival, a second start is grown one term at a time, each from the residual of the others.
 
 The fit is weighed against its residual as in `solvers.exchange`, but on the observed entries alone.
 Components that a term of the residual outweighs are exchanged, and if doubt remains, starts race.
 Among them are the swaps that `contest` describes.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
-from sopd_cli.models.drowning import GROWING, drowned_energy, zeros_outweigh
+from sopd_cli.models.drowning import GROWING, SCARCE, drowned_energy, is_plentiful, zeros_outweigh
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS, component_sizes, rows_by_mode
 from sopd_cli.objectives.incomplete import IncompleteObjective
@@ -29,14 +29,14 @@ from sopd_cli.solvers import exchange, starts
 from sopd_cli.solvers.cp_method import CpMethod
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.probes import as_terms, spanned
+from sopd_cli.solvers.probes import Terms, as_terms, beyond_neighbours, overlaps, spanned
 from sopd_cli.solvers.racing import SAME_OPTIMUM, Heat
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.incomplete import IncompleteTensor
 from sopd_cli.tensors.masks import PuncturedMask
+from sopd_cli.tensors.refilling import refilled
 from sopd_cli.tensors.spectral import leading_subspace
 
-SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gaps
 STARTING_RIDGES = (0.3, 0.03)
 PROBE_STEPS = 3
 SWAPS = 4
@@ -56,15 +56,16 @@ class ObservedSearch(Search):
     def __init__(self, workspace: Workspace, method: type[CpMethod]) -> None:
         super().__init__(workspace, workspace.whole, method)
         self.is_scarce = self.tensor.coverage < SCARCE
+        self.is_plentiful = is_plentiful(self.tensor, self.objective.symmetry, self.rank)
+        self.leaves_noise = False  # whether the last residual examined offered no more than that
         self.lost = 0.0  # of the squared error: what a compression showed to be beyond any model
 
     def opening(self, init: str | Result) -> Factors:
         if init != "auto":
             return self.workspace.start(init)
-        if self.is_scarce:
+        if self.is_scarce and not self.is_plentiful:
             return starts.svd_start(self._subspaces, self.rank, self.runner.random("filler"))
-        tensor = self.tensor.values if isinstance(self.tensor, IncompleteTensor) else self.tensor
-        workspace = self.workspace.aside(tensor, ROUGH)
+        workspace = self._completed()
         runner, core = workspace.runner, workspace.core
         self.lost = 0.0 if self.tensor.has_gaps else core.lost[0]
         first = runner.enter(workspace.opening(init, core)[1])
@@ -72,6 +73,17 @@ class ObservedSearch(Search):
             return factors
         fits = runner.run(GaussNewton(ROUGH.tol / 10), core, first, name="start")
         return workspace.compression.lift(fits.factors, fits.owners)
+
+    def _completed(self) -> Workspace:
+        """For a start, from a tensor with something in its gaps."""
+        aside, tensor = partial(self.workspace.aside, stopping=ROUGH), self.tensor
+        if not self.is_plentiful:
+            return aside(tensor.values if isinstance(tensor, IncompleteTensor) else tensor)
+        symmetry, ranks = self.objective.symmetry, dict.fromkeys(self.objective.sizes, self.rank)
+        filled = refilled(tensor, symmetry, ranks, lambda own: aside(own).compression)
+        workspace = aside(filled.tensor)
+        workspace.compression = filled.compression
+        return workspace
 
     def is_ready(self, factors: Factors) -> bool:
         """Whether a start had better skip its steps on the core."""
@@ -146,7 +158,8 @@ class ObservedSearch(Search):
         if spanned(objective, model, floor)[0] == self.rank:
             return True
         noise = exchange.noise_share(self.tensor, objective.symmetry) * total
-        if self.is_scarce or spanned(objective, model, exchange.NOISE_MARGIN * noise) < self.rank:
+        is_faint = spanned(objective, model, exchange.NOISE_MARGIN * noise)[0] < self.rank
+        if is_faint or (self.is_scarce and not self.is_plentiful):
             return False
         return bool(self._remainders(best, 0)[1][0] <= exchange.NOISE_SPREAD * noise[0])
 
@@ -170,14 +183,15 @@ class ObservedSearch(Search):
         """Whether the fit convinces and, if not, any start that promises to do better."""
         objective, total = self.objective, best.error[0] ** 2
         model = as_terms(objective, best.factors)
-        energies = objective.own_energies(*model)[0] * self._is_bounded(best)
-        margin = SLOW_MARGIN if best.is_unfinished[0] else exchange.TOTAL_MARGIN
         noise = exchange.noise_share(self.tensor, objective.symmetry) * total
+        energies = self._worths(model, noise) * self._is_bounded(best)
+        margin = SLOW_MARGIN if best.is_unfinished[0] else exchange.TOTAL_MARGIN
         at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
         if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):
             return True, None
         newcomers, offered = self._remainders(best, turn)
-        if offered[0] <= exchange.NOISE_SPREAD * noise and energies.all():
+        self.leaves_noise = offered[0] <= exchange.NOISE_SPREAD * noise
+        if self.leaves_noise and energies.all():
             doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
             if doubtful * noise < exchange.NEGLIGIBLE * total:
                 return True, None
@@ -187,6 +201,17 @@ class ObservedSearch(Search):
         # With little observed, a term that is there explains little before it is refined.
         count = max(int(np.sum(weakest < offered[: len(weakest)])), self.is_scarce)
         return False, exchange.exchanged(model, energies[None], newcomers, count) if count else None
+
+    def _worths(self, model: Terms, noise: float) -> Array:
+        """With gaps, the parts of a split component can each seem indispensable."""
+        objective = self.objective
+        energies = objective.own_energies(*model)[0]
+        if self.tensor.has_gaps:
+            energies *= beyond_neighbours(objective, overlaps(objective, model.rows, model.rows))[0]
+            directions = spanned(objective, model, np.array([exchange.NOISE_SPREAD * noise]))
+            if exchange.are_too_few(objective, directions, self.rank)[0]:
+                energies[energies.argmin()] = min(energies.min(), noise)
+        return energies
 
     @cached_property
     def _subspaces(self) -> Factors:

@@ -1,14 +1,16 @@
 """A Tucker fit of a tensor with gaps.
 
-Where gaps are few, the complete problem with zeros in them gives the first subspaces. Where they
-are many, that would fit single entries, so each mode's Gram matrix less its diagonal gives them,
-and a fading ridge keeps the model from running away into the gaps. L-BFGS fits factors and core to
-the observed entries alone. Unless what is left is weaker than every direction of the model, a start
-from `growth` follows, and then starts race. That start also runs where the zeros' noise may have
-drowned a direction.
+Where entries are plentiful, the HOSVD of a refilled tensor is the first start. Otherwise zeros
+stand in for the gaps or, where that would fit single entries, each mode's Gram matrix less its
+diagonal gives the subspaces, and a fading ridge keeps the model from running away into the gaps.
+L-BFGS fits factors and core to the observed entries alone. Unless what is left offers much less
+than every direction of the model, a start from `growth` follows, and then starts race. That start
+also runs where the zeros' noise may have drowned a direction.
 
 To meet a target error, all ranks grow until they do, and then each falls for as long as it can.
 """
+
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.trees import join
 from sopd_cli.errors import SopdError
-from sopd_cli.models.drowning import drowned_energy, zeros_outweigh
+from sopd_cli.models.drowning import drowned_energy, is_plentiful, zeros_outweigh
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
@@ -27,15 +29,17 @@ from sopd_cli.models.tucker.plans import METHODS, SLIGHT_WORK
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
-from sopd_cli.solvers.hooi import sweep
+from sopd_cli.solvers.hooi import sweep, truncate
 from sopd_cli.solvers.imputation import Imputing
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import Effort, Heat, for_ranking, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
+from sopd_cli.tensors.compression import compress
 from sopd_cli.tensors.incomplete import IncompleteTensor, MaskedTensor
 from sopd_cli.tensors.misfit import misfit
+from sopd_cli.tensors.refilling import refilled
 from sopd_cli.tensors.spectral import leading_subspace
 
 SCARCE = 0.3  # the observed share below which zeros are no stand-in for the gaps
@@ -61,6 +65,7 @@ class GapPlanner:
         self.symmetry, self.zero_filled = problem.symmetry, problem.tensor.values
         self.tensor, self.is_scarce = problem.tensor, problem.tensor.coverage < SCARCE
         self.sizes = self.symmetry.sizes(problem.tensor.shape)
+        self.is_start_clear = False
         self.searching = for_ranking(runner.stopping)._replace(stage_iterations=SEARCH_ITERATIONS)
 
     def plan(self, init: str | Result) -> Fits:
@@ -88,7 +93,19 @@ class GapPlanner:
             return factors | {CORE: starts.core_from(init, factors, self.symmetry)}
         if init == "random":
             return self._random_start(filled, 0)
+        if is_plentiful(self.tensor, self.symmetry, max(filled.ranks.values())):
+            return self._refilled_start(filled.ranks)
         return self._with_core(filled, self._leading(filled))
+
+    def _refilled_start(self, ranks: dict[str, int]) -> Factors:
+        self.runner.announce("hosvd")
+        symmetry, random = self.symmetry, partial(self.runner.random, "sketch")
+        sizes = {letter: rank + hosvd.SPARE_VECTORS for letter, rank in ranks.items()}
+        _, (core, bases), self.is_start_clear = refilled(
+            self.tensor, symmetry, ranks, lambda own: compress(own, symmetry, sizes, random)
+        )
+        model = hosvd.lifted(truncate(core.as_stack(), symmetry, ranks), bases)
+        return model | {CORE: model[CORE] / (self.tensor.norms[0] or 1)}
 
     def _random_start(self, filled: TuckerObjective, draw: int) -> Factors:
         factors = starts.random_start(filled.ranks, self.sizes, self.runner, 1, draw)
@@ -164,7 +181,8 @@ class GapPlanner:
     def _may_be_drowned(self, fit: Fits) -> bool:
         """Whether a direction is faint beside the noise that zeros in the gaps make."""
         tensor, symmetry = self.tensor, self.symmetry
-        if fit.error[0] <= self.searching.goal or not zeros_outweigh(tensor, fit.error[0]):
+        is_exact = fit.error[0] <= self.searching.goal
+        if is_exact or self.is_start_clear or not zeros_outweigh(tensor, fit.error[0]):
             return False
         model = orthonormalised(symmetry, fit.factors)
         core = self.zero_filled.project([model[letter] for letter in symmetry.spec])

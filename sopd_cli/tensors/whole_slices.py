@@ -1,26 +1,10 @@
-"""Cheaper tensors with nearly the optima of a dense one that has few gaps."""
-
-from collections.abc import Sequence
+"""A cheaper tensor with nearly the optima of a dense one that has few gaps."""
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.batched import dominant_rows
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.incomplete import MaskedTensor
-from sopd_cli.tensors.masks import PuncturedMask
-
-
-def lightly_filled(tensor: MaskedTensor, rows: Sequence[Array], share: float) -> DenseTensor | None:
-    """With a CP model's values in the gaps, unless those reach this share of the squared norm."""
-    values, mask = tensor.values, tensor.mask
-    assert isinstance(values, DenseTensor) and isinstance(mask, PuncturedMask) and mask.gaps
-    filling = mask.gaps.apply(rows)
-    if not filling.norms[0] ** 2 < share * tensor.norms[0] ** 2:
-        return None
-    entries = values.entries.copy()
-    entries[0][tuple(filling.pattern.coordinates)] += filling.values[0]
-    return DenseTensor(entries)
 
 
 def shortened(tensor: MaskedTensor, mode: int, count: int) -> MaskedTensor | None:

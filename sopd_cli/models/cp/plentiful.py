@@ -1,0 +1,89 @@
+"""The search where a dense tensor's observed entries are plentiful (`drowning.is_plentiful`).
+
+A trial is then Gauss-Newton on the complete tensor's curvature, for as long as that gains much.
+
+If the gaps hide as much of the model as chance would, the tensor refilled with it has nearly the
+same optima, so that is searched (`stand_in`). Gaps that follow the model, as the scatter in a
+spectrum does, leave the race to the observed entries. Even then, the slices without gaps along the
+eliminated mode can be compressed.
+"""
+
+from functools import cached_property
+
+from sopd_cli.algebra.trees import join
+from sopd_cli.models.cp import stand_in
+from sopd_cli.models.cp.observed import ObservedSearch
+from sopd_cli.models.cp.search import CHEAP_WORK, in_race
+from sopd_cli.models.result import Result
+from sopd_cli.objectives.borrowed import BorrowedCurvature
+from sopd_cli.objectives.choice import least_squares
+from sopd_cli.solvers.gauss_newton import GaussNewton
+from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.stopping import Stopping
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.incomplete import FEW, MaskedTensor
+from sopd_cli.tensors.refilling import refilled_with
+from sopd_cli.tensors.whole_slices import shortened
+
+ROUND_STEPS, FEW_GAPS_STEPS = 12, 4
+PROGRESS = 0.9  # of the error before a round, which earns another
+FAITHFUL = 0.1  # the most `BorrowedCurvature.mismatch`
+
+
+class PlentifulSearch(ObservedSearch):
+    tensor: MaskedTensor
+
+    def trial(self, fits: Fits) -> Fits:
+        is_quick = 1 - self.tensor.coverage < FEW and self._is_dear
+        steps = FEW_GAPS_STEPS if is_quick else ROUND_STEPS
+        while True:
+            fits = self._gauss_newton(fits, self.runner.stopping._replace(stage_iterations=steps))
+            before = self.runner.stages[-1].errors[0, 0]
+            if not (fits.is_unfinished[0] and fits.error[0] < PROGRESS * before):
+                return fits
+
+    def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
+        if wanted or not self._is_dear:
+            return super().resolve(best, init, wanted)
+        if self._borrowed.mismatch(best.factors) < FAITHFUL:
+            rivals = self._gauss_newton(self._from_stand_in(best), in_race(self.runner.stopping))
+        elif shorter := self._without_redundant_slices():
+            rivals = self.refine(self._race_on_shorter(shorter, best, init))
+        else:
+            return super().resolve(best, init, wanted)
+        return self.finish(join(best, rivals).best())
+
+    @property
+    def _is_dear(self) -> bool:
+        return self.tensor.work * self.rank > CHEAP_WORK
+
+    def _from_stand_in(self, best: Fits) -> Fits:
+        filled = refilled_with(self.tensor, self.model_rows(best.factors))
+        if self.leaves_noise:
+            return self.runner.enter(stand_in.near_noise(self.workspace, filled))
+        return self.runner.enter(stand_in.above_noise(self.workspace, filled, self.swaps))
+
+    def _race_on_shorter(self, shorter: Tensor, best: Fits, init: str | Result) -> Fits:
+        workspace, own = self.workspace.aside(shorter, self.runner.stopping), self.objective
+        workspace.whole = least_squares(shorter, own.symmetry, own.ridge, own.linear)
+        search = ObservedSearch(workspace, self.method)
+        search.swaps = self.swaps
+        winner = search.race(workspace.runner.enter(best.factors), init, search.effort()).best()
+        return self.runner.enter({letter: winner.factors[letter] for letter in own.letters})
+
+    def _without_redundant_slices(self) -> Tensor | None:
+        """The tensor with the complete slices of its eliminated factor compressed, if many."""
+        given, symmetry = self.workspace.problem.given, self.objective.symmetry
+        if not isinstance(given, MaskedTensor) or self.objective.linear not in symmetry.unshared:
+            return None
+        (mode,) = symmetry.modes[self.objective.linear]
+        shorter = shortened(given, mode, 3 * self.rank)
+        return shorter and shorter.symmetrized(symmetry)
+
+    @cached_property
+    def _borrowed(self) -> BorrowedCurvature:
+        return BorrowedCurvature(self.tensor, self.objective.symmetry, self.objective.ridge)
+
+    def _gauss_newton(self, fits: Fits, stopping: Stopping) -> Fits:
+        method = GaussNewton(stopping.tol, gives_up=True)
+        return self.runner.run(method, self._borrowed, fits, stopping)
