@@ -114,7 +114,7 @@ def _changes(summary: results.Summary, wanted: Wanted) -> str:
 def _change(name: str, before: str, now: str) -> str:
     if name == "fitted":  # the argument of `project`
         return "another fitted model"
-    option = f"--{name.replace('_', '-')}"
+    option = f"--{name.removesuffix('_labels').replace('_', '-')}"
     return f"another {option}" if before == now else f"{option} {before} (not {now})"
 
 

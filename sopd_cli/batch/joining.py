@@ -23,6 +23,10 @@ def read_joined(job: Job, task: Task) -> Data:
     if not first.is_sparse:
         _require_room((*first.entries.shape, len(job.sources)), task)
     slices = [first, *(task.reader(source, unmasked) for source in job.sources[1:])]
+    for part in slices[1:]:
+        part.labels = {
+            mode: _respelled(own, first.labels.get(mode, [])) for mode, own in part.labels.items()
+        }
     _require_alike(job, slices, mask is not None)
     labels = {mode: _all_labels(job, slices, mode) for mode in first.labels}
     sizes = [len(labels.get(mode, range(size))) for mode, size in enumerate(first.entries.shape)]
@@ -48,6 +52,14 @@ def read_joined(job: Job, task: Task) -> Data:
 def _require_room(shape: tuple[int, ...], task: Task) -> None:
     what = f"the joined {format_shape(shape)} tensor"
     require_memory(8 * math.prod(shape), what, task.read_options.max_memory)
+
+
+def _respelled(names: list[str], model: list[str]) -> list[str]:
+    """In the `model`'s letter case, where nothing else but their order differs."""
+    spellings = {name.casefold(): name for name in model}
+    folded = [name.casefold() for name in names]
+    is_alike = len(spellings) == len(model) and sorted(folded) == sorted(spellings)
+    return [spellings[name] for name in folded] if is_alike else names
 
 
 def _require_alike(job: Job, slices: list[Data], is_masked: bool) -> None:
@@ -84,7 +96,16 @@ def _all_labels(job: Job, slices: list[Data], mode: int) -> list[str]:
                 f"{source} has the label {shown(Counter(names).most_common(1)[0][0])} twice, so "
                 "its rows can't be matched with those of the others; give each its own label"
             )
-    return list(dict.fromkeys(label for names in lists for label in names))
+    labels = list(dict.fromkeys(label for names in lists for label in names))
+    spellings: dict[str, str] = {}
+    for label in labels:
+        twin = spellings.setdefault(label.casefold(), label)
+        if twin != label and not any(twin in names and label in names for names in lists):
+            raise SopdError(
+                f"the inputs have the labels {shown(twin)} and {shown(label)}, which may be one; "
+                "spell them alike, or rename one"
+            )
+    return labels
 
 
 def _places(part: Data, labels: dict[int, list[str]]) -> list[Array] | None:

@@ -46,5 +46,7 @@ def decompose(run: Run, basis: tuple[str, ...], **fields: Any) -> None:
     from sopd_cli.models.cp.settings import CpSettings
 
     paths = files_by_letter("--basis", basis)
-    bases = {letter: run.read_matrix(path) for letter, path in paths.items()}
-    run.fit(CpSettings, basis=bases, **fields)
+    designs = {letter: run.read_matrix(path) for letter, path in paths.items()}
+    labels = {letter: own.labels[0] for letter, own in designs.items() if 0 in own.labels}
+    bases = {letter: own.entries for letter, own in designs.items()}
+    run.fit(CpSettings, basis=bases, basis_labels=labels, **fields)

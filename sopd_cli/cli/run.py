@@ -23,11 +23,11 @@ from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import STREAM, ReadOptions, Source
 
 if TYPE_CHECKING:
-    from sopd_cli.algebra.arrays import Array
     from sopd_cli.batch.job import Reader
     from sopd_cli.batch.plan import Plan
     from sopd_cli.models.result import Result
     from sopd_cli.models.settings import Settings
+    from sopd_cli.tensors.data import Data
 
 _MODEL_FIELDS = [item["param_decls"][-1][2:].replace("-", "_") for item in MODEL]
 
@@ -65,13 +65,13 @@ class Run:
         if self.exit_code == 75 and self.stop.by_keyboard:
             self.exit_code = 130
 
-    def read_matrix(self, path: str) -> Array:
+    def read_matrix(self, path: str) -> Data:
         """A matrix that an option names, such as a basis."""
         from sopd_cli.files.reading import read_matrix
 
         options = ReadOptions(allow_external=bool(self.shared.get("allow_external")))
         with self._side_file(path):
-            return read_matrix(path, options).entries
+            return read_matrix(path, options)
 
     def load_result(self, path: str) -> Result:
         """A result that an option or an argument names."""

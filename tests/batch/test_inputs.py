@@ -156,3 +156,12 @@ def test_joined_rows_that_share_a_name_stay_apart(sopd):
     assert sopd("decompose a.csv b.csv --join -r 1 -o fit.h5").lines[0]["shape"] == [3, 3, 2]
     assert "'x' twice" in sopd("decompose a.csv c.csv --join -r 1").stderr
     assert "label twice" in sopd("project fit.h5 c.csv --free k").stderr
+
+
+def test_joined_labels_may_differ_in_case_only_throughout(sopd):
+    Path("a.csv").write_text(",u,v\nx,1,2\ny,3,5\n")
+    Path("b.csv").write_text(",u,v\nY,6,10\nX,2,4\n")
+    Path("c.csv").write_text(",u,v\nX,1,2\nz,3,5\n")
+    line = sopd("decompose a.csv b.csv --join -r 2").lines[0]
+    assert line["shape"] == [2, 2, 2] and line["relative_error"] < 1e-9
+    assert "'x' and 'X'" in sopd("decompose a.csv c.csv --join -r 1 -o c.h5").stderr

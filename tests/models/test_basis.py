@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.sparse import coo_array
@@ -125,3 +127,20 @@ def test_ranks_can_be_compared_within_a_basis():
 def test_impossible_requests_are_refused(options, message):
     with pytest.raises(SopdError, match=message):
         sopd_cli.decompose(planted(), rank=2, **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "outcome"),
+    [
+        ("c,4 A,1 spare,9 b,2", None),
+        ("p,1 q,2 r,4", None),
+        ("b,2 a,1 d,4", "no row named 'c'"),
+        ("ctl,1 ctl,2 ill,4", "repeated words"),
+    ],
+)
+def test_a_design_is_matched_by_the_names_of_its_rows(sopd, rows, outcome):
+    np.save("t.npy", np.einsum("i,j,k->ijk", [1.0, 2], [1, 3, 5, 2], [1, 2, 4]))
+    Path("k.txt").write_text("a\nb\nc\n")
+    Path("design.csv").write_text("\n".join(["name,dose", *rows.split()]))
+    run = sopd("decompose t.npy -r 1 --labels k=k.txt --basis k=design.csv")
+    assert outcome in run.stderr if outcome else run.lines[0]["relative_error"] < 1e-9

@@ -58,7 +58,10 @@ def fit_in_spans(
 class _Designs:
     def __init__(self, problem: Problem, settings: CpSettings) -> None:
         self.problem, self.settings = problem, settings
-        self.matrices = {name: _checked(name, own, problem) for name, own in settings.basis.items()}
+        self.matrices = {
+            letter: _checked(letter, _in_order(letter, problem, settings), problem)
+            for letter in settings.basis
+        }
         self.bases = {letter: _span(design) for letter, design in self.matrices.items()}
         self.caveats = [
             f"The basis of '{letter}' has {design.shape[1]} columns but rank {rank}, so its "
@@ -166,6 +169,31 @@ class _Spans:
             result.status = Status.STALLED.value
             result.warnings.append("The basis leaves more than the target error; give a wider one.")
         return self.designs.describe(result)
+
+
+def _in_order(letter: str, problem: Problem, settings: CpSettings) -> Array:
+    """The design, with its rows matched to the mode's labels where it names any of them."""
+    design, labels = settings.basis[letter], problem.labels.get(letter, [])
+    names = settings.basis_labels.get(letter, labels)
+    are_numbered = all(name == str(row) for row, name in enumerate(names, "0" not in names))
+    if names == labels or are_numbered:  # as R and pandas number any table's rows
+        return design
+    if len(set(names)) < len(names):
+        raise SopdError(
+            f"the basis of '{letter}' has repeated words in its first column; code such groups as "
+            "columns of 0 and 1"
+        )
+    rows = {name.casefold(): row for row, name in enumerate(names)}
+    rows |= {name: row for row, name in enumerate(names)}
+    found = [rows.get(label, rows.get(label.casefold())) for label in labels]
+    if found and None not in found:
+        return design[np.array(found)]
+    if any(row not in (None, place) for place, row in enumerate(found)):
+        raise SopdError(
+            f"the basis of '{letter}' has no row named {labels[found.index(None)]!r}; name its "
+            "rows as the tensor's are, or not at all"
+        )
+    return design
 
 
 def _checked(letter: str, design: Array, problem: Problem) -> Array:

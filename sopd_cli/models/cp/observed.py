@@ -14,6 +14,7 @@ Among them are the swaps that `contest` describes.
 """
 
 from functools import cached_property, partial
+from itertools import count
 
 import numpy as np
 
@@ -57,7 +58,8 @@ class ObservedSearch(Search):
         super().__init__(workspace, workspace.whole, method)
         self.is_scarce = self.tensor.coverage < SCARCE
         self.is_plentiful = is_plentiful(self.tensor, self.objective.symmetry, self.rank)
-        self.leaves_noise = False  # whether the last residual examined offered no more than that
+        self._probed: tuple[Fits, tuple[Factors, Array]] | None = None
+        self._turns = count()
         self.lost = 0.0  # of the squared error: what a compression showed to be beyond any model
 
     def opening(self, init: str | Result) -> Factors:
@@ -108,8 +110,8 @@ class ObservedSearch(Search):
     def settle(self, best: Fits) -> tuple[Fits, bool]:
         """Replace weak components for as long as that helps."""
         best = self._regrown(best)
-        for turn in range(self.rank + 1):
-            is_convincing, factors = self._examine(best, turn)
+        for _ in range(self.rank + 1):
+            is_convincing, factors = self._examine(best)
             # Where starts are cheap, a slow fit gains more from the race than from one more trial.
             is_slow = best.is_unfinished[0] and self.work <= CHEAP_WORK and not self.is_scarce
             if factors is None or is_slow:
@@ -123,6 +125,13 @@ class ObservedSearch(Search):
         if is_convincing and best.is_unfinished[0]:
             return (best := self.refine(best)), bool(self._is_bounded(best).all())
         return best, is_convincing
+
+    def leaves_noise(self, best: Fits) -> bool:
+        return bool(self._remainders(best)[1][0] <= exchange.NOISE_SPREAD * self._noise(best)[0])
+
+    def has_stand_in(self, best: Fits) -> bool:
+        """Whether `resolve` would search a complete tensor, which does a grown start's work too."""
+        return False
 
     def model_rows(self, model: Factors) -> list[Array]:
         """A model by mode, in the tensor's units."""
@@ -157,15 +166,20 @@ class ObservedSearch(Search):
         floor = np.maximum(exchange.TOTAL_MARGIN * total, drowned)
         if spanned(objective, model, floor)[0] == self.rank:
             return True
-        noise = exchange.noise_share(self.tensor, objective.symmetry) * total
-        is_faint = spanned(objective, model, exchange.NOISE_MARGIN * noise)[0] < self.rank
-        if is_faint or (self.is_scarce and not self.is_plentiful):
+        if self.is_scarce and not self.is_plentiful:
             return False
-        return bool(self._remainders(best, 0)[1][0] <= exchange.NOISE_SPREAD * noise[0])
+        is_clear = spanned(objective, model, exchange.NOISE_MARGIN * self._noise(best)) == self.rank
+        return bool(is_clear[0] or self.has_stand_in(best)) and self.leaves_noise(best)
 
-    def _remainders(self, best: Fits, turn: int) -> tuple[Factors, Array]:
-        probes = self._probes(best.factors, self.runner.random("probe", turn))
-        return self.objective.remainders(best.factors, probes, PROBE_STEPS)
+    def _noise(self, best: Fits) -> Array:
+        """What the best term would explain if the residual were noise."""
+        return exchange.noise_share(self.tensor, self.objective.symmetry) * best.error**2
+
+    def _remainders(self, best: Fits) -> tuple[Factors, Array]:
+        if self._probed is None or self._probed[0] is not best:
+            probes = self._probes(best.factors, self.runner.random("probe", next(self._turns)))
+            self._probed = best, self.objective.remainders(best.factors, probes, PROBE_STEPS)
+        return self._probed[1]
 
     def _grown(self) -> Factors:
         objective, runner = self.objective, self.runner.aside(GROWING)
@@ -179,19 +193,18 @@ class ObservedSearch(Search):
                 model = runner.run(self.method(), objective, runner.enter(start)).factors
         return start
 
-    def _examine(self, best: Fits, turn: int) -> tuple[bool, Factors | None]:
+    def _examine(self, best: Fits) -> tuple[bool, Factors | None]:
         """Whether the fit convinces and, if not, any start that promises to do better."""
         objective, total = self.objective, best.error[0] ** 2
         model = as_terms(objective, best.factors)
-        noise = exchange.noise_share(self.tensor, objective.symmetry) * total
+        noise = self._noise(best)[0]
         energies = self._worths(model, noise) * self._is_bounded(best)
         margin = SLOW_MARGIN if best.is_unfinished[0] else exchange.TOTAL_MARGIN
         at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
         if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):
             return True, None
-        newcomers, offered = self._remainders(best, turn)
-        self.leaves_noise = offered[0] <= exchange.NOISE_SPREAD * noise
-        if self.leaves_noise and energies.all():
+        newcomers, offered = self._remainders(best)
+        if self.leaves_noise(best) and energies.all():
             doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
             if doubtful * noise < exchange.NEGLIGIBLE * total:
                 return True, None
@@ -199,8 +212,8 @@ class ObservedSearch(Search):
             self.swaps = exchange.swapped(model, energies[None], newcomers, SWAPS)
         weakest = np.sort(energies)[: len(offered)]
         # With little observed, a term that is there explains little before it is refined.
-        count = max(int(np.sum(weakest < offered[: len(weakest)])), self.is_scarce)
-        return False, exchange.exchanged(model, energies[None], newcomers, count) if count else None
+        few = max(int(np.sum(weakest < offered[: len(weakest)])), self.is_scarce)
+        return False, exchange.exchanged(model, energies[None], newcomers, few) if few else None
 
     def _worths(self, model: Terms, noise: float) -> Array:
         """With gaps, the parts of a split component can each seem indispensable."""
@@ -208,7 +221,7 @@ class ObservedSearch(Search):
         energies = objective.own_energies(*model)[0]
         if self.tensor.has_gaps:
             energies *= beyond_neighbours(objective, overlaps(objective, model.rows, model.rows))[0]
-            directions = spanned(objective, model, np.array([exchange.NOISE_SPREAD * noise]))
+            directions = spanned(objective, model, np.array([exchange.NOISE_MARGIN * noise]))
             if exchange.are_too_few(objective, directions, self.rank)[0]:
                 energies[energies.argmin()] = min(energies.min(), noise)
         return energies
@@ -218,10 +231,10 @@ class ObservedSearch(Search):
         self.runner.announce("subspace")
         return self._leading_subspaces(self.rank + 1)
 
-    def _leading_subspaces(self, count: int, less: list[Array] | None = None) -> Factors:
+    def _leading_subspaces(self, size: int, less: list[Array] | None = None) -> Factors:
         assert isinstance(self.tensor, IncompleteTensor)
         return {
-            letter: leading_subspace(self.tensor, modes[0], count, less)[None]
+            letter: leading_subspace(self.tensor, modes[0], size, less)[None]
             for letter, modes in self.objective.symmetry.modes.items()
         }
 

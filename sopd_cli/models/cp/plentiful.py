@@ -45,7 +45,7 @@ class PlentifulSearch(ObservedSearch):
     def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
         if wanted or not self._is_dear:
             return super().resolve(best, init, wanted)
-        if self._borrowed.mismatch(best.factors) < FAITHFUL:
+        if self.has_stand_in(best):
             rivals = self._gauss_newton(self._from_stand_in(best), in_race(self.runner.stopping))
         elif shorter := self._without_redundant_slices():
             rivals = self.refine(self._race_on_shorter(shorter, best, init))
@@ -53,13 +53,16 @@ class PlentifulSearch(ObservedSearch):
             return super().resolve(best, init, wanted)
         return self.finish(join(best, rivals).best())
 
+    def has_stand_in(self, best: Fits) -> bool:
+        return self._is_dear and self._borrowed.mismatch(best.factors) < FAITHFUL
+
     @property
     def _is_dear(self) -> bool:
         return self.tensor.work * self.rank > CHEAP_WORK
 
     def _from_stand_in(self, best: Fits) -> Fits:
         filled = refilled_with(self.tensor, self.model_rows(best.factors))
-        if self.leaves_noise:
+        if self.leaves_noise(best):
             return self.runner.enter(stand_in.near_noise(self.workspace, filled))
         return self.runner.enter(stand_in.above_noise(self.workspace, filled, self.swaps))
 

@@ -23,6 +23,7 @@ class CpSettings(Settings):
     nonnegative: str = ""  # letters
     orthogonal: str = ""  # letters
     basis: dict[str, Array] = field(default_factory=dict)  # design matrices by letter
+    basis_labels: dict[str, list[str]] = field(default_factory=dict)  # of their rows, where named
 
     def __post_init__(self) -> None:
         super().__post_init__()
