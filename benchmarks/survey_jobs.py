@@ -120,8 +120,10 @@ def rank_choice(shape: Shape) -> Job:
     return fitting("decompose", tensor, "pyttb, ranks 1 to 6", peer, rank="auto")
 
 
-def gaps(shape: Shape) -> Job:
-    tensor = planted("ijk", shape, 8)[0]
+def gaps(shape: Shape, mean: float = 0.0) -> Job:
+    """`mean` is in standard deviations, and adds a component."""
+    tensor = planted("ijk", shape, 7 if mean else 8)[0]
+    tensor += mean * tensor.std()
     mask = np.random.default_rng(SEED).random(shape) < 0.7
     peer = tensorly(parafac, tensor * mask, 8, mask=mask)
     return fitting("decompose", np.where(mask, tensor, np.nan), "TensorLy", unscored(peer), rank=8)
@@ -165,6 +167,13 @@ def tucker_fit(shape: Shape, spec: str = "ijk", **options: Any) -> Job:
     job = fitting("tucker", tensor, "TensorLy", tensorly(tucker, tensor, ranks), **options)
     words = f"{job.words} --rank {','.join(map(str, ranks))}"
     return job._replace(words=words, call=partial(job.call, rank=ranks))
+
+
+def tucker_gaps(shape: Shape) -> Job:
+    tensor = planted("ijk", shape, 4)[0]
+    mask = np.random.default_rng(SEED).random(shape) < 0.7
+    peer = unscored(tensorly(tucker, tensor * mask, (4, 4, 4), mask=mask))
+    return fitting("tucker", np.where(mask, tensor, np.nan), "TensorLy", peer, rank=4)
 
 
 def indscal(shape: Shape) -> Job:
@@ -306,6 +315,7 @@ JOBS: dict[str, tuple[Callable[[Shape], Job], tuple[Shape, ...]]] = {
     "rank 4 for a true 16": (partial(cp, rank=4, true=16), MODEST),
     "--rank auto": (rank_choice, MODEST),
     "30 % gaps": (gaps, MODEST),
+    "30 % gaps, large mean": (partial(gaps, mean=10), MODEST),
     "sparse": (sparse, ((200, 300, 400), (1300, 1400, 1500), (2800, 3000, 3300))),
     "--nonnegative": (nonnegative, MODEST),
     "--orthogonal": (orthogonal, STACKS),
@@ -318,6 +328,7 @@ JOBS: dict[str, tuple[Callable[[Shape], Job], tuple[Shape, ...]]] = {
     "tucker, long middle mode": (tucker_fit, rolled(LONG, 1)),
     "tucker, three slices": (tucker_fit, FLAT),
     "tucker, order 6": (partial(tucker_fit, spec="ijklmn"), SIXTH),
+    "tucker, 30 % gaps": (tucker_gaps, MODEST),
     "indscal": (indscal, STACKS),
     "dedicom": (dedicom, STACKS),
     "project": (project, CUBES),

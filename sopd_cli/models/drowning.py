@@ -8,6 +8,7 @@ strongest part down, and seeks each next one in the residual.
 """
 
 from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.machine import array_room
 from sopd_cli.solvers.exchange import noise_share
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
@@ -16,14 +17,17 @@ from sopd_cli.tensors.incomplete import MaskedTensor
 GROWING = Stopping(1e-3, None, max_iterations=40)  # for each stage of such a start
 SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gaps
 AMPLE = 0.1  # of white noise: the most that a model may fit, where less than that is observed
+COPIES = 6  # of the tensor: itself, its values and mask, and what refilling makes
 LOUDER = 5  # in energy
 DROWNED = 10  # times the best term of that noise
 
 
 def is_plentiful(tensor: Tensor, symmetry: Symmetry, rank: int) -> bool:
-    """Whether a dense tensor's observed entries show nearly what all of them would."""
-    is_ample = tensor.coverage >= SCARCE or rank * noise_share(tensor, symmetry) < AMPLE
-    return isinstance(tensor, MaskedTensor) and is_ample
+    """Whether a dense tensor's observed entries show nearly what all would, with room to refill."""
+    if not isinstance(tensor, MaskedTensor):
+        return False
+    has_room = 8 * COPIES * tensor.size <= array_room(tensor.max_memory)
+    return has_room and (tensor.coverage >= SCARCE or rank * noise_share(tensor, symmetry) < AMPLE)
 
 
 def zeros_outweigh(tensor: Tensor, error: float) -> bool:

@@ -118,6 +118,12 @@ class MaskedTensor(IncompleteTensor):
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         return self.given.residual_squares(rows, by_mode, self.observed)
 
+    def symmetrized(self, symmetry: Symmetry) -> Self:
+        """No copy is made where entries and gaps are symmetric already, as they usually are."""
+        arrays = self.observed, self.given.entries[0]
+        mirrored = (np.array_equal(own, own.swapaxes(*s)) for own in arrays for s in symmetry.swaps)
+        return self if all(mirrored) else super().symmetrized(symmetry)
+
     def _pair(self, first: int, second: int) -> Pairing:
         entries, observed = (
             np.moveaxis(own, (first, second), (0, 1))
