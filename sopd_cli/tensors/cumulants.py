@@ -54,13 +54,16 @@ def windowed_covariances(
 ) -> Array:
     """One slice for each of equally long stretches, all about the mean of the whole."""
     _require_room(len(matrix) ** 2 * windows, f"{windows} covariance matrices", limit)
-    edges = np.linspace(0, len(recording.samples), windows + 1).astype(int)
     slices = []
-    for start, stop in pairwise(edges):
+    for start, stop in pairwise(window_edges(len(recording.samples), windows)):
         if recording.on_block is not None:
             recording.on_block(start)
         slices.append(covariance(recording.part(slice(start, stop)), matrix))
     return np.stack(slices, axis=-1)
+
+
+def window_edges(length: int, windows: int) -> Array:
+    return np.linspace(0, length, windows + 1).astype(int)
 
 
 def lagged_covariances(

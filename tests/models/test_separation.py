@@ -276,6 +276,21 @@ def test_refusals(signals, options, message):
         separate(signals, **options)
 
 
+def test_a_glitch_is_located():
+    recording = mixture(length=2000)[0]
+    recording[700, 2] = -9999
+    assert said(separate(recording), "spikes, as at sample 701: source 1.")
+
+
+def test_a_window_that_gaps_have_all_but_emptied_is_left_out():
+    recording = mixture(length=1000)[0]
+    recording[202:600, 0] = np.nan
+    with pytest.warns(UserWarning, match="gap") as caught:
+        tensor = sopd_cli.cumulant(recording, windows=5)
+    assert tensor.any(axis=(0, 1)).tolist() == [True, False, False, True, True]
+    assert str(caught[-1].message).endswith("window 2, 3.")
+
+
 def test_a_short_recording_gets_a_warning():
     assert said(separate(mixture(length=60)[0]), "Only 60 samples")
 

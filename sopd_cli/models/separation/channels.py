@@ -25,6 +25,7 @@ from sopd_cli.tensors.recording import Recording, Survey, glimpse_of, survey
 LEAST_SAMPLES = 12
 DEPENDENT = 1e-11  # of the largest variance
 NEARLY_DEPENDENT = 1e-4  # below this, a variance is compared with that of rounding
+SCANT = 0.1  # of the samples in the fullest window
 NAMED = 8  # channels or sources in one message
 
 
@@ -78,8 +79,21 @@ class Channels:
                     f"the recording has too few samples ({length}) for {options.windows} windows; "
                     f"give --windows {length // 2} at most"
                 )
-            return cumulants.windowed_covariances(recording, matrix, options.windows, limit)
+            tensor = cumulants.windowed_covariances(recording, matrix, options.windows, limit)
+            tensor[..., self._scant_windows(options.windows)] = 0
+            return tensor
         return cumulants.cumulant(recording, matrix, order, limit)
+
+    def _scant_windows(self, windows: int) -> Array:
+        """Those that gaps have all but emptied, whose noise would drown the others."""
+        if (complete := self.recording.complete) is None:
+            return np.arange(0)
+        counts = np.add.reduceat(complete, cumulants.window_edges(len(complete), windows)[:-1])
+        if len(places := np.flatnonzero(counts < SCANT * counts.max())):
+            self.warnings.append(
+                f"Left out as mostly gaps, with a slice of zeros: window {listing(places + 1)}."
+            )
+        return places
 
     def _is_rounding(self, variances: Array, vectors: Array, used: Array) -> Array:
         floor = np.full(len(variances), DEPENDENT * variances[0])

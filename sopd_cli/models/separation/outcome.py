@@ -14,7 +14,7 @@ from sopd_cli.machine import require_memory
 from sopd_cli.models.execution import recast
 from sopd_cli.models.result import Result
 from sopd_cli.models.separation import resolution
-from sopd_cli.models.separation.channels import Channels, Whitening, unwatched
+from sopd_cli.models.separation.channels import Channels, Whitening, listing, unwatched
 from sopd_cli.models.separation.settings import SeparationSettings
 from sopd_cli.tensors import cumulants
 from sopd_cli.tensors.recording import Recording
@@ -32,6 +32,7 @@ LINEAR_ESTIMATE = (
     "With more sources than channels, the mixing matrix is identifiable but the sources are not: "
     "each is only the best linear estimate, and still holds some of the others."
 )
+FEW_SAMPLES, SPIKY = 20, 50  # the latter is a kurtosis, and spares short recordings
 OBLIQUE = 0.3  # a cosine between white directions that independent sources wouldn't have
 CORRELATED = "The sources are correlated, so this method has not separated them; use --method auto."
 
@@ -107,6 +108,7 @@ def _judged(result: Result, recording: Recording, settings: SeparationSettings) 
         places = resolution.alike(sources, profiles, recording.count / (settings.windows or 1))
     if len(places):
         result.warnings.append(resolution.warning(settings.statistic, places))
+    result.warnings += _spikes(sources, result.arrays["kurtosis"], recording.count)
     result.details |= {
         "statistic": settings.statistic,
         "samples": len(sources),
@@ -114,3 +116,16 @@ def _judged(result: Result, recording: Recording, settings: SeparationSettings) 
         "unresolved": (places + 1).tolist(),
     }
     return result
+
+
+def _spikes(sources: Array, kurtoses: Array, count: int) -> list[str]:
+    """A source that is as large in m samples, and nil in the rest, has the kurtosis count/m − 3."""
+    places = np.flatnonzero(kurtoses > max(count / FEW_SAMPLES, SPIKY))
+    if not len(places):
+        return []
+    peak = np.nanargmax(np.abs(sources[:, places[0]])) + 1
+    return [
+        f"Little but a few spikes, as at sample {peak}: source {listing(places + 1)}. Each takes a "
+        "real source's place, and can leave the rest mixed; replace glitches and missing-value "
+        "codes with NaN."
+    ]
