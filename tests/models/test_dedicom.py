@@ -9,6 +9,8 @@ from scipy.sparse import coo_array
 import sopd_cli
 from sopd_cli import SopdError
 from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.api.fitting import fit
+from sopd_cli.models.dedicom.settings import DedicomSettings
 from sopd_cli.objectives.dedicom import DedicomObjective
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
 from sopd_cli.tensors.data import Data
@@ -80,6 +82,27 @@ def test_one_matrix():
     assert result.arrays["scales"].tolist() == [[1, 1, 1]]
     np.testing.assert_allclose(result.factors["i"].T @ result.factors["i"], np.eye(3), atol=1e-12)
     np.testing.assert_allclose(result.to_tensor(), matrix, atol=1e-8)
+
+
+def test_a_stack_of_one_is_one_matrix():
+    actors = sopd_cli.dedicom(rebuilt(*planted(slices=1)), rank=3).factors["i"]
+    np.testing.assert_allclose(actors.T @ actors, np.eye(3), atol=1e-12)
+
+
+def test_an_unobserved_slice_leaves_the_relations_as_they_are():
+    tensor = rebuilt(*planted(size=8, rank=2))
+    expected = sopd_cli.dedicom(tensor[..., 1:], rank=2).arrays["relations"]
+    tensor[..., 0] = np.nan
+    found = sopd_cli.dedicom(tensor, rank=2, starts=2).arrays["relations"]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_cube_follows_its_labels_or_admits_to_a_guess():
+    tensor, settings = rebuilt(*planted(size=4, slices=4, rank=1)).T, DedicomSettings(rank=1)
+    assert "iik is a guess" in fit(Data(tensor), settings).warnings[0]
+    labels = {0: list("1234"), 1: list("abcd"), 2: list("abcd")}
+    result = fit(Data(tensor, labels=labels), settings)
+    assert (result.symmetry, result.warnings) == ("kii", [])
 
 
 def test_gaps_and_an_ignored_diagonal():

@@ -6,6 +6,7 @@ import pytest
 import sopd_cli
 from sopd_cli import SopdError
 from sopd_cli.api.fitting import fit
+from sopd_cli.models.indscal.products import Judgements
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.tensors.data import Data
 
@@ -64,6 +65,40 @@ def test_one_matrix_is_classical_scaling():
     result = sopd_cli.indscal(distances, rank=2, unscaled=True)
     found = result.arrays["space"]
     np.testing.assert_allclose(np.linalg.norm(found[:, None] - found, axis=2), distances, atol=1e-7)
+
+
+def test_one_matrix_gets_its_principal_axes():
+    distances, centring = np.ceil(3 * planted()[2][..., 1]), np.eye(9) - 1 / 9
+    values, vectors = np.linalg.eigh(-centring @ distances**2 @ centring / 2)
+    expected = (vectors[:, -2:] * np.sqrt(values[-2:]))[:, ::-1]
+    found = sopd_cli.indscal(distances, rank=2, unscaled=True).arrays["space"]
+    np.testing.assert_allclose(found * np.sign(found[0] * expected[0]), expected, atol=1e-3)
+
+
+def test_a_triangle_of_zeros_is_not_averaged_in():
+    space, weights, _ = planted()
+    products = np.einsum("ir,jr,kr->kij", space, space, weights)
+    given = np.stack([np.tril(products[0]), np.triu(products[1]), *products[2:]])
+    result = sopd_cli.indscal(given, rank=2, scalar_products=True, symmetrize=True, unscaled=True)
+    np.testing.assert_allclose(result.to_tensor().T, products, atol=1e-7)
+
+
+def test_zeros_and_similarities_get_a_warning():
+    def warnings(values):
+        return " ".join(Judgements(Data(values), IndscalSettings(rank=2)).warnings)
+
+    distances = planted()[2]
+    ratings = np.ceil(7 * distances / distances.max())
+    assert not warnings(ratings)
+    assert "like similarities" in warnings(np.where(ratings, 8 - ratings, np.nan))
+    ratings[[0, 1], [1, 0], 2] = 0
+    assert warnings(ratings).startswith("2 entries off the diagonal are 0")
+
+
+def test_a_subject_without_judgements_is_called_by_name():
+    data = Data(planted()[2] * [1, np.nan, 1, 1, 1], labels={2: list("abcde")})
+    with pytest.raises(SopdError, match="subject 'b' has no"):
+        fit(data, IndscalSettings(rank=2))
 
 
 def test_missing_pairs_are_estimated():

@@ -34,9 +34,10 @@ EMPTY = 1e-10  # a group's part in the model, relative to the tensor
 def build(problem: Problem, best: Fits, nonnegative: bool) -> Result:
     tensor, symmetry = problem.given, problem.symmetry
     unknowns = dict(best.factors)
-    if not symmetry.unshared:
+    actors, slices = symmetry.shared[0], (*symmetry.unshared, "slice")[0]
+    if unknowns[SCALES].shape[2] == 1:
         unknowns = _without_scales(unknowns, nonnegative)
-    unknowns = canonical(unknowns)
+    unknowns = canonical(unknowns, (problem.unobserved or {}).get(slices, np.arange(0)))
     rank = unknowns[ACTORS].shape[1]
     error = DedicomObjective(tensor, symmetry, rank).final_error(unknowns)
     is_unsound = is_degenerate(unknowns, np.array([error]), tensor.coverage)[0]
@@ -44,7 +45,6 @@ def build(problem: Problem, best: Fits, nonnegative: bool) -> Result:
     relations = unknowns[RELATIONS][0] * norm
     if not np.isfinite(relations).all():
         raise SopdError("the tensor's norm or relations exceed the range of float64; scale it down")
-    actors, slices = symmetry.shared[0], (*symmetry.unshared, "slice")[0]
     columns = {actors: unknowns[ACTORS][0].T.copy(), slices: unknowns[SCALES][0].T.copy()}
     columns = problem.blank_unobserved(columns)
     warnings = list(problem.warnings)
@@ -72,10 +72,11 @@ def is_degenerate(unknowns: Factors, errors: Array, coverage: float = 1.0) -> Ar
     return term_sizes(unknowns).max(axis=(1, 2)) > DEGENERATE_SIZE * model_sizes + 1e-6
 
 
-def canonical(unknowns: Factors) -> Factors:
-    actors, scales = unknowns[ACTORS], unknowns[SCALES]
+def canonical(unknowns: Factors, unobserved_slices: Array) -> Factors:
+    actors, scales = unknowns[ACTORS], unknowns[SCALES].copy()
+    scales[..., unobserved_slices] = 0
     lengths = row_norms(actors) * leading_signs(actors)
-    spreads = np.sqrt((scales**2).mean(axis=2))
+    spreads = np.sqrt((scales**2).sum(axis=2) / (scales.shape[2] - len(unobserved_slices)))
     actors = actors / (lengths + TINY)[..., None]
     actors = np.where(lengths[..., None] == 0, np.eye(1, actors.shape[2]), actors)
     scales = scales / (spreads + TINY)[..., None]

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from sopd_cli.algebra.symmetry import Symmetry
-from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.errors import UsageError
 from sopd_cli.models.settings import Settings, require_count
-from sopd_cli.models.square import check_layout, find_layout
+from sopd_cli.models.square import check_layout
 
 MAX_RANK = 200  # the core has rank² entries for every slice
 
@@ -30,13 +29,3 @@ class DedicomSettings(Settings):
         if self.init == "algebraic":
             raise UsageError("DEDICOM has no algebraic start; use --init auto")
         check_layout(self.symmetry, "DEDICOM")
-
-    def layout(self, shape: tuple[int, ...]) -> Symmetry:
-        """Which modes list the actors, of whom there must be enough for the rank."""
-        symmetry = find_layout(self.symmetry, shape, "DEDICOM")
-        actors = symmetry.sizes(shape)[symmetry.shared[0]]
-        if self.rank > actors:
-            raise SopdError(
-                f"--rank {self.rank} is above the {actors} actors; give at most {actors}"
-            )
-        return symmetry

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array
+from sopd_cli.algebra.arrays import TINY, Array, leading_signs
 from sopd_cli.models import cp
 from sopd_cli.models.cp import nonnegative
 from sopd_cli.models.cp.outcome import build, rebuild
@@ -67,10 +67,24 @@ def _describe(result: Result, problem: Problem) -> Result:
     result.warnings = [
         text.replace("--nonnegative", "Keeping weights non-negative") for text in result.warnings
     ]
+    if result.shape[2] == 1:
+        _turn_to_principal_axes(result)
     means = np.nanmean(result.scores("k"), axis=0)
     residuals = relative_residuals(*slice_squares(result, problem.given, 2))
     add_subjects(result, result.factors["i"] * np.sqrt(means), residuals)
     return result
+
+
+def _turn_to_principal_axes(result: Result) -> None:
+    """One matrix fits every rotation of its space alike, and classical scaling takes this one."""
+    assert result.weights is not None
+    factor, weights = result.factors["i"].copy(), np.zeros_like(result.weights)
+    is_known = ~np.isnan(factor[:, 0])
+    axes, lengths, _ = np.linalg.svd(factor[is_known] * np.sqrt(result.weights), False)
+    count = min(np.count_nonzero(result.weights), len(lengths))
+    factor[is_known, :count] = (axes * leading_signs(axes.T))[:, :count]
+    weights[:count] = lengths[:count] ** 2
+    result.factors, result.weights = result.factors | {"i": factor}, weights
 
 
 def add_subjects(result: Result, space: Array, residuals: Array) -> None:

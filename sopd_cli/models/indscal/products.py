@@ -13,12 +13,13 @@ from typing import Literal
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.algebra.symmetry import Symmetry, format_shape
 from sopd_cli.errors import SopdError
 from sopd_cli.machine import require_memory
+from sopd_cli.models.indscal import doubts
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.models.problem import labels_by_letter
-from sopd_cli.models.square import find_layout
+from sopd_cli.models.square import find_layouts
 from sopd_cli.tensors.asymmetry import SYMMETRIC
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import check_entries
@@ -32,16 +33,23 @@ class Judgements:
         self.settings, self.site, self.warnings = settings, data.site, list(data.warnings)
         self._require_copies(data.entries.shape, 2)
 
-        def asymmetry(*pair: int) -> float:
-            return _asymmetry(_dense(data, pair, "K"))
+        def asymmetry(layout: Symmetry) -> float:
+            return round(_asymmetry(_dense(data, layout.modes["i"], "K")), 6)
 
-        layout = find_layout(settings.symmetry, data.entries.shape, "INDSCAL", asymmetry)
+        layouts = find_layouts(settings.symmetry, data, "INDSCAL")
+        layout = min(layouts, key=asymmetry) if layouts[1:] else layouts[0]
         by_letter = labels_by_letter(data, layout)
         names = (layout.shared[0], layout.shared[0], *layout.unshared)
         self.labels = {mode: by_letter[own] for mode, own in enumerate(names) if own in by_letter}
         # (objects, objects, subjects) squared dissimilarities or scalar products, in this unit
         self.values = _dense(data, layout.modes[names[0]], "C")
+        if settings.symmetrize:
+            _blank_empty_triangles(self.values)
+        if not settings.scalar_products:  # before averaging hides them
+            self.warnings += doubts.about_zeros(self.values)
         self.unit = _standardise(self.values, settings)
+        if not settings.scalar_products:
+            self.warnings += doubts.about_direction(self.values)
         self.lacks_pairs = not settings.scalar_products and bool(np.isnan(self.values.sum()))
         if self.lacks_pairs:
             self._check_gaps()
@@ -66,11 +74,11 @@ class Judgements:
         self._require_copies(self.values.shape, COPIES_WITH_GAPS)
         is_gap = np.isnan(self.values)
         is_unjudged = is_gap.sum(axis=1) == len(is_gap) - 1
-        for axis, kind in ((1, "object"), (0, "subject")):
-            if (missing := np.flatnonzero(is_unjudged.all(axis=axis))).size:
-                raise SopdError(
-                    f"{kind} {missing[0] + 1} (counting from 1) has no dissimilarities; drop it"
-                )
+        for axis, mode, kind in ((1, 0, "object"), (0, 2, "subject")):
+            for place in np.flatnonzero(is_unjudged.all(axis=axis))[:1]:
+                names = self.labels.get(mode)
+                name = repr(names[place]) if names else f"{place + 1} (counting from 1)"
+                raise SopdError(f"{kind} {name} has no dissimilarities; drop it")
         self.warnings.append(
             f"{np.count_nonzero(is_gap) // 2} dissimilarities are missing. The error and the "
             "variance explained are those of the others."
@@ -93,6 +101,17 @@ def _dense(data: Data, objects: tuple[int, ...], order: Literal["C", "K"]) -> Ar
             )
         values[~np.moveaxis(data.observed, objects, (0, 1))] = np.nan
     return np.atleast_3d(values)
+
+
+def _blank_empty_triangles(values: Array) -> None:
+    """A triangle of zeros was never filled in, and averaging with it would halve the other."""
+    upper, lower = np.zeros((2, values.shape[2]), bool)
+    for place in range(len(values)):
+        upper |= (np.abs(values[place, place + 1 :]) > 0).any(axis=0)
+        lower |= (np.abs(values[place + 1 :, place]) > 0).any(axis=0)
+    for subject in np.flatnonzero(upper != lower):
+        matrix = values[..., subject] if upper[subject] else values[..., subject].T
+        matrix[np.tri(len(values), k=-1, dtype=bool)] = np.nan
 
 
 def _standardise(values: Array, settings: IndscalSettings) -> float:
@@ -148,7 +167,8 @@ def _check_dissimilarities(values: Array) -> None:
         )
     if (diagonal > SYMMETRIC).any():
         raise SopdError(
-            "an object's dissimilarity from itself isn't 0, so these may be similarities; convert "
-            "them, give --scalar-products, or give --ignore-diagonal"
+            "an object's dissimilarity from itself isn't 0, so these may be similarities; "
+            "subtract them from the top of the scale, or give --scalar-products for covariances, "
+            "or --ignore-diagonal if they are dissimilarities"
         )
     diagonal[...] = 0
