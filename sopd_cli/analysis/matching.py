@@ -83,7 +83,7 @@ def _check_comparable(first: Result, second: Result, ours: Components, theirs: C
             f"the results hold {len(ours.sizes)} and {len(theirs.sizes)} models; "
             "compare equally many, or many with one"
         )
-    for own, other in zip(first.symmetry, second.symmetry, strict=False):
+    for own, other in [*zip(first.symmetry, second.symmetry, strict=False), ("channel",) * 2]:
         names = first.labels.get(own), second.labels.get(other)
         if None not in names and names[0] != names[1]:
             raise SopdError(

@@ -13,6 +13,7 @@ from sopd_cli.api.inputs import as_input, as_result
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import prepare, prepare_directed
+from sopd_cli.models.projection.matching import in_order_of
 from sopd_cli.models.residuals import slice_squares
 from sopd_cli.models.result import Result
 from sopd_cli.tensors.base import Tensor
@@ -32,7 +33,7 @@ def measured_against(result: Result, array: Any, observed: Any = None) -> Result
     """A copy of the result with the figures that need its tensor, if that is given."""
     if array is None:
         return result
-    tensor = _fitted_tensor(result, array, observed)
+    result, tensor = _with_tensor(result, array, observed)
     result = replace(result, arrays=dict(result.arrays), axes=dict(result.axes))
     letters = parse_symmetry(result.symmetry).letters
     if result.model == "cp":
@@ -45,7 +46,8 @@ def measured_against(result: Result, array: Any, observed: Any = None) -> Result
     return result
 
 
-def _fitted_tensor(result: Result, array: Any, observed: Any) -> Tensor:
+def _with_tensor(result: Result, array: Any, observed: Any) -> tuple[Result, Tensor]:
+    """The result with its rows in the tensor's order, and the tensor if it is the fitted one."""
     if result.model not in MEASURABLE or result.each:
         raise SopdError(
             "only a single CP, Tucker or DEDICOM model is checked against a tensor; "
@@ -70,4 +72,11 @@ def _fitted_tensor(result: Result, array: Any, observed: Any) -> Tensor:
             "the tensor's norm is not that of the one that was fitted; give that tensor, and read "
             "it with the same options"
         )
-    return tensor
+    result = in_order_of(data, result)
+    error = abs(slice_squares(result, tensor, 0)[0].sum()) ** 0.5 / (tensor.norms[0] or 1)
+    if abs(error - result.relative_error) > 0.01 * error + 1e-5:  # moving rows keeps the norm
+        raise SopdError(
+            f"the model's error on this tensor is {error:.3g}, not {result.relative_error:.3g}; "
+            "give the tensor that was fitted, with its rows and modes in the same order"
+        )
+    return result, tensor

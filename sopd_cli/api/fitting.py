@@ -26,6 +26,11 @@ def fit(
     model = model_module(settings.model)
     if settings.resources.scheduler is not None and not isinstance(data.entries, StoredArray):
         raise UsageError("--scheduler needs a tensor in a .npy or HDF5 file, for workers to read")
+    stated = settings
+    if isinstance(settings.init, Result) and data.labels:
+        from sopd_cli.models.projection.matching import in_order_of
+
+        settings = replace(settings, init=in_order_of(data, settings.init, settings.each))
     if settings.each:
         from sopd_cli.models.each import fit_each
 
@@ -38,7 +43,7 @@ def fit(
             result = fit_one(replace(data, site=site), chosen, site.monitor, resume)
         result.details |= site.details()
         result.seconds = max(result.seconds, perf_counter() - began)
-    result.options = settings.options()
+    result.options = stated.options()
     return result
 
 

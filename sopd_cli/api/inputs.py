@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.api.labels import as_labels, indexes_of, require_alike
 from sopd_cli.errors import SopdError
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import INITS, Resources, Settings
@@ -14,7 +15,7 @@ from sopd_cli.tensors.data import Data
 RESOURCE_NAMES = ("max_memory", "device", "scheduler")
 
 
-def as_data(array: Any, observed: Any = None) -> Data:
+def as_data(array: Any, observed: Any = None, labelled: bool = True) -> Data:
     """Anything that NumPy takes for an array, a masked array, or a SciPy sparse array."""
     if isinstance(array, Data):
         return array
@@ -25,10 +26,17 @@ def as_data(array: Any, observed: Any = None) -> Data:
         return Data(without_repeats(array.tocoo()), mask)
     if hasattr(array, "filled") and np.ma.is_masked(array):
         mask = ~array.mask if mask is None else mask & ~array.mask
+    indexes = indexes_of(array) if labelled else {}
     try:
-        return Data(np.asarray(array), mask)
+        entries = np.asarray(array)
     except ValueError:
         raise SopdError("the data is ragged; give an array whose rows have equal lengths") from None
+    indexes = indexes_of(array) if labelled else {}
+    if mask is not None:
+        lead = entries.ndim - mask.ndim  # one mask may serve every tensor of `each`
+        theirs = {mode + lead: index for mode, index in indexes_of(observed).items()}
+        require_alike(indexes, theirs, "the data and the mask `observed`")
+    return Data(entries, mask, labels={mode: as_labels(own) for mode, own in indexes.items()})
 
 
 def as_input(array: Any, observed: Any, settings: Settings, directed: bool = False) -> Data:

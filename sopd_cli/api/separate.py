@@ -10,10 +10,11 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.api.fitting import fit
 from sopd_cli.api.inputs import as_data, as_options
+from sopd_cli.api.labels import as_labels, indexes_of
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import DEFAULTS, Source
 from sopd_cli.models.result import Result
-from sopd_cli.models.separation.channels import open_channels
+from sopd_cli.models.separation.channels import open_channels, time_axis_of
 from sopd_cli.models.separation.settings import MAX_SLICES, SeparationSettings, SignalOptions
 from sopd_cli.models.settings import require_count
 from sopd_cli.monitor import Monitor
@@ -67,7 +68,11 @@ def cumulant(
 
 def _as_recording(signals: Any, time_axis: int | None) -> Data:
     if not isinstance(signals, str | PathLike):
-        return as_data(signals)
+        data = as_data(signals, labelled=False)  # a label for every sample would dwarf the data
+        for mode, index in indexes_of(signals).items() if data.entries.ndim == 2 else ():
+            if mode != time_axis_of(data.entries.shape, time_axis):
+                data.labels[mode] = as_labels(index)
+        return data
     from sopd_cli.files.recordings import read_recording
 
     return read_recording(Source.parse(signals), DEFAULTS, time_axis)

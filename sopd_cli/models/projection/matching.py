@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
 from sopd_cli.errors import SopdError
+from sopd_cli.models.problem import labels_by_letter
 from sopd_cli.models.result import Result
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.stored import StoredArray
@@ -41,27 +42,51 @@ def matched(fitted: Result, data: Data, free: str) -> Result:
             f"the data has shape {format_shape(shape)}, but the model needs {wanted}; give the "
             f"same rows in every mode but '{free}'{hint}"
         )
-    factors, arrays = dict(fitted.factors), dict(fitted.arrays)
-    for letter, known in fitted.labels.items():
-        given = data.labels.get(spec.index(letter), known)
+    for letter, given in labels_by_letter(data, parse_symmetry(spec)).items():
+        known = fitted.labels.get(letter, given)
         if letter == free or given == known:
             continue
-        places = {label: place for place, label in enumerate(known)}
-        if strangers := [label for label in given if label not in places]:
+        order = _places(given, known)
+        if -1 in order:
             raise SopdError(
-                f"the model has no row labelled {strangers[0]!r} in mode '{letter}'; use the "
-                "labels that it was fitted with"
+                f"the model has no row labelled {given[order.index(-1)]!r} in mode '{letter}'; "
+                "use the labels that it was fitted with"
             )
-        order = [places[label] for label in given]
         if len(set(order)) < len(order):
             raise SopdError(
                 f"mode '{letter}' has a label twice, so its rows can't be matched with the "
                 "model's; put them in the model's order"
             )
-        factors[letter] = factors[letter][order]
-        arrays |= {
-            path: own[order]
-            for path, own in arrays.items()
-            if fitted.axes.get(path, ())[:1] == (letter,)
-        }
-    return replace(fitted, factors=factors, arrays=arrays)
+        fitted = _reordered(fitted, letter, order)
+    return fitted
+
+
+def in_order_of(data: Data, fitted: Result, each: bool = False) -> Result:
+    """The model with its rows moved wherever the data has the same labels in another order."""
+    for letter, known in fitted.labels.items():
+        modes = [mode for mode, name in enumerate(fitted.symmetry, each) if name == letter]
+        if fitted.model in ("indscal", "separation"):  # their modes aren't their data's
+            modes = list(data.labels)
+        for given in (data.labels[mode] for mode in modes if mode in data.labels):
+            if sorted(order := _places(given, known)) == list(range(len(known))):
+                fitted = _reordered(fitted, letter, order)
+                break
+    return fitted
+
+
+def _places(given: list[str], known: list[str]) -> list[int]:
+    """Where each label is among the known ones, if need be in another letter case, or else −1."""
+    places = {label.casefold(): place for place, label in enumerate(known)}
+    places |= {label: place for place, label in enumerate(known)}
+    return [places.get(label, places.get(label.casefold(), -1)) for label in given]
+
+
+def _reordered(fitted: Result, letter: str, order: list[int]) -> Result:
+    factors, arrays = dict(fitted.factors), dict(fitted.arrays)
+    if letter in factors:
+        factors[letter] = factors[letter][..., order, :]
+    for path, axes in fitted.axes.items():
+        if letter in axes:
+            arrays[path] = arrays[path].take(order, axes.index(letter) - len(axes))
+    labels = fitted.labels | {letter: [fitted.labels[letter][place] for place in order]}
+    return replace(fitted, factors=factors, arrays=arrays, labels=labels)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import sopd_cli
+from sopd_cli import SopdError
+
+xarray = pytest.importorskip("xarray")
+
+NAMES, ORDER = list("abcde"), [3, 0, 4, 1, 2]
+VALUES = np.abs(sopd_cli.generate("iik", (5, 5, 4), 2, noise=0.1)[0]) * (1 - np.eye(5))[..., None]
+TENSOR = xarray.DataArray(VALUES, {"row": NAMES, "column": NAMES}, ("row", "column", "day"))
+MOVED = TENSOR.isel(row=ORDER, column=ORDER)
+BRIEF = {"rank": 2, "starts": 1, "max_iterations": 5}
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return sopd_cli.decompose(TENSOR, **BRIEF)
+
+
+def test_xarray_and_pandas_rows_are_matched_by_name(fitted):
+    assert fitted.labels == {"i": NAMES}
+    scores, frame = sopd_cli.project(fitted, VALUES).scores("k"), MOVED[..., 0].to_pandas()
+    assert_allclose(sopd_cli.project(fitted, MOVED).scores("k"), scores)
+    for one in (
+        frame,
+        frame.reset_index(drop=True),
+        frame.rename(str.upper, axis=1).set_axis(range(5)),
+    ):
+        assert_allclose(sopd_cli.project(fitted, one).scores("k"), scores[:1])
+
+
+def test_a_mask_or_a_list_in_another_order_is_refused():
+    with pytest.raises(SopdError, match="the mask `observed` carry different labels"):
+        sopd_cli.decompose(TENSOR, rank=1, observed=MOVED > 0)
+    frames = [own[..., 0].to_pandas() for own in (TENSOR, MOVED)]
+    with pytest.raises(SopdError, match="items carry different labels"):
+        sopd_cli.decompose(frames, rank=1)
+    assert sopd_cli.decompose(frames[:1] * 2, **BRIEF).labels == {"j": NAMES}
+
+
+@pytest.mark.parametrize("model", ["decompose", "tucker", "indscal", "dedicom"])
+def test_a_start_follows_the_labels(model):
+    fit = getattr(sopd_cli, model)
+    earlier = fit(TENSOR, **BRIEF)
+    errors = [
+        fit(own, rank=2, init=earlier, max_iterations=0).relative_error for own in (TENSOR, MOVED)
+    ]
+    assert_allclose(*errors)
+
+
+def test_a_start_for_each_tensor_follows_the_labels(fitted):
+    started = sopd_cli.decompose([MOVED] * 2, rank=2, each=True, init=fitted, max_iterations=0)
+    assert (started.relative_error < 1.001 * fitted.relative_error).all()
+
+
+def test_diagnostics_follow_the_labels_or_refuse_moved_rows(fitted):
+    same, moved = (sopd_cli.diagnose(fitted, own)["worst_slices"] for own in (TENSOR, MOVED))
+    assert [row["label"] for row in moved] == [row["label"] for row in same]
+    with pytest.raises(SopdError, match="in the same order"):
+        sopd_cli.diagnose(fitted, MOVED.values)
+
+
+def test_separations_keep_their_channels_apart():
+    values = np.random.default_rng(0).laplace(size=(300, 2)) @ [[2, 1], [0, 1]]
+    frame = xarray.DataArray(values, {"time": np.arange(300) / 10, "side": ["l", "r"]}).to_pandas()
+    first = sopd_cli.separate(frame)
+    assert first.labels == {"channel": ["l", "r"]}
+    second = sopd_cli.separate(frame[["r", "l"]], init=first, max_iterations=0)
+    assert_allclose(second.arrays["mixing"][::-1], first.arrays["mixing"], atol=1e-6)
+    with pytest.raises(SopdError, match="'channel' carry different labels"):
+        sopd_cli.compare(first, second)
