@@ -1,6 +1,7 @@
 """Reading a recording from any format, with `--columns` choosing among its channels."""
 
 from dataclasses import replace
+from itertools import islice
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files import wav
@@ -8,7 +9,7 @@ from sopd_cli.files.container import blaming, shown
 from sopd_cli.files.pipes import first_bytes, seekable_path
 from sopd_cli.files.reading import describe_header, read_matrix
 from sopd_cli.files.sources import ReadOptions, Source
-from sopd_cli.files.table_layout import Layout, find_layout, first_lines, pick_columns
+from sopd_cli.files.table_layout import Layout, find_layout, first_lines, open_text, pick_columns
 from sopd_cli.models.separation.channels import listing, time_axis_of
 from sopd_cli.tensors.data import Data
 
@@ -16,6 +17,8 @@ from sopd_cli.tensors.data import Data
 def read_recording(source: Source, options: ReadOptions, time_axis: int | None = None) -> Data:
     """The matrix as it is stored. Its note "time_axis" says which way round that is."""
     layout = None if time_axis == 1 else _table_layout(source, options)
+    if layout is not None and options.columns and time_axis is None and _is_wide(source, layout):
+        layout = None  # the channels that are named are rows
     if layout is not None:
         data = _read_table(source, options, layout)
         if time_axis == 0 or len(data.entries) >= layout.width:
@@ -46,6 +49,11 @@ def _read_table(source: Source, options: ReadOptions, layout: Layout) -> Data:
     names = (shown(name) if (name := layout.name(column)) else column + 1 for column in remarks)
     data.warnings.append(f"Left out as text: column {listing(names)}.")
     return data
+
+
+def _is_wide(source: Source, layout: Layout) -> bool:
+    with blaming(source), open_text(seekable_path(source.path)) as file:
+        return sum(1 for _ in islice(file, layout.width)) < layout.width
 
 
 def _table_layout(source: Source, options: ReadOptions) -> Layout | None:

@@ -165,6 +165,12 @@ def test_a_truncated_wav_is_named(sopd, recording):
     ]
 
 
+def test_channels_that_are_rows_are_picked_by_name(sopd, recording):
+    rows = zip("wxyz", recording[:200].T, strict=True)
+    Path("a.csv").write_text("".join(f"{name},{','.join(map(str, row))}\n" for name, row in rows))
+    assert sources_of(sopd("separate", "a.csv", "--columns", "w,z")).shape == (200, 2)
+
+
 @pytest.mark.parametrize(
     ("command", "code", "message"),
     [

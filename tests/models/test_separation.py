@@ -276,6 +276,13 @@ def test_refusals(signals, options, message):
         separate(signals, **options)
 
 
+def test_a_column_of_event_markers_costs_no_samples():
+    markers = np.where(np.arange(2000) % 100, np.nan, np.arange(2000) % 3)
+    result = separate(np.column_stack([mixture(length=2000)[0], markers]))
+    assert result.warnings[0] == "Left out as empty: channel 6."
+    assert np.isfinite(result.arrays["sources"]).all()
+
+
 def test_a_glitch_is_located():
     recording = mixture(length=2000)[0]
     recording[700, 2] = -9999

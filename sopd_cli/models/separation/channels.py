@@ -25,7 +25,7 @@ from sopd_cli.tensors.recording import Recording, Survey, glimpse_of, survey
 LEAST_SAMPLES = 12
 DEPENDENT = 1e-11  # of the largest variance
 NEARLY_DEPENDENT = 1e-4  # below this, a variance is compared with that of rounding
-SCANT = 0.1  # of the samples in the fullest window
+SCANT = 0.1  # of the samples in the fullest window, or in a typical channel
 NAMED = 8  # channels or sources in one message
 
 
@@ -176,10 +176,11 @@ def _require_samples(count: int, channels: int, kind: str) -> None:
 
 
 def _are_empty(samples: Array) -> Array:
-    is_empty = np.isnan(samples[0])
-    for channel in np.flatnonzero(is_empty):
-        is_empty[channel] = np.isnan(samples[:, channel]).all()
-    return is_empty
+    """Or nearly so, as a column of event markers is, whose gaps would cost nearly every sample."""
+    known = np.full(samples.shape[1], len(samples))
+    for channel in np.flatnonzero(np.isnan(samples[[0, 1, -1]]).any(axis=0)):
+        known[channel] -= np.count_nonzero(np.isnan(samples[:, channel]))
+    return known <= (SCANT * np.median(known[known > 0]) if known.any() else 0)
 
 
 def _are_time_axes(found: Survey) -> Array:
