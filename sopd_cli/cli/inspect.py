@@ -74,6 +74,9 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
         from sopd_cli.batch.inputs import NOTHING_FOUND
 
         say(f"warning: {NOTHING_FOUND}")
+    is_idle = tensor is None and {row.get("kind") for row in rows} == {"result"}
+    if is_idle and options != ReadOptions(directed=True, max_memory=options.max_memory):
+        say("warning: no tensor was read, so the options for reading one did nothing; add --tensor")
     if form == "csv":
         _write_csv(rows)
     elif form == "table":

@@ -12,7 +12,7 @@ from sopd_cli.cli.options import OUTPUT_PATH, PATH
 from sopd_cli.cli.read_options import declare_read_options, pop_tensor, tensor_option
 from sopd_cli.cli.text import format_fact, say
 from sopd_cli.cli.writing import choose_format, force_option, refuse_terminal, show_facts
-from sopd_cli.errors import UsageError
+from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.atomic import open_output
 from sopd_cli.files.sources import STREAM, Source
 
@@ -104,7 +104,12 @@ def _draw(names: tuple[str, ...], kinds: tuple[str, ...], format: str, tensor: A
     require_matplotlib()
     from sopd_cli.analysis.plots import canvas, figure_of, report
 
-    results = {name: measured_against(load(name), tensor) for name in names}
+    results = {name: load(name) for name in names}
+    for name, result in results.items():
+        try:
+            results[name] = measured_against(result, tensor)
+        except SopdError as error:
+            raise SopdError(f"{name}: {error}") from error
     if format != "html":
         return canvas.render(figure_of(results, kinds), format)
     summaries = {name: summarise(result) for name, result in results.items()}

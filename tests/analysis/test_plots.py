@@ -19,6 +19,14 @@ def test_the_command_offers_every_kind():
     assert tuple(KINDS) == OFFERED
 
 
+def test_dedicom_scales_are_drawn_under_their_own_letter():
+    tensor = np.random.default_rng(0).random((3, 4, 4))
+    result = sopd_cli.dedicom(tensor, rank=1, symmetry="kii", starts=1, max_iterations=2)
+    drawn = sopd_cli.plot(result, kind="factors").axes
+    sizes = {axes.get_xlabel(): len(axes.lines[0].get_ydata()) for axes in drawn}
+    assert sizes == {"mode i": 4, "mode k": 3}
+
+
 def test_lines_are_the_factors_and_labels_stay_text():
     labels = ["$x^$", "<b>&", "_under", "a\x1b[2J", "e"]
     truth = replace(sopd_cli.generate("iik", (5, 5, 6), 2)[1], labels={"i": labels})

@@ -46,6 +46,13 @@ def test_plot_takes_the_error_by_slice_from_the_tensor(sopd, fitted):
     assert "--tensor" in sopd("plot truth.h5 -k slices").stderr
     assert "by slice" in sopd("plot truth.h5 -k slices --tensor a.npy -o - --format svg").stdout
     assert sopd("plot truth.h5 --mirror").exit_code == 2
+    np.save("other.npy", 2 * np.load("a.npy"))
+    assert "truth.h5: the tensor's norm" in sopd("plot truth.h5 --tensor other.npy").stderr
+
+
+def test_inspect_says_when_it_had_no_tensor_to_read(sopd, fitted):
+    assert "add --tensor" in sopd("inspect truth.h5 --observed mask.npy").stderr
+    assert not sopd("inspect truth.h5 --max-memory 1GB").stderr
 
 
 def test_the_sparkline_is_logarithmic():

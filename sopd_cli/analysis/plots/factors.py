@@ -23,8 +23,8 @@ def factors(result: Result) -> Panel | None:
         columns = {"channel": result.arrays["mixing"]}
         return _columns("Mixing", columns, result.labels, None, noun="source")
     columns = dict(result.factors)
-    if "scales" in result.arrays and len(result.shape) == 3:
-        columns[result.symmetry[-1]] = result.arrays["scales"]
+    for letter in set(result.symmetry) - columns.keys():  # that of DEDICOM's slices
+        columns[letter] = result.arrays["scales"]
     return _columns("Factors", columns, result.labels, result.weights)
 
 
