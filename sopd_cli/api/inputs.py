@@ -31,7 +31,6 @@ def as_data(array: Any, observed: Any = None, labelled: bool = True) -> Data:
         entries = np.asarray(array)
     except ValueError:
         raise SopdError("the data is ragged; give an array whose rows have equal lengths") from None
-    indexes = indexes_of(array) if labelled else {}
     if mask is not None:
         lead = entries.ndim - mask.ndim  # one mask may serve every tensor of `each`
         theirs = {mode + lead: index for mode, index in indexes_of(observed).items()}

@@ -35,6 +35,7 @@ def read_joined(job: Job, task: Task) -> Data:
     joined = replace(
         first,
         labels=labels | {len(sizes): list(job.slices or ())},
+        has_uneven_sums=any(part.has_uneven_sums for part in slices),
         warnings=list(dict.fromkeys(warning for part in slices for warning in part.warnings)),
     )
     if all(part.is_sparse for part in slices):

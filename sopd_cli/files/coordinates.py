@@ -67,7 +67,8 @@ def from_coordinates(
             raise SopdError(f"its shape, {format_shape(shape)}, has unequal sizes for one letter")
     index_type = np.int32 if max(shape) < 2**31 else np.int64
     entries = _Entries([indices.astype(index_type) for indices in coordinates], values, shape)
-    entries = entries.summed()
+    entries, is_even = entries.summed()
+    data.has_uneven_sums = not (is_even or options.count_rows)
     if options.mirror:
         for group in groups:
             entries = _mirrored(entries, group, data.labels, options.max_memory)
@@ -104,13 +105,15 @@ class _Entries:
         order = sorting_order(keys)
         return order, run_starts(keys[order])
 
-    def summed(self) -> _Entries:
+    def summed(self) -> tuple[_Entries, bool]:
+        """With repeats added up, and whether all entries had equally many."""
         order, starts = self.runs()
         entries = self.take(order[starts])
-        if len(starts) < len(order):
-            with np.errstate(all="ignore"):
-                entries.values = np.add.reduceat(self.values[order], starts)
-        return entries
+        if len(starts) == len(order):
+            return entries, True
+        with np.errstate(all="ignore"):
+            entries.values = np.add.reduceat(self.values[order], starts)
+        return entries, not np.ptp(np.diff(starts, append=len(order)))
 
     def rearranged(self, group: Sequence[int], axes: Iterable[Array]) -> _Entries:
         moved = dict(zip(group, axes, strict=True))

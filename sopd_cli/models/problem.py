@@ -79,12 +79,15 @@ def checked_letters(option: str, choice: str, symmetry: Symmetry) -> str:
 
 
 def labels_by_letter(data: Data, symmetry: Symmetry, each: bool = False) -> dict[str, list[str]]:
+    """A letter's later modes may have wholly other names, as R puts an X before a number."""
     labels: dict[str, list[str]] = {}
     for mode, letter in enumerate(symmetry.spec, start=each):
         names = data.labels.get(mode)
-        if names is not None and labels.setdefault(letter, names) != names:
+        if names is None or labels.setdefault(letter, names) == names:
+            continue
+        if not set(names).isdisjoint(labels[letter]):
             raise SopdError(
                 f"the modes of letter '{letter}' carry different labels, so they can't share a "
-                "factor; give them different letters in --symmetry"
+                "factor; put them in one order, or give them different letters in --symmetry"
             )
     return labels

@@ -23,6 +23,7 @@ class Data:
     entries: Any
     observed: Array | None = None  # false where an entry is to be ignored
     unlisted_missing: bool = False  # for sparse entries: the rest are gaps, not zeros
+    has_uneven_sums: bool = False  # whether a list repeats some entries more often than others
     labels: dict[int, list[str]] = field(default_factory=dict)  # by mode
     notes: dict[str, Any] = field(default_factory=dict)  # such as a recording's "sample_rate"
     warnings: list[str] = field(default_factory=list)

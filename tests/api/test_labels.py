@@ -71,3 +71,12 @@ def test_separations_keep_their_channels_apart():
     assert_allclose(second.arrays["mixing"][::-1], first.arrays["mixing"], atol=1e-6)
     with pytest.raises(SopdError, match="'channel' carry different labels"):
         sopd_cli.compare(first, second)
+
+
+@pytest.mark.parametrize("fit", [sopd_cli.decompose, sopd_cli.indscal])
+def test_a_symmetric_table_may_name_its_columns_otherwise_but_not_in_another_order(fit):
+    distances = np.abs(np.arange(3.0) - np.arange(3)[:, None])
+    table = xarray.DataArray(distances, [["1", "2", "3"], ["X1", "X2", "X3"]]).to_pandas()
+    assert fit(table, rank=1).labels["i"] == ["1", "2", "3"]
+    with pytest.raises(SopdError, match="different labels"):
+        fit(table.set_axis(["2", "1", "3"], axis=1), rank=1)

@@ -1,4 +1,5 @@
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -257,3 +258,11 @@ def test_new_subjects_get_no_weight_on_an_axis_of_weight_zero():
     projected = sopd_cli.project(fitted, np.eye(3), free="k")
     assert fitted.weights[1] == projected.arrays["subject_weights"][0, 1] == 0
     assert projected.relative_error == pytest.approx((2 / 3) ** 0.5)
+
+
+def test_a_list_may_repeat_all_of_its_pairs_but_not_some(sopd):
+    rows = [f"s{s},p{a},p{b},{s * (a - b)}" for s in (1, 2) for a in range(4) for b in range(a)]
+    for name, more in (("all", rows), ("some", rows[:3])):
+        Path(f"{name}.csv").write_text("\n".join(["subject,a,b,rating", *rows, *more]))
+    assert sopd("indscal all.csv -r 1 -s kii --mirror").lines[0]["relative_error"] < 1e-9
+    assert "average" in sopd("indscal some.csv -r 1 -s kii --mirror").stderr

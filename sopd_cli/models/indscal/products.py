@@ -32,11 +32,16 @@ class Judgements:
         check_entries(data.entries)
         self.settings, self.site, self.warnings = settings, data.site, list(data.warnings)
         self._require_copies(data.entries.shape, 2)
+        if data.has_uneven_sums:
+            raise SopdError(
+                "some pairs are listed more often than others, and their values would add up; "
+                "average each subject's repeated trials"
+            )
 
         def asymmetry(layout: Symmetry) -> float:
             return round(_asymmetry(_dense(data, layout.modes["i"], "K")), 6)
 
-        layouts = find_layouts(settings.symmetry, data, "INDSCAL")
+        layouts = find_layouts(settings.symmetry, Data(data.entries), "INDSCAL")
         layout = min(layouts, key=asymmetry) if layouts[1:] else layouts[0]
         by_letter = labels_by_letter(data, layout)
         names = (layout.shared[0], layout.shared[0], *layout.unshared)
