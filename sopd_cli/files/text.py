@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import FLOAT, Container, Header, Variable
@@ -15,7 +16,14 @@ from sopd_cli.files.matrix_table import (
     names_the_rows,
     read_matrix_table,
 )
-from sopd_cli.files.table_layout import COMMENTS, Layout, find_layout, first_lines, pick_columns
+from sopd_cli.files.table_layout import (
+    COMMENTS,
+    Layout,
+    find_layout,
+    first_lines,
+    open_text,
+    pick_columns,
+)
 from sopd_cli.files.table_numbers import any_number
 from sopd_cli.files.tns import read_frostt, toolbox_variable
 from sopd_cli.tensors.data import Data
@@ -33,7 +41,7 @@ class TextFile(Container):
             return None
         options, lines = self.options, first_lines(self.path)
         if lines.get(0, "").startswith("# Created by Octave"):
-            raise SopdError("is in Octave's own text format; save it there with `save -v7`")
+            _require_one_matrix(self.path)
         if BANNER.match(lines.get(0, "")):
             self.is_text = False
             return market_variable(self.path, options)
@@ -130,3 +138,11 @@ def _lists_entries(layout: Layout, columns: list[int], symmetry: str | None) -> 
         "could be a matrix, or a list of coordinates with a value in its last column; "
         "give --layout matrix or --layout long"
     )
+
+
+def _require_one_matrix(path: Path) -> None:
+    """Octave describes its variables in comments, and only a lone matrix is a table too."""
+    with open_text(path) as file:
+        facts = [line.strip() for line in file if line.startswith(("# type:", "# ndims:"))]
+    if facts != ["# type: matrix"]:
+        raise SopdError("holds more than a matrix in Octave's text format; use `save -v7` there")

@@ -374,6 +374,7 @@ def test_a_tns_file_may_have_a_header_or_commas(text, full):
 def test_octaves_variables_are_not_read_as_one_table(text, refusal):
     variable = "# name: X\n# type: matrix\n# rows: 1\n# columns: 3\n 1.5 2.5 3\n"
     assert "save -v7" in refusal(text("# Created by Octave 9.2.0\n" + 2 * variable, "a.mat"))
+    assert read(text("# Created by Octave 9.2.0\n" + variable)).entries.tolist() == [[1.5, 2.5, 3]]
 
 
 def test_labels_that_only_shuffle_a_matrixs_own_are_pointed_out(text, refusal):
