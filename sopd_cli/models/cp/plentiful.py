@@ -70,8 +70,9 @@ class PlentifulSearch(ObservedSearch):
         workspace, own = self.workspace.aside(shorter, self.runner.stopping), self.objective
         workspace.whole = least_squares(shorter, own.symmetry, own.ridge, own.linear)
         search = ObservedSearch(workspace, self.method)
-        search.swaps = self.swaps
-        winner = search.race(workspace.runner.enter(best.factors), init, search.effort()).best()
+        search.swaps, effort = self.swaps, search.effort()
+        effort = effort._replace(widest_heat=effort.first_heat)  # a wider one only costs more
+        winner = search.race(workspace.runner.enter(best.factors), init, effort).best()
         return self.runner.enter({letter: winner.factors[letter] for letter in own.letters})
 
     def _without_redundant_slices(self) -> Tensor | None:

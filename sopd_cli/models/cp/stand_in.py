@@ -1,7 +1,7 @@
 """Starts for a tensor with gaps, from a search of its complete stand-in (`tensors.refilling`).
 
-Where rivals stand above the noise, a compression holds them all. Many starts race there, and then
-the leader's components are swapped for as long as that helps.
+Where rivals stand above the noise, a compression holds them all. Many starts race there. Unless
+they are tangled, the leader's components are then swapped for as long as that helps.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp import auto
 from sopd_cli.models.cp.arena import Arena
 from sopd_cli.models.cp.contest import swapped_starts
+from sopd_cli.models.cp.ladder import TANGLED, largest_overlap
 from sopd_cli.models.cp.search import Search, in_race
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.solvers.gauss_newton import RoughGaussNewton
@@ -22,7 +23,7 @@ from sopd_cli.tensors.base import Tensor
 ON_CORE = Stopping(1e-5, None, max_iterations=60)
 CORE_EFFORT = Effort(first_heat=8, widest_heat=8, least=8, most=40, repeats=2)
 SWAPS = 8
-DISTINCT, CLOSE = 1e-3, 2e-2  # relative differences in loss on the core
+DISTINCT, CLOSE = 1e-3, 6e-3  # relative differences in loss on the core
 
 
 def near_noise(workspace: Workspace, stand_in: Tensor) -> Factors:
@@ -45,7 +46,8 @@ def above_noise(workspace: Workspace, stand_in: Tensor, swaps: Factors) -> Facto
     search.swaps = workspace.compression.lower(swaps, np.zeros(1, int))
     pool = search.race(None, "random", CORE_EFFORT, has_few_optima)
     track, record = Arena(workspace, workspace.core), np.inf
-    while (leader := pool.best()).loss[0] < record * (1 - DISTINCT):
+    are_apart = largest_overlap(workspace.core, pool.best().factors) < TANGLED
+    while are_apart and (leader := pool.best()).loss[0] < record * (1 - DISTINCT):
         rivals, record = swapped_starts(track, leader, SWAPS), leader.loss[0]
         pool = join(pool, search.descend(rivals, in_race(ON_CORE), leader.loss))
     return search.lifted(take(pool, _two_best(pool.loss))).factors
