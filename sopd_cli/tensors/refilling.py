@@ -30,7 +30,7 @@ from sopd_cli.tensors.masks import DenseMask, PuncturedMask
 OUTSTANDING = 10  # times the energy of the first spare vector
 LEAST_SHARE = 0.2  # of the mean: a slice's few entries stand for no more than that
 ROUNDS = 6
-PROGRESS = 0.5  # of the last squared misfit; where slices are nearly empty, it may even grow
+PROGRESS = 0.8  # of the last squared misfit; where slices are nearly empty, it may even grow
 
 
 class Refilled(NamedTuple):

@@ -295,3 +295,13 @@ def test_plentiful_entries_need_one_short_descent(fit, most, spec, missing):
     result = fit(tensor, rank=4, symmetry=spec, observed=observed)
     assert np.linalg.norm(result.to_tensor() - tensor) < 0.0205 * np.linalg.norm(tensor)
     assert result.starts["iterations"].sum() <= most
+
+
+@pytest.mark.parametrize("seed", [1, 4])
+def test_a_race_under_a_ridge_keeps_the_weak_component_of_its_first_fit(seed):
+    options = {"noise": 0.01, "spread": 100, "weights": "positive", "seed": seed}
+    tensor = sopd_cli.generate("ijk", SHAPES["ijk"], 3, **options)[0]
+    tensor[np.random.default_rng(2).random(tensor.shape) < 0.6] = np.nan
+    first = sopd_cli.decompose(tensor, rank=3)
+    again = sopd_cli.decompose(tensor, rank=3, init=first, starts=2)
+    assert again.relative_error <= first.relative_error * (1 + 1e-9) < 0.01

@@ -19,7 +19,7 @@ from itertools import count
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.trees import join
+from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.drowning import GROWING, SCARCE, drowned_energy, is_plentiful, zeros_outweigh
@@ -62,6 +62,11 @@ class ObservedSearch(Search):
         self._turns = count()
         self.lost = 0.0  # of the squared error: what a compression showed to be beyond any model
 
+    def run(self, init: str | Result, wanted: int | None) -> Fits:
+        if isinstance(init, Result) and wanted and wanted > 1:  # a trial's ridge would undo it
+            return self.resolve(super().run(init, 1), init, wanted)
+        return super().run(init, wanted)
+
     def opening(self, init: str | Result) -> Factors:
         if init != "auto":
             return self.workspace.start(init)
@@ -100,12 +105,20 @@ class ObservedSearch(Search):
         return {name: factors[name] for name in self.objective.letters}
 
     def descend(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
+        """A fit that has run already is spared the ridge, which would undo its weak components."""
+        if self.is_scarce and (is_new := np.isinf(fits.error)).any():
+            eased = self._eased(take(fits, is_new))
+            eased = eased._replace(factors={name: eased.factors[name] for name in fits.factors})
+            fits = join(take(fits, ~is_new), eased)
+        return super().descend(fits, stopping, record)
+
+    def _eased(self, fits: Fits) -> Fits:
         rough = self.runner.stopping._replace(tol=RIDGE_TOL, stage_iterations=self.trial_iterations)
-        for ridge in STARTING_RIDGES if self.is_scarce else ():
+        for ridge in STARTING_RIDGES:
             if ridge > self.objective.ridge:
                 objective = self.objective.with_ridge(ridge)
                 fits = self.runner.run(self.method(), objective, fits, rough, name="ridge")
-        return super().descend(fits, stopping, record)
+        return fits
 
     def settle(self, best: Fits) -> tuple[Fits, bool]:
         """Replace weak components for as long as that helps."""

@@ -25,7 +25,7 @@ from sopd_cli.tensors.incomplete import FEW, MaskedTensor
 from sopd_cli.tensors.refilling import refilled_with
 from sopd_cli.tensors.whole_slices import shortened
 
-ROUND_STEPS, FEW_GAPS_STEPS = 12, 4
+ROUND_STEPS, FEW_GAPS_STEPS = 8, 4
 PROGRESS = 0.9  # of the error before a round, which earns another
 FAITHFUL = 0.1  # the most `BorrowedCurvature.mismatch`
 
