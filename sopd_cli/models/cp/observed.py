@@ -19,7 +19,7 @@ from itertools import count
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.trees import join, take
+from sopd_cli.algebra.trees import join
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.drowning import GROWING, SCARCE, drowned_energy, is_plentiful, zeros_outweigh
@@ -105,20 +105,20 @@ class ObservedSearch(Search):
         return {name: factors[name] for name in self.objective.letters}
 
     def descend(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
-        """A fit that has run already is spared the ridge, which would undo its weak components."""
-        if self.is_scarce and (is_new := np.isinf(fits.error)).any():
-            eased = self._eased(take(fits, is_new))
-            eased = eased._replace(factors={name: eased.factors[name] for name in fits.factors})
-            fits = join(take(fits, ~is_new), eased)
-        return super().descend(fits, stopping, record)
-
-    def _eased(self, fits: Fits) -> Fits:
         rough = self.runner.stopping._replace(tol=RIDGE_TOL, stage_iterations=self.trial_iterations)
-        for ridge in STARTING_RIDGES:
+        for ridge in STARTING_RIDGES if self.is_scarce else ():
             if ridge > self.objective.ridge:
                 objective = self.objective.with_ridge(ridge)
                 fits = self.runner.run(self.method(), objective, fits, rough, name="ridge")
-        return fits
+        return super().descend(fits, stopping, record)
+
+    def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
+        """The ridge can undo a fit's weak components, so only a copy of the best one meets it."""
+        if not self.is_scarce:
+            return super().resolve(best, init, wanted)
+        copy = None if wanted else self.runner.enter(best.factors)
+        pool = self.race(copy, init, self.effort(wanted and wanted - 1))
+        return self.refine(join(best, pool).best())
 
     def settle(self, best: Fits) -> tuple[Fits, bool]:
         """Replace weak components for as long as that helps."""
