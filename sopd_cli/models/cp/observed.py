@@ -8,38 +8,35 @@ Zeros are noise in proportion to the strongest component. A start from them miss
 and splits a strong one instead. So where the model has a faint direction, and the residual may hold
 a rival, a second start is grown one term at a time, each from the residual of the others.
 
-The fit is weighed against its residual as in `solvers.exchange`, but on the observed entries alone.
-Components that a term of the residual outweighs are exchanged, and if doubt remains, starts race.
-Among them are the swaps that `contest` describes.
+The fit is then weighed against its residual (`scrutiny`). Components that a term of the residual
+outweighs are exchanged, and if doubt remains, starts race. Among them are the swaps that `contest`
+describes.
 """
 
 from functools import cached_property, partial
-from itertools import count
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join
+from sopd_cli.models.cp.scrutiny import Scrutiny
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.drowning import GROWING, SCARCE, drowned_energy, is_plentiful, zeros_outweigh
 from sopd_cli.models.result import Result
-from sopd_cli.objectives.base import WEIGHTS, component_sizes, rows_by_mode
+from sopd_cli.objectives.base import WEIGHTS
 from sopd_cli.objectives.incomplete import IncompleteObjective
 from sopd_cli.solvers import exchange, starts
 from sopd_cli.solvers.cp_method import CpMethod
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.probes import Terms, as_terms, beyond_neighbours, overlaps, spanned
+from sopd_cli.solvers.probes import as_terms
 from sopd_cli.solvers.racing import SAME_OPTIMUM, Heat
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.incomplete import IncompleteTensor
-from sopd_cli.tensors.masks import PuncturedMask
 from sopd_cli.tensors.refilling import refilled
-from sopd_cli.tensors.spectral import leading_subspace
 
 STARTING_RIDGES = (0.3, 0.03)
-PROBE_STEPS = 3
 SWAPS = 4
 SWAP_ENTRIES = 1 << 20  # of one fit's normal matrices, beyond which swaps would fill the memory
 RIDGE_TOL = 1e-3
@@ -58,8 +55,7 @@ class ObservedSearch(Search):
         super().__init__(workspace, workspace.whole, method)
         self.is_scarce = self.tensor.coverage < SCARCE
         self.is_plentiful = is_plentiful(self.tensor, self.objective.symmetry, self.rank)
-        self._probed: tuple[Fits, tuple[Factors, Array]] | None = None
-        self._turns = count()
+        self.scrutiny = Scrutiny(self.objective, self.runner)
         self.lost = 0.0  # of the squared error: what a compression showed to be beyond any model
 
     def run(self, init: str | Result, wanted: int | None) -> Fits:
@@ -136,20 +132,12 @@ class ObservedSearch(Search):
         if self._hides_optima:
             return best, self.has_arrived(best)
         if is_convincing and best.is_unfinished[0]:
-            return (best := self.refine(best)), bool(self._is_bounded(best).all())
+            return (best := self.refine(best)), bool(self.scrutiny.is_bounded(best).all())
         return best, is_convincing
-
-    def leaves_noise(self, best: Fits) -> bool:
-        return bool(self._remainders(best)[1][0] <= exchange.NOISE_SPREAD * self._noise(best)[0])
 
     def has_stand_in(self, best: Fits) -> bool:
         """Whether `resolve` would search a complete tensor, which does a grown start's work too."""
         return False
-
-    def model_rows(self, model: Factors) -> list[Array]:
-        """A model by mode, in the tensor's units."""
-        first, *rest = rows_by_mode(self.objective.symmetry, model)
-        return [first * self.objective.norms, *rest]
 
     @property
     def _hides_optima(self) -> bool:
@@ -171,35 +159,25 @@ class ObservedSearch(Search):
 
     def _is_firm(self, best: Fits) -> bool:
         """Whether every direction stands above the zeros' noise, or above a residual of noise."""
-        if not self._is_bounded(best).all():
+        if not self.scrutiny.is_bounded(best).all():
             return False
-        objective, total = self.objective, best.error**2
-        model = as_terms(objective, best.factors)
-        drowned = min(drowned_energy(self.tensor, objective.symmetry), LARGEST_SPLIT)
-        floor = np.maximum(exchange.TOTAL_MARGIN * total, drowned)
-        if spanned(objective, model, floor)[0] == self.rank:
+        scrutiny = self.scrutiny
+        drowned = min(drowned_energy(self.tensor, self.objective.symmetry), LARGEST_SPLIT)
+        floor = max(exchange.TOTAL_MARGIN * best.error[0] ** 2, drowned)
+        if scrutiny.directions(best, floor)[0] == self.rank:
             return True
         if self.is_scarce and not self.is_plentiful:
             return False
-        is_clear = spanned(objective, model, exchange.NOISE_MARGIN * self._noise(best)) == self.rank
-        return bool(is_clear[0] or self.has_stand_in(best)) and self.leaves_noise(best)
-
-    def _noise(self, best: Fits) -> Array:
-        """What the best term would explain if the residual were noise."""
-        return exchange.noise_share(self.tensor, self.objective.symmetry) * best.error**2
-
-    def _remainders(self, best: Fits) -> tuple[Factors, Array]:
-        if self._probed is None or self._probed[0] is not best:
-            probes = self._probes(best.factors, self.runner.random("probe", next(self._turns)))
-            self._probed = best, self.objective.remainders(best.factors, probes, PROBE_STEPS)
-        return self._probed[1]
+        floor = exchange.NOISE_MARGIN * scrutiny.noise(best)
+        is_clear = scrutiny.directions(best, floor)[0] == self.rank
+        return bool(is_clear or self.has_stand_in(best)) and scrutiny.leaves_noise(best)
 
     def _grown(self) -> Factors:
         objective, runner = self.objective, self.runner.aside(GROWING)
         sizes, names = objective.sizes | {WEIGHTS: 1}, (*objective.letters, objective.linear)
         model = {name: np.zeros((1, 1, sizes[name])) for name in names}
         for rank in range(self.rank):
-            probes = self._probes(model, runner.random("grow", rank))
+            probes = self.scrutiny.probes(model, runner.random("grow", rank))
             terms, _ = objective.remainders(model, probes, exchange.POWER_STEPS)
             start = {name: np.hstack([model[name][:, :rank], terms[name][:, :1]]) for name in terms}
             if rank + 1 < self.rank:
@@ -210,14 +188,13 @@ class ObservedSearch(Search):
         """Whether the fit convinces and, if not, any start that promises to do better."""
         objective, total = self.objective, best.error[0] ** 2
         model = as_terms(objective, best.factors)
-        noise = self._noise(best)[0]
-        energies = self._worths(model, noise) * self._is_bounded(best)
+        noise, energies = self.scrutiny.noise(best), self.scrutiny.worths(best)
         margin = SLOW_MARGIN if best.is_unfinished[0] else exchange.TOTAL_MARGIN
         at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
         if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):
             return True, None
-        newcomers, offered = self._remainders(best)
-        if self.leaves_noise(best) and energies.all():
+        newcomers, offered = self.scrutiny.remainders(best)
+        if self.scrutiny.leaves_noise(best) and energies.all():
             doubtful = np.sum(energies < exchange.NOISE_MARGIN * noise)
             if doubtful * noise < exchange.NEGLIGIBLE * total:
                 return True, None
@@ -225,39 +202,10 @@ class ObservedSearch(Search):
             self.swaps = exchange.swapped(model, energies[None], newcomers, SWAPS)
         weakest = np.sort(energies)[: len(offered)]
         # With little observed, a term that is there explains little before it is refined.
-        few = max(int(np.sum(weakest < offered[: len(weakest)])), self.is_scarce)
-        return False, exchange.exchanged(model, energies[None], newcomers, few) if few else None
-
-    def _worths(self, model: Terms, noise: float) -> Array:
-        """With gaps, the parts of a split component can each seem indispensable."""
-        objective = self.objective
-        energies = objective.own_energies(*model)[0]
-        if self.tensor.has_gaps:
-            energies *= beyond_neighbours(objective, overlaps(objective, model.rows, model.rows))[0]
-            directions = spanned(objective, model, np.array([exchange.NOISE_MARGIN * noise]))
-            if exchange.are_too_few(objective, directions, self.rank)[0]:
-                energies[energies.argmin()] = min(energies.min(), noise)
-        return energies
+        count = max(int(np.sum(weakest < offered[: len(weakest)])), self.is_scarce)
+        return False, exchange.exchanged(model, energies[None], newcomers, count) if count else None
 
     @cached_property
     def _subspaces(self) -> Factors:
         self.runner.announce("subspace")
-        return self._leading_subspaces(self.rank + 1)
-
-    def _leading_subspaces(self, size: int, less: list[Array] | None = None) -> Factors:
-        assert isinstance(self.tensor, IncompleteTensor)
-        return {
-            letter: leading_subspace(self.tensor, modes[0], size, less)[None]
-            for letter, modes in self.objective.symmetry.modes.items()
-        }
-
-    def _probes(self, model: Factors, random: np.random.Generator) -> Factors:
-        """Directions in which to look for terms of the residual."""
-        # Under a mask that lists its gaps, the residual is never formed, so it has no unfolding.
-        if not self.is_scarce or isinstance(self.objective.mask, PuncturedMask):
-            return starts.random_start(self.objective.sizes, exchange.PROBES, 1, random)
-        subspaces = self._leading_subspaces(2, less=self.model_rows(model))
-        return starts.svd_start(subspaces, 2, random)
-
-    def _is_bounded(self, best: Fits) -> Array:
-        return component_sizes(self.objective.symmetry, best.factors)[0] < exchange.CANCELLING_SIZE
+        return self.scrutiny.subspaces(self.rank + 1)

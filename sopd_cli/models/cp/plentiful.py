@@ -61,8 +61,8 @@ class PlentifulSearch(ObservedSearch):
         return self.tensor.work * self.rank > CHEAP_WORK
 
     def _from_stand_in(self, best: Fits) -> Fits:
-        filled = refilled_with(self.tensor, self.model_rows(best.factors))
-        if self.leaves_noise(best):
+        filled = refilled_with(self.tensor, self.scrutiny.model_rows(best.factors))
+        if self.scrutiny.leaves_noise(best):
             return self.runner.enter(stand_in.near_noise(self.workspace, filled))
         return self.runner.enter(stand_in.above_noise(self.workspace, filled, self.swaps))
 
