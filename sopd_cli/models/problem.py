@@ -91,3 +91,10 @@ def labels_by_letter(data: Data, symmetry: Symmetry, each: bool = False) -> dict
                 "factor; put them in one order, or give them different letters in --symmetry"
             )
     return labels
+
+
+def label_places(given: list[str], known: list[str]) -> list[int]:
+    """Where each label is among the known ones, if need be in another letter case, or else −1."""
+    places = {label.casefold(): place for place, label in enumerate(known)}
+    places |= {label: place for place, label in enumerate(known)}
+    return [places.get(label, places.get(label.casefold(), -1)) for label in given]

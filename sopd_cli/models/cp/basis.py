@@ -23,7 +23,7 @@ from sopd_cli.models.cp.canonical import canonical
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.gaps import unobserved_warnings
-from sopd_cli.models.problem import Problem
+from sopd_cli.models.problem import Problem, label_places
 from sopd_cli.models.relay import Relay, verbatim
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor, Progress
@@ -183,14 +183,12 @@ def _in_order(letter: str, problem: Problem, settings: CpSettings) -> Array:
             f"the basis of '{letter}' has repeated words in its first column; code such groups as "
             "columns of 0 and 1"
         )
-    rows = {name.casefold(): row for row, name in enumerate(names)}
-    rows |= {name: row for row, name in enumerate(names)}
-    found = [rows.get(label, rows.get(label.casefold())) for label in labels]
-    if found and None not in found:
-        return design[np.array(found)]
-    if any(row not in (None, place) for place, row in enumerate(found)):
+    found = label_places(labels, names)
+    if found and -1 not in found:
+        return design[found]
+    if any(row not in (-1, place) for place, row in enumerate(found)):
         raise SopdError(
-            f"the basis of '{letter}' has no row named {labels[found.index(None)]!r}; name its "
+            f"the basis of '{letter}' has no row named {labels[found.index(-1)]!r}; name its "
             "rows as the tensor's are, or not at all"
         )
     return design

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.models.problem import labels_by_letter
+from sopd_cli.models.problem import label_places, labels_by_letter
 from sopd_cli.models.result import Result
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.stored import StoredArray
@@ -46,7 +46,7 @@ def matched(fitted: Result, data: Data, free: str) -> Result:
         known = fitted.labels.get(letter, given)
         if letter == free or given == known:
             continue
-        order = _places(given, known)
+        order = label_places(given, known)
         if -1 in order:
             raise SopdError(
                 f"the model has no row labelled {given[order.index(-1)]!r} in mode '{letter}'; "
@@ -68,17 +68,10 @@ def in_order_of(data: Data, fitted: Result, each: bool = False) -> Result:
         if fitted.model in ("indscal", "separation"):  # their modes aren't their data's
             modes = list(data.labels)
         for given in (data.labels[mode] for mode in modes if mode in data.labels):
-            if sorted(order := _places(given, known)) == list(range(len(known))):
+            if sorted(order := label_places(given, known)) == list(range(len(known))):
                 fitted = _reordered(fitted, letter, order)
                 break
     return fitted
-
-
-def _places(given: list[str], known: list[str]) -> list[int]:
-    """Where each label is among the known ones, if need be in another letter case, or else −1."""
-    places = {label.casefold(): place for place, label in enumerate(known)}
-    places |= {label: place for place, label in enumerate(known)}
-    return [places.get(label, places.get(label.casefold(), -1)) for label in given]
 
 
 def _reordered(fitted: Result, letter: str, order: list[int]) -> Result:

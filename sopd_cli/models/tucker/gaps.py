@@ -76,14 +76,15 @@ class GapPlanner:
         first = self._first_start(filled, init)
         if self.settings.method != "auto":
             return self._impute(filled, first)
+        races = (wanted or 1) > 1
         if isinstance(init, Result):
             fit = self._run(runner.enter(first), self.searching)
         else:
             fit = self._descend(first, self.searching)
             if not wanted and (self._may_be_drowned(fit) or not self._is_convincing(fit)[0]):
                 fit = self._regrown(filled, fit)
-        is_settled = isinstance(init, Result) or self._is_convincing(fit)[0]
-        if (wanted or 1) > 1 or not (wanted or is_settled):
+                races = not self._is_convincing(fit)[0]
+        if races:
             fit = self._race(filled, fit)
         return self._run(fit, runner.stopping)
 
