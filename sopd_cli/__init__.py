@@ -23,6 +23,7 @@ _HOMES = {
     "load": "files.results",
     "save": "files.results",
     "Monitor": "monitor",
+    "Interrupted": "monitor",
     "Result": "models.result",
     "SopdError": "errors",
     "MemoryShortage": "errors",

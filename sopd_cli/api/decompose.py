@@ -1,13 +1,17 @@
 """`sopd_cli.decompose`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from os import PathLike
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.api.inputs import as_input, as_options
+from sopd_cli.api.inputs import as_data, as_input
+from sopd_cli.api.options import as_counts, as_settings
+from sopd_cli.errors import UsageError
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor
+from sopd_cli.tensors.data import Data
 
 
 def decompose(
@@ -30,6 +34,31 @@ def decompose(
 
     Raises `SopdError`, a `ValueError`, for data or options that can't be used.
     """
-    ranks = tuple(rank) if isinstance(rank, Iterable) and not isinstance(rank, str) else rank
-    settings = CpSettings(rank=ranks, symmetry=symmetry, method=method, **as_options(options))
+    if (basis := options.pop("basis", None)) is not None:
+        options |= _basis_fields(basis)
+    ranks = as_counts(rank)
+    settings = as_settings(CpSettings, rank=ranks, symmetry=symmetry, method=method, **options)
     return fit(as_input(array, observed, settings), settings, monitor)
+
+
+def _basis_fields(basis: Any) -> dict[str, Any]:
+    if not isinstance(basis, Mapping):
+        raise UsageError("--basis takes a design matrix by letter, such as {'k': design}")
+    designs = {letter: _as_design(design) for letter, design in basis.items()}
+    return {
+        "basis": {letter: own.entries for letter, own in designs.items()},
+        "basis_labels": {
+            letter: own.labels[0] for letter, own in designs.items() if 0 in own.labels
+        },
+    }
+
+
+def _as_design(design: Any) -> Data:
+    if isinstance(design, str | PathLike):
+        from sopd_cli.files.reading import read_matrix
+
+        return read_matrix(design)
+    data = as_data(design)
+    if len(set(names := data.labels.get(0, []))) < len(names):
+        del data.labels[0]  # an index of groups names no rows
+    return data

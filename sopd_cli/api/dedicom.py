@@ -3,7 +3,8 @@
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.api.inputs import as_input, as_options
+from sopd_cli.api.inputs import as_input
+from sopd_cli.api.options import as_settings
 from sopd_cli.models.dedicom.settings import DedicomSettings
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor
@@ -23,5 +24,5 @@ def dedicom(
     A is `factors["i"]`, R is `arrays["relations"]`, and the rows of `arrays["scales"]` are the
     diagonals of the Dₖ. The other arguments are as for `decompose`.
     """
-    settings = DedicomSettings(rank=rank, nonnegative=nonnegative, **as_options(options))
+    settings = as_settings(DedicomSettings, rank=rank, nonnegative=nonnegative, **options)
     return fit(as_input(array, observed, settings, directed=True), settings, monitor)

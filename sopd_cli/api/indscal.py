@@ -3,7 +3,8 @@
 from typing import Any
 
 from sopd_cli.api.fitting import fit
-from sopd_cli.api.inputs import as_input, as_options
+from sopd_cli.api.inputs import as_input
+from sopd_cli.api.options import as_settings
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor
@@ -18,5 +19,5 @@ def indscal(
     products. The result's `arrays` are "space", "subject_weights" and "explained". The other
     arguments are as for `decompose`, with `squared` and `unscaled` as in `sopd indscal`.
     """
-    settings = IndscalSettings(rank=rank, **as_options(options))
+    settings = as_settings(IndscalSettings, rank=rank, **options)
     return fit(as_input(array, observed, settings), settings, monitor)

@@ -1,81 +1,128 @@
-"""What callers pass, as the data and settings that models take."""
+"""What callers pass, as the data and results that models take."""
 
+from collections.abc import Sequence
+from math import prod
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.api.labels import as_labels, indexes_of, require_alike
+from sopd_cli.algebra.symmetry import format_shape
+from sopd_cli.api.labels import as_labels, indexes_of, require_alike, require_in_order
 from sopd_cli.errors import SopdError
+from sopd_cli.machine import require_memory
 from sopd_cli.models.result import Result
-from sopd_cli.models.settings import INITS, Resources, Settings
+from sopd_cli.models.settings import Settings
 from sopd_cli.tensors.data import Data
 
-RESOURCE_NAMES = ("max_memory", "device", "scheduler")
+RAGGED = "the data is ragged; give an array whose rows have equal lengths"
 
 
-def as_data(array: Any, observed: Any = None, labelled: bool = True) -> Data:
+def as_data(array: Any) -> Data:
     """Anything that NumPy takes for an array, a masked array, or a SciPy sparse array."""
+    if type(array) is np.ndarray:
+        return Data(array)
     if isinstance(array, Data):
         return array
-    mask = _as_mask(observed)
+    if isinstance(array, list | tuple) and array and all(hasattr(own, "tocoo") for own in array):
+        array = _sparse_stack(array)
     if hasattr(array, "tocoo"):
         from sopd_cli.tensors.gaps import without_repeats
 
-        return Data(without_repeats(array.tocoo()), mask)
-    if hasattr(array, "filled") and np.ma.is_masked(array):
-        mask = ~array.mask if mask is None else mask & ~array.mask
-    indexes = indexes_of(array) if labelled else {}
-    try:
-        entries = np.asarray(array)
-    except ValueError:
-        raise SopdError("the data is ragged; give an array whose rows have equal lengths") from None
-    if mask is not None:
-        lead = entries.ndim - mask.ndim  # one mask may serve every tensor of `each`
-        theirs = {mode + lead: index for mode, index in indexes_of(observed).items()}
-        require_alike(indexes, theirs, "the data and the mask `observed`")
-    return Data(entries, mask, labels={mode: as_labels(own) for mode, own in indexes.items()})
+        return Data(without_repeats(array.tocoo()))
+    entries, indexes = as_array(array), indexes_of(array)
+    labels = {mode: as_labels(own) for mode, own in indexes.items()}
+    hidden = _hidden(entries)
+    return Data(np.asarray(entries), None if hidden is None else ~hidden, labels=labels)
 
 
 def as_input(array: Any, observed: Any, settings: Settings, directed: bool = False) -> Data:
     """`as_data`, or the path of a file, in which the tensor stays if the settings call for that."""
     if isinstance(array, np.ndarray) or not isinstance(array, str | PathLike):
-        return as_data(array, observed)
-    from sopd_cli.files.reading import read
-    from sopd_cli.files.sources import ReadOptions
+        data = as_data(array)
+    else:
+        from sopd_cli.files.reading import read
+        from sopd_cli.files.sources import ReadOptions
 
-    options = ReadOptions(
-        symmetry=settings.symmetry,
-        each=settings.each,
-        directed=directed or settings.symmetrize,
-        max_memory=settings.resources.max_memory,
-        in_place=settings.in_place if observed is None else "never",
-    )
-    data = read(array, options)
-    data.observed = _as_mask(observed)
+        options = ReadOptions(
+            symmetry=settings.symmetry,
+            each=settings.each,
+            directed=directed or settings.symmetrize,
+            max_memory=settings.resources.max_memory,
+            in_place=settings.in_place if observed is None else "never",
+        )
+        data = read(array, options)
+    if observed is not None:
+        mask = _as_mask(observed, data.entries.shape, settings.each)
+        lead = data.entries.ndim - mask.ndim
+        theirs = {mode + lead: index for mode, index in indexes_of(observed).items()}
+        what = "the data and the mask `observed`"
+        require_alike(indexes_of(array), theirs, what)
+        require_in_order(data.labels, theirs, what)
+        data.observed = mask if data.observed is None else mask & data.observed
     return data
 
 
-def _as_mask(observed: Any) -> Array | None:
-    if observed is None:
-        return None
-    mask = np.asarray(observed)
+def as_array(array: Any) -> Array:
+    """It keeps the gaps that `np.asarray` would drop, and is a masked array if they need one."""
+    if hasattr(array, "tocoo"):
+        require_memory(8 * prod(array.shape), f"a full {format_shape(array.shape)} array")
+        return array.toarray()
+    if hasattr(array, "columns") and _has_nullable_numbers(array):
+        return array.to_numpy(float, na_value=np.nan)
+    try:
+        if not _has_arrays(array):
+            return np.asanyarray(array)  # a netCDF variable gives a masked one
+        parts = [as_array(part) for part in array]
+        is_masked = any(_hidden(part) is not None for part in parts)
+        return np.ma.stack(parts) if is_masked else np.asarray(parts)
+    except ValueError:
+        raise SopdError(RAGGED) from None
+    except TypeError as error:  # an xarray Dataset or a GPU's array, which names its own remedy
+        raise SopdError(str(error)) from None
+
+
+def _sparse_stack(layers: Sequence[Any]) -> Any:
+    from scipy.sparse import coo_array, vstack
+
+    if any(layer.shape != layers[0].shape for layer in layers):
+        raise SopdError(RAGGED)
+    rows = vstack([coo_array(layer).reshape(1, -1) for layer in layers], format="coo")
+    return rows.reshape(len(layers), *layers[0].shape)
+
+
+def _has_arrays(items: Any) -> bool:
+    """Whether it is a list, of lists or not, whose first item is an array."""
+    if not isinstance(items, list | tuple) or not items:
+        return False
+    return bool(getattr(items[0], "ndim", 0)) or _has_arrays(items[0])
+
+
+def _has_nullable_numbers(frame: Any) -> bool:
+    """NumPy takes such a `DataFrame`, or one with booleans among numbers, for objects."""
+    dtypes = set(frame.dtypes) if hasattr(frame, "iloc") else set()
+    is_plain = len(dtypes) < 2 and all(isinstance(own, np.dtype) for own in dtypes)
+    return not is_plain and all(own.kind in "biuf" for own in dtypes)
+
+
+def _hidden(array: Array) -> Array | None:
+    return (
+        np.ma.getmaskarray(array) if hasattr(array, "filled") and np.ma.is_masked(array) else None
+    )
+
+
+def _as_mask(observed: Any, shape: tuple[int, ...], each: bool) -> Array:
+    """One mask may serve every tensor of `each`."""
+    mask = np.asarray(np.ma.filled(as_array(observed), False))
     if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
-        raise SopdError("the mask `observed` may hold only 0 and 1, or false and true")
+        raise SopdError("the mask `observed` must be an array of only 0 and 1, or false and true")
+    if mask.shape not in (shape, shape[each:]):
+        raise SopdError(
+            f"the data has shape {format_shape(shape)}, but the mask has "
+            f"{format_shape(mask.shape)}; give a mask of the same shape"
+        )
     return mask.astype(bool, copy=False)
-
-
-def as_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Keyword arguments as `Settings` takes them, with resources gathered and `init` loaded."""
-    if not options:
-        return options
-    options = dict(options)
-    resources = {name: options.pop(name) for name in RESOURCE_NAMES if name in options}
-    init = options.get("init", "auto")
-    if isinstance(init, PathLike) or (isinstance(init, str) and init not in INITS):
-        options["init"] = as_result(init)
-    return options | {"resources": Resources(**resources)}
 
 
 def as_result(result: Result | str | PathLike[str]) -> Result:

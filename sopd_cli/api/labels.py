@@ -4,6 +4,8 @@ from typing import Any
 
 from sopd_cli.errors import SopdError
 
+UNLIKE = "{} carry different labels, or the same in another order; line them up with `reindex_like`"
+
 
 def indexes_of(array: Any) -> dict[int, Any]:
     """By mode, the pandas indexes of a `DataArray`, a `DataFrame`, or a list of either."""
@@ -20,10 +22,15 @@ def indexes_of(array: Any) -> dict[int, Any]:
 
 def require_alike(first: dict[int, Any], second: dict[int, Any], what: str) -> None:
     if not all(first[mode].equals(second[mode]) for mode in first.keys() & second.keys()):
-        raise SopdError(
-            f"{what} carry different labels, or the same in another order; line them up with "
-            "`reindex_like`"
-        )
+        raise SopdError(UNLIKE.format(what))
+
+
+def require_in_order(labels: dict[int, list[str]], indexes: dict[int, Any], what: str) -> None:
+    """A file may spell its dates and numbers otherwise than pandas, so only the order is judged."""
+    for mode in labels.keys() & indexes.keys():
+        names = as_labels(indexes[mode])
+        if names != labels[mode] and sorted(names) == sorted(labels[mode]):
+            raise SopdError(UNLIKE.format(what))
 
 
 def as_labels(index: Any) -> list[str]:

@@ -9,8 +9,9 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.api.fitting import fit
-from sopd_cli.api.inputs import as_data, as_options
+from sopd_cli.api.inputs import as_array, as_data
 from sopd_cli.api.labels import as_labels, indexes_of
+from sopd_cli.api.options import as_counts, as_settings
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import DEFAULTS, Source
 from sopd_cli.models.result import Result
@@ -37,8 +38,8 @@ def separate(
     `lags` (a number L means 1 to L) or in `windows`. The other options are those of
     `sopd separate`: `pca`, `time_axis`, `method`, `init`, `starts`, `seed`, `tol` and so on.
     """
-    settings = SeparationSettings(
-        sources=sources, lags=as_lags(lags), windows=windows, **as_options(options)
+    settings = as_settings(
+        SeparationSettings, sources=sources, lags=as_lags(lags), windows=windows, **options
     )
     return fit(_as_recording(signals, settings.time_axis), settings, monitor)
 
@@ -68,7 +69,7 @@ def cumulant(
 
 def _as_recording(signals: Any, time_axis: int | None) -> Data:
     if not isinstance(signals, str | PathLike):
-        data = as_data(signals, labelled=False)  # a label for every sample would dwarf the data
+        data = as_data(as_array(signals))  # a label for every sample would dwarf the data
         for mode, index in indexes_of(signals).items() if data.entries.ndim == 2 else ():
             if mode != time_axis_of(data.entries.shape, time_axis):
                 data.labels[mode] = as_labels(index)
@@ -79,10 +80,8 @@ def _as_recording(signals: Any, time_axis: int | None) -> Data:
 
 
 def as_lags(lags: Any) -> tuple[int, ...] | None:
-    if lags is None:
-        return None
-    if isinstance(lags, Iterable):
-        return tuple(lags)
+    if isinstance(lags := as_counts(lags), tuple | None):
+        return lags
     require_count("--lags", lags, 1, MAX_SLICES)
     return tuple(range(1, lags + 1))
 

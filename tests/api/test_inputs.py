@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.sparse import coo_array
 
 import sopd_cli
 from sopd_cli import SopdError
@@ -43,8 +44,70 @@ def test_a_recording_may_be_a_path(tmp_path):
         ({"observed": np.full(TENSOR.shape, 0.5)}, "only 0 and 1"),
         ({"max_memory": "2GB"}, "in bytes"),
         ({"nonnegative": True}, "letters"),
+        ({"basis": np.eye(4)}, "by letter"),
+        ({"init": "randm"}, "svd, random or a result"),
     ],
 )
 def test_an_option_that_would_be_misread_is_refused(options, cause):
     with pytest.raises(SopdError, match=cause):
         sopd_cli.decompose(TENSOR, rank=1, **options)
+
+
+BRIEF = {"rank": 1, "starts": 1, "max_iterations": 2}
+HIDDEN = np.arange(TENSOR.size).reshape(TENSOR.shape) % 7 == 0
+MASKED = np.ma.array(np.where(HIDDEN, 1e3, TENSOR), mask=HIDDEN)
+
+
+class Variable:
+    """As netCDF4 gives one."""
+
+    def __array__(self, dtype=None, copy=None):
+        return MASKED
+
+
+@pytest.mark.parametrize(
+    ("array", "observed"),
+    [
+        (list(MASKED), None),
+        ([list(matrix) for matrix in MASKED], None),
+        (Variable(), None),
+        (MASKED.data, MASKED >= 0),
+        (MASKED.data, coo_array(~HIDDEN)),
+    ],
+)
+def test_gaps_are_kept_however_they_come(array, observed):
+    result = sopd_cli.decompose(array, observed=observed, **BRIEF)
+    assert result.norm == pytest.approx(np.linalg.norm(TENSOR[~HIDDEN]))
+
+
+@pytest.mark.parametrize(("array", "each"), [(MASKED, False), (TENSOR, True)])
+@pytest.mark.parametrize("size", [3, 4])
+def test_a_mask_of_another_shape_is_refused(array, each, size):
+    with pytest.raises(SopdError, match="same shape"):
+        sopd_cli.decompose(array, rank=1, each=each, observed=np.ones(size))
+
+
+def test_sparse_layers_and_recordings_are_taken():
+    layers = sopd_cli.decompose([coo_array(layer) for layer in TENSOR], **BRIEF)
+    assert layers.relative_error == pytest.approx(
+        np.linalg.norm(layers.to_tensor() - TENSOR) / np.linalg.norm(TENSOR)
+    )
+    signals = np.random.default_rng(0).poisson(0.5, (50, 2))
+    assert_array_equal(sopd_cli.cumulant(coo_array(signals)), sopd_cli.cumulant(signals))
+
+
+def test_numpy_flags_and_strings_are_stored_as_themselves():
+    options = {"squared": False, "symmetry": "iik"} | BRIEF
+    result = sopd_cli.indscal(TENSOR, **{name: np.array(own)[()] for name, own in options.items()})
+    assert {name: result.options[name] for name in options} == options
+    projected = sopd_cli.project(result, TENSOR, max_iterations=np.array(50), device="cpu")
+    assert projected.relative_error <= result.relative_error + 1e-9
+
+
+def test_a_stop_before_any_model_can_be_caught():
+    class Stopper(sopd_cli.Monitor):
+        def should_stop(self):
+            return True
+
+    with pytest.raises(sopd_cli.Interrupted):
+        sopd_cli.decompose(TENSOR, rank=1, each=True, nonnegative="i", monitor=Stopper())

@@ -80,3 +80,26 @@ def test_a_symmetric_table_may_name_its_columns_otherwise_but_not_in_another_ord
     assert fit(table, rank=1).labels["i"] == ["1", "2", "3"]
     with pytest.raises(SopdError, match="different labels"):
         fit(table.set_axis(["2", "1", "3"], axis=1), rank=1)
+
+
+def test_a_mask_must_be_in_the_order_of_a_files_labels(tmp_path):
+    TENSOR[..., 0].to_pandas().to_csv(path := tmp_path / "a.csv")
+    sopd_cli.decompose(path, observed=TENSOR[..., 0] >= 0, **BRIEF)
+    with pytest.raises(SopdError, match="another order"):
+        sopd_cli.decompose(path, observed=MOVED[..., 0] >= 0, **BRIEF)
+
+
+def test_a_basis_follows_the_labels(fitted, tmp_path):
+    design = xarray.DataArray(fitted.factors["i"], {"row": NAMES}, ("row", "term")).to_pandas()
+    design.iloc[ORDER].add_prefix("term").to_csv(path := tmp_path / "design.csv")
+    errors = [
+        sopd_cli.decompose(TENSOR, basis={"i": own}, **BRIEF).relative_error
+        for own in (design.values, design.iloc[ORDER], path)
+    ]
+    assert_allclose(errors, errors[0], rtol=1e-4)
+
+
+def test_nullable_columns_are_numbers_with_gaps():
+    frame = TENSOR[..., 0].to_pandas().mask(np.eye(5, dtype=bool))
+    plain, nullable = (sopd_cli.decompose(own, **BRIEF) for own in (frame, frame.convert_dtypes()))
+    assert_allclose(nullable.weights, plain.weights)
