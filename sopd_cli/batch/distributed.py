@@ -4,9 +4,9 @@ import logging
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -86,39 +86,50 @@ class _Dispatch:
         )
 
     def run(self) -> list[Job]:
+        for outcome in self._outcomes():
+            self.watcher.finish(outcome)
+        return list(self.waiting)
+
+    def _outcomes(self) -> Iterator[Outcome]:
+        """A cluster that is lost fails the inputs that it still owed."""
+        try:
+            self.cluster.client.subscribe_topic(self.channel, self._hear)
+            while self.running or (self.waiting and not self.stop.requested):
+                for future in self._tick():
+                    yield self._outcome(future, self.running[future])
+                    del self.running[future]
+        except (SopdError, CancelledError, OSError) as error:
+            cause = str(error) if isinstance(error, SopdError) else GONE
+            for job in (*self.running.values(), *self.waiting):
+                yield Outcome.without_model(job.name, Status.FAILED, error=cause)
+            self.waiting.clear()
+
+    def _tick(self) -> Iterable[Any]:
+        """Pass on progress, send or withdraw jobs, and return the futures that finish soon."""
         from distributed import Event, wait
 
-        client = self.cluster.client
-        client.subscribe_topic(self.channel, self._hear)
-        while self.running or (self.waiting and not self.stop.requested):
-            slots = max(sum(self.cluster.workers().values()), 1)
-            if self.stop.requested:
-                Event(self.channel, client).set()
-                self._withdraw()
-            else:
-                self._submit(self.plan.cpus.jobs or QUEUED * slots)
-            if not self.running:
-                break
-            try:
-                finished = wait(list(self.running), TICK, "FIRST_COMPLETED").done
-            except TimeoutError:
-                finished = ()
-            except CancelledError as error:  # as every future is when the scheduler is lost
-                raise SopdError(GONE) from error
-            for future in finished:
-                self.watcher.finish(self._outcome(future, self.running.pop(future)))
-            for job in self.running.values():
-                if progress := self.heard.pop(job.name, None):
-                    self.watcher.advance(job.name, progress)
-        return list(self.waiting)
+        for job in self.running.values():
+            if progress := self.heard.pop(job.name, None):
+                self.watcher.advance(job.name, progress)
+        slots = max(sum(self.cluster.workers().values()), 1)
+        if self.stop.requested:
+            Event(self.channel, self.cluster.client).set()
+            self._withdraw()
+        else:
+            self._submit(self.plan.cpus.jobs or QUEUED * slots)
+        with suppress(TimeoutError):
+            if self.running:
+                return wait(list(self.running), TICK, "FIRST_COMPLETED").done
+        return ()
 
     def _submit(self, room: int) -> None:
         while self.waiting and len(self.running) < room:
-            job = self.waiting.popleft()
+            job = self.waiting[0]
             sources = tuple(map(_absolute, job.sources))
             sent = replace(job, sources=sources, output=str(Path(job.output).absolute()))
             work = _Work(sent, self.task, self.plan.cpus.threads, self.channel)
             self.running[self.cluster.client.submit(work, pure=False)] = job
+            self.waiting.popleft()
 
     def _withdraw(self) -> None:
         """Take back the jobs that no worker has begun: other work may hold them up for hours."""

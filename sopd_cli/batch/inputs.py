@@ -61,6 +61,11 @@ def is_collection(source: Source) -> bool:
     return _is_folder(source) or _is_pattern(source.path) or _has_wildcard(source.dataset)
 
 
+def has_dataset(path: str, pattern: str, options: ReadOptions) -> bool:
+    found = _find_datasets(Input(Source(path), ""), pattern, options)
+    return any(item.problem is None for item in found)
+
+
 def parse_arguments(arguments: Iterable[str], dataset: str | None) -> list[Source]:
     sources = [Source.parse(argument) for argument in arguments]
     for source in sources:

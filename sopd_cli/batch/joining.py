@@ -13,6 +13,7 @@ from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
 from sopd_cli.files.reading import read_mask
 from sopd_cli.machine import require_memory
+from sopd_cli.models.problem import label_places
 from sopd_cli.tensors.data import Data
 
 
@@ -57,10 +58,8 @@ def _require_room(shape: tuple[int, ...], task: Task) -> None:
 
 def _respelled(names: list[str], model: list[str]) -> list[str]:
     """In the `model`'s letter case, where nothing else but their order differs."""
-    spellings = {name.casefold(): name for name in model}
-    folded = [name.casefold() for name in names]
-    is_alike = len(spellings) == len(model) and sorted(folded) == sorted(spellings)
-    return [spellings[name] for name in folded] if is_alike else names
+    places = label_places(names, model)
+    return [model[at] for at in places] if sorted(places) == list(range(len(model))) else names
 
 
 def _require_alike(job: Job, slices: list[Data], is_masked: bool) -> None:

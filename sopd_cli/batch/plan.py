@@ -3,12 +3,14 @@
 import math
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from sopd_cli.batch.inputs import (
     NOTHING_FOUND,
     Input,
     find_inputs,
+    has_dataset,
     is_collection,
     is_tensor_file,
     parse_arguments,
@@ -42,7 +44,12 @@ class Request:
     join: bool = False
     output: str | None = None
     shard: tuple[int, int] | None = None
-    side_files: tuple[str, ...] = ()  # read beside the inputs: never fitted, never overwritten
+    side_files: tuple[Source, ...] = ()  # read beside the inputs: never fitted, never overwritten
+
+    @property
+    def side_paths(self) -> list[str]:
+        listing = [self.files_from] if self.files_from else []
+        return [side.path for side in self.side_files] + listing
 
 
 @dataclass
@@ -130,20 +137,33 @@ def make_plan(request: Request, task: Task, cpus: Cpus) -> Plan:
 
 
 def _find_all(sources: list[Source], request: Request, task: Task) -> list[Input]:
-    aside = {os.path.realpath(path) for path in (*request.side_files, request.files_from) if path}
+    """What a search finds and an option names is no input, but its file may hold some."""
+    files = {os.path.realpath(path) for path in request.side_paths}
+    aside = {_resolved(side) for side in request.side_files if side.dataset}
+    shared = {side.path for side in aside}
 
-    def wanted(path: str) -> bool:
-        return is_tensor_file(path) and not (aside and os.path.realpath(path) in aside)
+    def wanted(path: str, dataset: str | None) -> bool:
+        if not files or (real := os.path.realpath(path)) not in files:
+            return is_tensor_file(path)
+        is_shared = real in shared and is_tensor_file(path)
+        return is_shared and dataset is not None and has_dataset(path, dataset, task.read_options)
 
-    return [
-        item
-        for source in sources
-        for item in find_inputs(source, request.dataset, task.read_options, wanted)
-    ]
+    inputs = []
+    for source in sources:
+        dataset = source.dataset or request.dataset
+        is_search = bool(aside) and is_collection(Source(source.path, dataset))
+        keeps = partial(wanted, dataset=dataset)
+        found = find_inputs(source, request.dataset, task.read_options, keeps)
+        inputs += [item for item in found if not (is_search and _resolved(item.source) in aside)]
+    return inputs
+
+
+def _resolved(source: Source) -> Source:
+    return Source(os.path.realpath(source.path), source.dataset and source.dataset.strip("/"))
 
 
 def _refuse_second_reader_of_stdin(inputs: list[Input], request: Request) -> None:
-    readers = [*{item.source.path for item in inputs}, *request.side_files, request.files_from]
+    readers = [*{item.source.path for item in inputs}, *request.side_paths]
     if readers.count(STREAM) > 1:
         raise UsageError("stdin can be read only once; give - for one input or option only")
 
@@ -198,10 +218,9 @@ def _refuse_overwriting(jobs: list[Job], inputs: list[Input], request: Request, 
     files = [job.output for job in jobs if not is_stream(job.output)]
     if task.resume and len(files) < len(jobs):
         raise UsageError("--resume needs a file to resume from; give --output a file or folder")
-    read = [*(item.source.path for item in inputs), *request.side_files, request.files_from]
     refuse_existing(
         [path for output in files for path in (output, partial_of(output))],
-        filter(None, read),
+        [*(item.source.path for item in inputs), *request.side_paths],
         allowed=task.force or task.resume,
         remedy="--resume keeps finished work and continues the rest, and --force starts again",
     )

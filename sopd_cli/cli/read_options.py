@@ -53,6 +53,9 @@ def declare_read_options() -> list[click.Option]:
 def pop_read_options(parameters: dict[str, Any], **others: Any) -> ReadOptions:
     """Take these options out of a command's parameters. `others` are further `ReadOptions`."""
     given = {name: parameters.pop(name) for name in _OPTIONS if name in parameters}
+    for name in ("observed", "columns"):
+        if given.get(name) == "":  # as an unset shell variable leaves it
+            raise UsageError(f"--{name} is empty; give it a value, or drop it")
     given["observed"] = Source.parse(given["observed"]) if given.get("observed") else None
     given["labels"] = files_by_letter("--labels", given.get("labels", ()))
     return ReadOptions(**given | others)

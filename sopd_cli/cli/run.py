@@ -39,7 +39,7 @@ class Run:
         self.shared = shared
         self.cpus = find_cpus(shared.get("jobs"), shared.get("threads"))
         self.stop = Stop()
-        self.side_files: list[str] = []
+        self.side_files: list[Source] = []
         self.exit_code = 0
         if not shared["inputs"] and shared.get("files_from") is None:
             raise click.UsageError("Give an input: a file, a folder, or - for stdin.")
@@ -171,14 +171,14 @@ class Run:
             "in_place": "never" if self.shared.get("join") else settings.in_place,
         }
         options = pop_read_options(dict(self.shared), **derived | own)
-        self.side_files += options.labels.values()
-        self.side_files += [options.observed.path] if options.observed else []
+        self.side_files += map(Source, options.labels.values())
+        self.side_files += [options.observed] if options.observed else []
         return options
 
     @contextmanager
     def _side_file(self, path: str) -> Iterator[None]:
         """No input can be fitted without this file, so a fault in it is one of usage."""
-        self.side_files.append(Source.parse(path).path)
+        self.side_files.append(Source.parse(path))
         try:
             with self.stop.abruptly():
                 yield

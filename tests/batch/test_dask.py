@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 import numpy as np
@@ -160,6 +161,18 @@ def test_whole_jobs_survive_a_killed_worker(sopd, client, address):
     assert victim not in client.run(os.getpid).values() and lines.keys() == here.keys()
     for name, line in lines.items():
         assert line["relative_error"] == pytest.approx(here[name]["relative_error"], rel=1e-9)
+
+
+def test_a_lost_scheduler_fails_every_pending_input(sopd, address, monkeypatch):
+    def cancel(*arguments):
+        raise CancelledError  # as every future is when the scheduler is lost
+
+    monkeypatch.setattr("distributed.wait", cancel)
+    for name in "abc":
+        save(f"{name}.npy", (4, 4, 3))
+    run = sopd(f"decompose . -r 1 -j 1 --scheduler {address}")
+    assert run.exit_code == 1 and len(run.lines) == 3
+    assert all("scheduler is gone" in line["error"] for line in run.lines)
 
 
 def test_no_job_outlasts_its_command_and_no_command_its_time_limit(sopd, client, address, wait_for):

@@ -39,6 +39,30 @@ def test_a_side_file_in_the_folder_is_not_an_input(sopd, plant):
     assert [line["input"] for line in run.lines] == ["data/a.npy"]
 
 
+@pytest.mark.parametrize(
+    ("inputs", "expected"),
+    [
+        ("scan.h5::*", ["scan.h5::a", "scan.h5::b"]),
+        ("*.h5::*", ["scan.h5::a", "scan.h5::b"]),
+        (". --dataset a", ["./scan.h5::a"]),
+        ("scan.h5::mask", ["scan.h5::mask"]),
+    ],
+)
+def test_a_side_dataset_is_not_an_input_but_its_neighbours_are(sopd, inputs, expected):
+    with h5py.File("scan.h5", "w") as scan, h5py.File("design.h5", "w") as design:
+        scan["a"] = scan["b"] = scan["mask"] = np.ones((3, 3, 2))
+        design["k"] = np.eye(2)
+    run = sopd(f"decompose {inputs} -r 1 --observed scan.h5::mask --basis k=design.h5::k --dry-run")
+    assert [line["input"] for line in run.lines] == expected
+
+
+@pytest.mark.parametrize("option", ["--observed", "--columns"])
+def test_an_option_left_empty_is_refused(sopd, plant, option):
+    plant("a.npy")
+    run = sopd("decompose", "a.npy", "-r", 1, option, "")
+    assert run.exit_code == 2 and f"{option} is empty" in run.stderr
+
+
 def test_an_empty_folder_succeeds(sopd):
     Path("data").mkdir()
     run = sopd("decompose data -r 2 -o out/")
