@@ -12,7 +12,8 @@ FORMAT = "sopd"
 FORMAT_VERSION = 1
 
 # Fields of `Result` that are stored under their own names.
-TEXT_ATTRIBUTES = ("model", "symmetry", "method", "source", "source_digest")
+SOURCE_ATTRIBUTES = ("source", "source_digest")  # the same for every model in a file
+TEXT_ATTRIBUTES = ("model", "symmetry", "method", *SOURCE_ATTRIBUTES)
 JSON_ATTRIBUTES = {"options": dict, "details": dict, "warnings": list, "axes": dict}
 TABLES = {"convergence": "step", "starts": "start"}  # and the name of each one's axis
 COLUMNS = ("iteration", "stage", "relative_error", "iterations", "seconds", "status")

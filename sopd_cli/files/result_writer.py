@@ -4,6 +4,7 @@ A result is some thirty small datasets, and a batch writes thousands of results,
 h5py's low-level calls, which cost a fraction of `create_dataset` and `attrs`.
 """
 
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -42,6 +43,7 @@ def write_model(group: h5g.GroupID, result: Result, suffix: str = "") -> None:
     for path, array in result.checkpoint.items():
         _write_array(group, f"checkpoint/{path}", np.asarray(array))
     for rank, model in result.ranks.items():
+        model = replace(model, source=result.source, source_digest=result.source_digest)
         write_model(h5g.create(group, b"ranks/%d" % rank, _with_parents()), model, f"_of_{rank}")
 
 

@@ -23,6 +23,7 @@ from sopd_cli.files.result_layout import (
     FORMAT,
     FORMAT_VERSION,
     JSON_ATTRIBUTES,
+    SOURCE_ATTRIBUTES,
     TABLES,
     TEXT_ATTRIBUTES,
 )
@@ -93,6 +94,7 @@ def _read_facts(file: GuardedFile, group: h5py.Group) -> dict[str, Any]:
     if (version := int(attributes["format_version"])) != FORMAT_VERSION:
         raise SopdError(f"is in result format {version}, unknown to this release; upgrade sopd")
     facts: dict[str, Any] = {name: text_attribute(attributes, name) for name in TEXT_ATTRIBUTES}
+    facts |= {name: text_attribute(file.root.attrs, name) for name in SOURCE_ATTRIBUTES}
     if facts["model"] not in MODELS:
         raise SopdError(f"holds the unknown model {shown(facts['model'])}; upgrade sopd")
     facts["shape"] = tuple(map(int, attributes["shape"]))

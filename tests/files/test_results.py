@@ -40,9 +40,18 @@ def result(request, make_result):
         arrays={"relations": np.eye(2), "basis/k": np.ones((3, 0)), "sources": np.ones((9, 2))},
         axes={"relations": ("component", "component"), "sources": ("sample", "sources")},
         starts={"status": np.array(["dropped", "converged"]), "iterations": np.array([3, 7])},
-        ranks={rank: make_result(rank) for rank in (2, 10)},
+        ranks={rank: make_result(rank, source="données.npy") for rank in (2, 10)},
         checkpoint={"0/state/k": np.ones((2, 0, 3)), "0/done": np.array(True)},
     )
+
+
+def test_each_rank_names_the_source(make_result):
+    save(make_result(source="a.npy", source_digest="xxh3:1", ranks={2: make_result()}), "r.h5")
+    with h5py.File("r.h5", "r+") as file:
+        assert file["ranks/2"].attrs["source"] == "a.npy"
+        file["ranks/2"].attrs["source"] = ""
+    summary = read_summary("r.h5::ranks/2")
+    assert (summary.source, summary.source_digest) == ("a.npy", "xxh3:1")
 
 
 def test_a_result_comes_back_as_it_was(result):
