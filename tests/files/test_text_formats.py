@@ -418,3 +418,10 @@ def test_a_spool_is_closed_before_python_takes_its_modules_apart(monkeypatch):
     spool = Pipe(io.BytesIO(CLEAN.encode())).spool
     at_exit[-1]()
     assert not Path(spool.name).exists()
+
+
+@pytest.mark.parametrize("number", ["2.0D+02", "2,5"])
+def test_matrix_market_numbers_are_not_cut_short(text, full, refusal, number):
+    start = "%%MatrixMarket matrix coordinate real general\n% 3D, 2d1\n2 2 1\n1 1 "
+    assert number in refusal(text(f"{start}{number}\n", "a.mtx"))
+    assert full(text(f"{start}2.5D+00\n", "a.mtx"))[0, 0] == 2.5
