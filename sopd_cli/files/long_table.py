@@ -87,6 +87,9 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
     shape = tuple(len(labels[mode]) for mode in range(len(modes)))
     weights = np.ones(len(values)) if options.count_rows else values[:, 0]
     data = from_coordinates(coordinates, weights, shape, groups, options, labels)
+    is_echoed = all(layout.name(i) in c.labels for i, c in zip(modes, cells, strict=True))
+    if is_echoed and not _VALUES.fullmatch(name := layout.name(columns[-1])):
+        data.warnings.append(f"The row that ends in {shown(name)} was read as the header.")
     if totals := [label for column in cells for label in column.labels if is_total(label)]:
         data.warnings.append(f"Rows labelled {shown(totals[0])} were read as data like the others.")
     return data

@@ -11,6 +11,7 @@ from sopd_cli.files.sources import ReadOptions
 from sopd_cli.files.table_cells import read_columns
 from sopd_cli.files.table_layout import Layout
 from sopd_cli.files.table_numbers import any_number
+from sopd_cli.files.triangles import with_diagonal
 from sopd_cli.tensors.data import Data
 
 
@@ -29,19 +30,19 @@ def read_matrix_table(path: Path, layout: Layout, columns: list[int], options: R
         data.labels[1] = [layout.header[index] for index in columns]
     if has_row_names:
         _refuse_totals([labels[-1] for labels in data.labels.values()])
+    data = with_diagonal(data, path, layout)
     return _aligned(_without_notes(data)) if len(data.labels) == 2 else data
 
 
 def names_the_rows(layout: Layout, first: int) -> bool:
     corner = layout.name(first)
-    if is_headed_by_numbers(layout):
-        return not corner or any_number(corner) is None
-    return not layout.is_numeric(first) or bool(layout.header and not corner)
+    is_word = is_headed_by_numbers(layout) and any_number(corner) is None
+    return is_word or not layout.is_numeric(first) or bool(layout.header and not corner)
 
 
 def is_headed_by_numbers(layout: Layout) -> bool:
     """As a matrix over wavelengths or years is, and a long table never."""
-    names = [name for name in (layout.header or [])[1:] if name]
+    names = [name for name in (layout.header or [])[layout.filled_columns()[0] + 1 :] if name]
     is_series = names == ["0"] and layout.width > 2  # pandas' `,,0`
     return bool(names) and not is_series and None not in map(any_number, names)
 

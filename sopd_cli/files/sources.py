@@ -9,7 +9,8 @@ from sopd_cli.errors import UsageError
 
 STREAM = "-"  # stdin as an input, stdout as an output
 STDOUT = (STREAM, "/dev/stdout", "/dev/fd/1")
-LAYOUTS = ("auto", "long", "matrix")
+MATRIX_LAYOUTS = ("matrix", "plain", "headed", "framed")  # the last three say where names are
+LAYOUTS = ("auto", "long", *MATRIX_LAYOUTS)
 UNLISTED = ("zero", "missing")
 
 # What a folder is searched for. A file that is named directly is recognised by its content.
@@ -78,8 +79,8 @@ class ReadOptions:
             raise UsageError(f"--unlisted can't be {self.unlisted!r}; choose zero or missing")
         if self.layout not in LAYOUTS:
             raise UsageError(f"--layout can't be {self.layout!r}; choose from {', '.join(LAYOUTS)}")
-        if self.count_rows and self.layout == "matrix":
-            raise UsageError("--count-rows reads a long table; drop it or --layout matrix")
+        if self.count_rows and self.layout in MATRIX_LAYOUTS:
+            raise UsageError(f"--count-rows reads a long table; drop it or --layout {self.layout}")
         if self.symmetry is None:
             return
         symmetry = parse_symmetry(self.symmetry)

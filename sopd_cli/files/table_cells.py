@@ -89,6 +89,17 @@ class _CodeBook(dict[str, int]):
         return Column(codes if used.all() else (np.cumsum(used) - 1)[codes], labels)
 
 
+def _not_data(row: Row, numbers: list[int]) -> str | None:
+    """The complaint about a row with words for all its values, which no mended cell would cure."""
+    cells = [row[index].strip() for index in numbers if row[index].strip()]
+    if any(re.match(r"[-+−<>#$€£.]*\d|#", cell) or any_number(cell) is not None for cell in cells):
+        return None
+    return (
+        f"{shown(cells[0])} is not a number, and the line holds none; remove the line if it is "
+        "units, a heading or a note, or else write a number, or NA for a gap"
+    )
+
+
 class _BlockParser:
     def __init__(self, layout: Layout, numbers: list[int], labels: list[int]) -> None:
         self.layout, self.numbers, self.labels = layout, numbers, labels
@@ -115,7 +126,8 @@ class _BlockParser:
             values = self.number_parser.parse(cells).reshape(len(rows), len(self.numbers))
         except BadCell as fault:
             row, position = divmod(fault.position, len(self.numbers))
-            raise self._error(line_numbers[row], self.numbers[position], str(fault)) from None
+            cause = _not_data(rows[row], self.numbers) or str(fault)
+            raise self._error(line_numbers[row], self.numbers[position], cause) from None
         return [values, *(self._codes(rows, line_numbers, index) for index in self.labels)]
 
     def _parse_clean(self, text: str) -> list[Array]:
@@ -164,9 +176,11 @@ class _BlockParser:
             return False
         if not is_whole:
             text = shown((self.layout.separator or " ").join(row))
+            remedy = "fill it up, or remove it if it is a note or a heading"
+            if len(row) > width:
+                remedy = "mend or remove it, and put quotes around a cell that holds the separator"
             raise SopdError(
-                f"line {line} has {len(row)} cells where the others have {width} ({text}); "
-                "mend or remove it, and put quotes around a cell that holds the separator"
+                f"line {line} has {len(row)} cells where the others have {width} ({text}); {remedy}"
             )
         return True
 
@@ -182,7 +196,7 @@ class _BlockParser:
             return np.fromiter(map(self.converters[index], cells), np.int32, len(cells))
         except ValueError:
             row = next(position for position, cell in enumerate(cells) if not tidy(cell))
-            fault = "the label is empty; fill it in, or remove the row if it is a total"
+            fault = "the label is empty; fill it in, or remove the row if it is a total or a note"
             raise self._error(line_numbers[row], index, fault) from None
 
     def _error(self, line: int, index: int, fault: str) -> SopdError:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TextIO
 
@@ -13,7 +14,7 @@ from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.container import shown
 from sopd_cli.files.labels import tidy
 from sopd_cli.files.pipes import GZIP, first_bytes
-from sopd_cli.files.table_header import Row, is_header
+from sopd_cli.files.table_header import Row, header_of
 from sopd_cli.files.table_numbers import any_number, mostly_numbers, parse_number
 
 SEPARATORS = ("\t", ";", ",", "|")  # in a tie, a comma is more likely a decimal mark
@@ -25,6 +26,7 @@ MAX_LINE = 2**24
 _CONTENT = re.compile(f'[^\\s"{"".join(SEPARATORS)}]')
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _OPEN_QUOTE = re.compile(f'(^|[{"".join(SEPARATORS)}])"[^"]*$')
+_QUOTED = re.compile(r'("[^",]*"\W)+"[^",]*\d"')
 _NO_NAME = re.compile(r"Unnamed: 0|\.\.\.1")  # what pandas and readr call an unnamed first column
 
 
@@ -94,13 +96,16 @@ def first_lines(path: Path) -> dict[int, str]:
     return lines
 
 
-def find_layout(lines: dict[int, str]) -> Layout:
+def find_layout(lines: dict[int, str], stated: str = "auto") -> Layout:
+    """`stated` is what the options say of the table, as one of `LAYOUTS`."""
     lines = _unwrapped(lines)
     body = [line for line in lines.values() if not line.startswith(("# ", "% "))]
     separator, width = _find_separator(body or list(lines.values()))
     rows = {position: _cells(line, separator) for position, line in lines.items()}
+    for candidate in SEPARATORS if width == 1 else [separator]:  # no width wins in a triangle
+        _refuse_ragged_triangle([_cells(line, candidate) for line in body[-4:]])
     rows = _with_one_margin(rows, width)
-    header, skip = _find_header(lines, rows, separator, width)
+    header, skip = _find_header(lines, rows, separator, width, stated)
     if header and _NO_NAME.fullmatch(header[0]):
         header[0] = ""
     sample = tuple(row for position, row in rows.items() if position >= skip and len(row) == width)
@@ -141,6 +146,16 @@ def _unwrapped(lines: dict[int, str]) -> dict[int, str]:
     return lines
 
 
+def _refuse_ragged_triangle(rows: list[Row]) -> None:
+    """Its short rows would pass for titles."""
+    steps = {len(after) - len(before) for before, after in pairwise(rows)}
+    if len(rows) > 2 and steps in ({1}, {-1}) and all(_numbers_in(row[-1:]) for row in rows[-3:]):
+        raise SopdError(
+            "is a triangle whose rows differ in length; save the whole square, with its diagonal, "
+            "as R's as.matrix or SciPy's squareform gives it, or with NA in the other half"
+        )
+
+
 def _with_one_margin(rows: dict[int, Row], width: int) -> dict[int, Row]:
     """Some programs end the header with a separator and not the data, or the other way round."""
     if not any(row[-1] for row in rows.values() if len(row) == width):
@@ -178,48 +193,67 @@ def _has_spaced_decimals(line: str) -> bool:
 
 
 def _find_header(
-    lines: dict[int, str], rows: dict[int, Row], separator: str | None, width: int
+    lines: dict[int, str], rows: dict[int, Row], separator: str | None, width: int, stated: str
 ) -> tuple[Row | None, int]:
     """The header, if there is one, and the position at which the data start."""
-    regular = [row for row in rows.values() if len(row) == width]
+    regular = {
+        p: row for p, row in rows.items() if len(row) == width and not _is_comment(row, width)
+    }
+    start = _first_row(rows, list(regular.values()), width)
+    corner = start - (start in regular)  # the line that would be a header one cell short
+    body = [row for p, row in regular.items() if p > corner]
+    if body and _lacks_corner(lines.get(corner, ""), separator, body):
+        return ["", *rows[corner]], corner + 1
+    if start not in regular:
+        return None, start
+    row, *below = body
+    following = next((p for p in rows if p > start), start + 1)
+    if stated in ("auto", "matrix") and _quotes_names(lines[start], lines.get(following, '"')):
+        stated = "headed"
+    if header := header_of(row, below, stated):
+        return header, following
+    above = next((lines[p] for p in reversed(rows) if p < start), "")
+    names = _cells(above[1:], separator) if above.startswith(COMMENTS) else []  # numpy.savetxt's
+    return header_of(names, [row, *below], "long") if len(names) == width else None, start
+
+
+def _first_row(rows: dict[int, Row], regular: list[Row], width: int) -> int:
+    """The position of the table's first row, below any titles and comments."""
     usual = [i for i in range(width) if 2 * sum(bool(row[i]) for row in regular) > len(regular)]
 
     def is_title(row: Row) -> bool:
         filled = [cell for cell in row if cell]
-        if len(row) == width and all(row[i] for i in usual[1:]):
+        is_alone = len(filled) == 1 and any(sum(map(bool, other)) > 1 for other in regular)
+        if len(row) == width and all(row[i] for i in usual[1:]) and (usual[1:] or not is_alone):
             return False
         return not filled or any_number(filled[0]) is None
 
     body = [p for p, row in rows.items() if not is_title(row) and not _is_comment(row, width)]
-    if not body:
-        return None, 0
-    start, *later = body
-    if later and sum(map(bool, rows[start])) == 1 < len(usual):
-        is_named = all(any_number(cell) is None for cell in rows[later[0]] if cell)
-        start = later.pop(0) if is_named else start  # below a title that is a number
-    below = [
-        row
-        for p, row in rows.items()
-        if p > start and len(row) == width and not _is_comment(row, width)
-    ]
-    if len(rows[start]) == width:
-        if _lacks_corner(lines.get(start - 1, ""), separator, [rows[start], *below]):
-            return ["", *rows[start - 1]], start
-        if is_header(rows[start], below):
-            return rows[start], next((p for p in rows if p > start), start + 1)
-    has_row_names = any_number(rows[start][0]) is None
-    for above in [position for position in rows if position < start][::-1]:
-        line, row = lines[above], rows[above]
-        if line.startswith(COMMENTS):  # as `numpy.savetxt` writes a header
-            names = _cells(line[1:], separator)
-            return names if len(names) == width and is_header(names, below) else None, start
-        has_gaps = has_row_names and len(row) == width and any(map(any_number, filter(None, row)))
-        if separator is None or (sum(map(bool, row)) < max(2, len(usual) - 1) and not has_gaps):
+    start, *later = body or [p for p, row in rows.items() if _numbers_in(row)] or [0]
+    if later and sum(map(bool, rows[start])) == 1 < len(usual) and not _numbers_in(rows[later[0]]):
+        return later[0]  # below a title that is a number
+    for above in [p for p in reversed(rows) if p < start]:  # rows with gaps look like titles
+        row, first = rows[above], rows[start]
+        if len(row) != width or _is_comment(row, width) or not _numbers_in(first):
             break
-        if len(row) == width and is_header(row, below):
-            return row, start
-        start = above  # no title after all, but a row with a gap
-    return None, start
+        is_named = any_number(next(filter(None, first))) is None
+        is_apex = _numbers_in(first) == 1 and not any(
+            other[-1] for other in regular
+        )  # a triangle's
+        is_full = sum(map(bool, row)) >= max(2, len(usual) - 1)
+        if not (is_full or (is_named and (_numbers_in(row) or is_apex))):
+            break
+        start = above
+    return start
+
+
+def _numbers_in(row: Row) -> int:
+    return sum(any_number(cell) is not None for cell in row if cell)
+
+
+def _quotes_names(line: str, following: str) -> bool:
+    """R puts quotes around names even if they are numbers, and none around values."""
+    return bool(_QUOTED.fullmatch(line)) and not following.endswith('"')
 
 
 def _lacks_corner(line: str, separator: str | None, rows: list[Row]) -> bool:
@@ -227,14 +261,14 @@ def _lacks_corner(line: str, separator: str | None, rows: list[Row]) -> bool:
     names, (first, *below) = _cells(line, separator), rows
     if not len(names) == len(first) - 1 > 1 or not all(names) or line.startswith(COMMENTS):
         return False
-    if all(any_number(cell) is None for cell in first[1:]) and is_header(first, below):
+    if all(any_number(cell) is None for cell in first[1:]) and header_of(first, below):
         return False
     leading = [row[0] for row in rows]
     is_counted = first[0].isdecimal() and leading == [
         str(int(first[0]) + n) for n in range(len(rows))
     ]
     names_rows = separator or is_counted or not mostly_numbers(leading)
-    return line.startswith('"') or (bool(names_rows) and is_header(["", *names], below))
+    return line.startswith('"') or bool(names_rows and header_of(["", *names], below))
 
 
 def _is_comment(row: Row, width: int) -> bool:

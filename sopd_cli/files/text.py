@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -16,6 +17,7 @@ from sopd_cli.files.matrix_table import (
     names_the_rows,
     read_matrix_table,
 )
+from sopd_cli.files.sources import MATRIX_LAYOUTS
 from sopd_cli.files.table_layout import (
     COMMENTS,
     Layout,
@@ -51,16 +53,22 @@ class TextFile(Container):
         if self.path.name.lower().endswith((".tns", ".tns.gz")) and not options.columns:
             rows = [line.split() for line in lines.values() if not line.startswith(COMMENTS)]
             is_plain = bool(rows) and None not in map(any_number, rows[0])
-            layout = Layout(None, len(rows[0]), 0) if is_plain else find_layout(lines)
-            if options.layout != "matrix":
+            layout = Layout(None, len(rows[0]), 0) if is_plain else find_layout(lines, "long")
+            if options.layout not in MATRIX_LAYOUTS:
                 return self._sized(partial(read_frostt, self.path, layout, options), listed=True)
 
-        layout = find_layout(lines)
+        stated = options.layout
+        if stated == "auto" and (
+            options.count_rows or options.mirror or options.unlisted == "missing"
+        ):
+            stated = "long"
+        lists_entries = stated == "auto" and len(options.symmetry or "") > 2
+        layout = find_layout(lines, "long" if lists_entries else stated)
         if options.columns:
             columns = pick_columns(options.columns, layout.header or [], layout.width)
         else:
             columns = layout.filled_columns()
-        if not self._is_long(layout, columns):
+        if not (self._is_long(layout, columns) if stated == "auto" else stated == "long"):
             return self._sized(partial(self._read_matrix, layout, columns), listed=False)
         is_bare = layout.separator is None and not layout.header and not options.columns
         if is_bare and all(map(layout.is_numeric, columns)):
@@ -77,16 +85,18 @@ class TextFile(Container):
 
     def _is_long(self, layout: Layout, columns: list[int]) -> bool:
         options = self.options
-        if options.layout != "auto":
-            return options.layout == "long"
-        if options.count_rows or options.mirror or options.unlisted == "missing":
-            return True
         if self.expects_matrix or len(columns) > MAX_ORDER + 2:
             return False
         if not all(map(layout.is_numeric, columns[1:])):
             return True
         if is_headed_by_numbers(layout):
-            return False
+            is_unnamed = layout.header == list(map(str, range(layout.width)))  # by pandas
+            is_listed = len(options.symmetry or "") > 2 or _fills_a_grid(layout, columns[:-1])
+            return (
+                is_unnamed
+                and is_listed
+                and _lists_entries(replace(layout, header=None), columns, options.symmetry)
+            )
         has_row_names = names_the_rows(layout, columns[0])
         names = layout.column(columns[0])
         is_square = set(names) <= set(layout.header or ())  # whose names may repeat
@@ -112,6 +122,13 @@ def _numbers_the_rows(layout: Layout, first: int) -> bool:
     is_unnamed = [bool(name) for name in (layout.header or [])[first : first + 2]] == [False, True]
     # It begins anew where tables were strung together, whereas a mode would stay the same.
     return is_unnamed and all(map(str.isdecimal, cells)) and all(a != b for a, b in pairwise(cells))
+
+
+def _fills_a_grid(layout: Layout, columns: list[int]) -> bool:
+    """Whether the rows are distinct combinations of these columns' labels, and most of them."""
+    labels = [layout.column(index) for index in columns]
+    combinations = math.prod(len(set(column)) for column in labels)
+    return 3 < len(layout.sample) == len(set(zip(*labels, strict=True))) > combinations / 2
 
 
 def _lists_entries(layout: Layout, columns: list[int], symmetry: str | None) -> bool:

@@ -1,0 +1,89 @@
+"""Where a table's names end and its entries begin."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from sopd_cli.files.reading import read
+from sopd_cli.files.sources import ReadOptions
+
+COUNTS = "7,2,9,4\n3,8,1,6\n5,5,0,2\n"
+NAN = np.nan
+LOWER = np.array([[NAN, NAN, NAN], [5, NAN, NAN], [2, 7, NAN]])
+
+
+@pytest.mark.parametrize(
+    ("content", "rows", "columns"),
+    [
+        ("0,1,2,3\n" + COUNTS, "", "0 1 2 3"),
+        ("2019,2020,2021,2022\n" + COUNTS, "", "2019 2020 2021 2022"),
+        ('"7","3","5","1"\n' + COUNTS, "", "7 3 5 1"),
+        ('"7" "3"\n"a" 1 2\n"b" 4 3\n', "a b", "7 3"),
+        ("0,1,2\n4.0,1.0,3.0\n2.0,9.0,5.0\n", "", "0 1 2"),
+        (",key,1,2,3\n,1,4,0,2\n,2,9,3,3\n", "1 2", "1 2 3"),
+        ("0,250,255,260\n300,.1,.5,.2\n305,.4,.3,.9\n310,.2,.8,.1\n", "300 305 310", "250 255 260"),
+        ("0,6.6,7.4,8\n6.6,0,.8,1.4\n7.4,.8,0,.6\n8,1.4,.6,0\n", "", ""),
+        ("0,1,2,3\n4,5,6,7\n8,9,10,11\n", "", ""),
+        ("1,0\n.3,.7\n.4,.6\n", "", ""),
+        ("0,1,-1\n.1,.9,-.8\n.2,.8,-.6\n", "", ""),
+        ("1,3,5,8\n" + COUNTS, "", ""),
+    ],
+)
+def test_numbers_are_names_only_where_they_show_it(text, content, rows, columns):
+    labels = read(text(content), ReadOptions(layout="matrix")).labels
+    assert [" ".join(labels.get(mode, [])) for mode in (0, 1)] == [rows, columns]
+
+
+@pytest.mark.parametrize(
+    "content", ["0,1,2\n4,1,3\n2,9,5\n7,7,1\n", "400,405,410\n4,1,30\n2,9,5\n7,7,1\n"]
+)
+def test_the_layout_settles_a_doubtful_first_row(text, full, refusal, content):
+    name = text(content)
+    assert "--layout plain" in refusal(name, layout="matrix")
+    shapes = [full(name, layout=layout).shape for layout in ("plain", "headed", "framed")]
+    assert shapes == [(4, 3), (3, 3), (3, 2)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",,\n5,,\n2,7,\n",
+        "a,b,c\n,,\n5,,\n2,7,\n",
+        "Distances,,\n,,\n,,\n5,,\n2,7,\n",
+        "a,,,\nb,5,,\nc,2,7,\n",
+        ",a,b\nb,5,\nc,2,7\n",
+        ",a,b,c\nb,5,,\nc,2,7,\n",
+    ],
+)
+def test_a_triangle_without_its_diagonal_is_a_whole_square(text, content):
+    data = read(text(content), ReadOptions(layout="matrix"))
+    assert_array_equal(data.entries, LOWER)
+    assert all(names == ["a", "b", "c"] for names in data.labels.values())
+
+
+def test_other_triangles(text, full, refusal):
+    for upper in (",5,2\n,,7\n,,\n", ",b,c\na,5,2\nb,,7\n"):
+        assert_array_equal(full(text(upper)), LOWER.T)
+    for with_diagonal in ("5,,\n2,7,\n", ",a,b\na,5,\nb,2,7\n"):
+        assert_array_equal(full(text(with_diagonal)), LOWER[1:, :-1])
+    assert "whole square" in refusal(text("b,5\nc,2,7\nd,1,4,3\n"))
+
+
+@pytest.mark.parametrize("header", ["a,b,value", "a,b,x", "0,1,2"])
+def test_a_long_tables_header_may_look_like_its_rows(text, header):
+    data = read(text(f"{header}\na,a,1\na,b,2\nb,a,2\nb,b,4\n"))
+    assert data.entries.tolist() == [[1, 2], [2, 4]]
+    assert bool(data.warnings) == (header == "a,b,x")
+
+
+def test_pandas_column_numbers_may_head_coordinates(text, full):
+    assert full(text("0,1,2\n1,1,.5\n1,2,1.5\n2,1,1.5\n2,2,.1\n")).shape == (2, 2)
+
+
+@pytest.mark.parametrize("row", ["mV,mV,mV", "Source: us,,", "Source: us"])
+def test_a_late_row_of_text_is_to_be_removed(text, refusal, row):
+    message = refusal(
+        text("x,y,z\n" + "".join(f"{n}.5,2,3\n" for n in range(5)) + f"{row}\n4,5,6\n"),
+        layout="matrix",
+    )
+    assert "line 7" in message and "remove" in message and "a heading" in message
