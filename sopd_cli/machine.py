@@ -3,6 +3,7 @@
 import os
 import resource
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from sopd_cli.errors import MemoryShortage
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_PROCESS = Path("/proc/self")
 PROCESS_BYTES = 80_000_000  # Python with NumPy, h5py and BLAS buffers
+SLIGHT_BYTES = 40_000_000  # arrays up to this size are held against a limit without the process
 WORKING_FACTOR = 1.6  # a fit's peak memory over the size of its tensor
 
 
@@ -30,14 +32,40 @@ def array_room(limit: int | None = None) -> int:
 
 
 def require_memory(needed: int, what: str, limit: int | None = None) -> None:
-    """Refuse to allocate more than the job has, or than the user's own `limit`."""
-    if needed > memory_limit():
+    """Refuse arrays that would take the process past what the job has, or the user's `limit`."""
+    require_total(needed, PROCESS_BYTES * (needed > SLIGHT_BYTES), what, limit)
+
+
+def require_total(arrays: int, process: int, what: str, limit: int | None) -> None:
+    if arrays + process > memory_limit():
         shortfall = f"this job has {format_bytes(memory_limit())}; run it with more memory"
-    elif limit is not None and needed > limit:
+    elif limit is not None and arrays + process > limit:
         shortfall = f"the limit is {format_bytes(limit)}; raise --max-memory"
     else:
         return
-    raise MemoryShortage(f"{what} needs {format_bytes(needed)} of memory, but {shortfall}")
+    is_noticeable = 200 * process > arrays  # in three digits
+    beside = f", and {format_bytes(process)} for Python" if is_noticeable else ""
+    raise MemoryShortage(f"{what} needs {format_bytes(arrays)} of memory{beside}, but {shortfall}")
+
+
+@dataclass
+class Budget:
+    """The user's limit, and the bytes that an input and the tensors made from it hold of that."""
+
+    limit: int | None = None
+    held: int = 0
+
+    @property
+    def spare(self) -> int:
+        return max(array_room(self.limit) - self.held, 0)
+
+    def require(self, needed: int, what: str) -> None:
+        require_memory(self.held + needed, what, self.limit)
+
+    def hold(self, needed: int, what: str, briefly: int = 0) -> None:
+        """For arrays that last as long as the fit, and take `briefly` more while they are made."""
+        self.require(needed + briefly, what)
+        self.held += needed
 
 
 def format_bytes(count: int) -> str:

@@ -29,6 +29,10 @@ CORNER_ABOVE, CORNER_SHARE = 10_000, 0.002  # entries, and the share of them tha
 WIDE_SKETCH = 16  # vectors, with which an estimate is good to a small factor
 
 
+class LacksSymmetry(SopdError):
+    finding: str  # without the advice, for a model whose symmetry isn't the user's to choose
+
+
 class Asymmetry:
     """The asymmetries of one tensor, each measured at most once."""
 
@@ -139,13 +143,21 @@ def settle_symmetry(tensor: Tensor, spec: str | None, symmetrize: bool) -> tuple
     symmetry.sizes(tensor.shape)
     if asymmetry.holds(symmetry):
         return symmetry, tensor
-    if symmetrize:
+    if symmetrize and tensor.size <= SKETCH_ABOVE:
         return symmetry, tensor.symmetrized(symmetry)
-    raise SopdError(
+    if symmetrize:
+        from sopd_cli.tensors.large import symmetrized_within_budget
+
+        return symmetry, symmetrized_within_budget(tensor, symmetry)
+    finding = (
         f"the tensor lacks the symmetry '{spec}' (relative asymmetry "
-        f"{asymmetry.of(symmetry).max():.2g}, above {SYMMETRIC:g}); give --symmetry "
-        f"{asymmetry.symmetry().spec}, which holds, or add --symmetrize"
+        f"{asymmetry.of(symmetry).max():.2g}, above {SYMMETRIC:g})"
     )
+    error = LacksSymmetry(
+        f"{finding}; give --symmetry {asymmetry.symmetry().spec}, which holds, or add --symmetrize"
+    )
+    error.finding = finding
+    raise error
 
 
 def typical_symmetry(stack: Tensor) -> Symmetry:

@@ -6,6 +6,7 @@ of fits pairs with the stack member by member, and a stack of one serves any num
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -15,6 +16,7 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import rank_one_terms
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
+from sopd_cli.machine import Budget
 
 type Memo = dict[Any, Any]  # partial products that several contractions share; the caller drops it
 
@@ -35,6 +37,16 @@ class Tensor(ABC):
     observed: Array | None = None  # of a dense tensor with gaps: false in them
     norms: Array  # (count,) Frobenius norms, far from overflow and underflow
     units: Array  # (count,) the user's entries are these times the ones that the passes see
+
+    @cached_property
+    def budget(self) -> Budget:
+        """A tensor that was opened from an input of some size has that input's."""
+        return Budget()
+
+    @property
+    def residual_bytes(self) -> int:
+        """What a CP model's residual takes beside the budget, where gaps require forming it."""
+        return 0
 
     @property
     def size(self) -> int:

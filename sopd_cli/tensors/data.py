@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
+from sopd_cli.machine import Budget
 from sopd_cli.tensors.site import Site
 
 
@@ -33,6 +34,12 @@ class Data:
     @property
     def is_sparse(self) -> bool:
         return hasattr(self.entries, "coords")  # asking SciPy would import it
+
+    def budget(self) -> Budget:
+        """A new one, which holds the entries and the mask. They must be in memory."""
+        arrays = [self.entries.data, *self.entries.coords] if self.is_sparse else [self.entries]
+        held = sum(own.nbytes for own in (*arrays, self.observed) if own is not None)
+        return Budget(self.site.max_memory, self.site.held + held)
 
     def members(self, places: Array | int) -> Data:
         """Some tensors of a stack, or one, with their part of the mask."""

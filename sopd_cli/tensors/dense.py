@@ -132,7 +132,12 @@ class DenseTensor(Tensor):
         slabs = [slice(at, at + step) for at in range(0, self.shape[0], step)]
         parts = (_projected(self.entries[:, slab], bases, order) for slab in slabs)
         if first is None:
-            return namespace(self.entries).concatenate([*parts], axis=1)
+            pairs = zip(self.shape, bases, strict=True)
+            shape = [size if own is None else own.shape[1] for size, own in pairs]
+            stack = namespace(self.entries).empty((len(bases[order[0]]), *shape))
+            for slab in slabs:
+                stack[:, slab] = next(parts)
+            return stack
         total = mode_product(next(parts), first[..., slabs[0]], 0)
         for slab in slabs[1:]:
             total += mode_product(next(parts), first[..., slab], 0)
@@ -215,7 +220,7 @@ def symmetrize(stack: Array, symmetry: Symmetry) -> Array:
     """
     for modes in symmetry.modes.values():
         for done, mode in enumerate(modes[1:], start=1):
-            total = stack.copy()
+            total = stack.astype(float, order="C")
             for earlier in modes[:done]:
                 total += stack.swapaxes(earlier + 1, mode + 1)
             total /= done + 1

@@ -19,11 +19,12 @@ from sopd_cli.algebra.coordinates import matches
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor
 from sopd_cli.tensors.dense import BLOCK_ENTRIES, DenseTensor
-from sopd_cli.tensors.masks import DenseMask, ListedMask, Mask, PuncturedMask
-from sopd_cli.tensors.sparse import SparseTensor
+from sopd_cli.tensors.masks import BooleanMask, ListedMask, Mask, PuncturedMask
+from sopd_cli.tensors.sparse import ENTRY_COST, SparseTensor
 
 # Below this share of all entries, a list of the gaps or of the observed is faster than an array.
 FEW = 0.04
+LISTED_RESIDUAL_BYTES = 80  # for each entry, with its unfolding (`spectral`)
 
 
 class Pairing(NamedTuple):
@@ -36,17 +37,20 @@ class Pairing(NamedTuple):
 
 class IncompleteTensor(Tensor):
     sketchable = False
-    max_memory: int | None = None  # the user's limit, for the arrays that gaps add to a fit
 
     def __init__(self, values: Tensor, mask: Mask, observed_count: int) -> None:
         self.values, self.mask, self._observed_count = values, mask, observed_count
         self.shape, self.norms, self.units = values.shape, values.norms, values.units
-        self.is_sparse = values.is_sparse
+        self.is_sparse, self.budget = values.is_sparse, values.budget
         self._pairings: dict[tuple[int, int], Pairing] = {}
 
     @property
     def observed_count(self) -> int:
         return self._observed_count
+
+    @property
+    def max_memory(self) -> int | None:
+        return self.budget.limit
 
     @property
     def has_gaps(self) -> bool:
@@ -110,10 +114,18 @@ class MaskedTensor(IncompleteTensor):
         if observed.size - count < FEW * observed.size:
             places = np.unravel_index(np.flatnonzero(~observed), given.shape)
             gaps = SparseTensor.from_entries(places, np.ones(observed.size - count), given.shape)
+            gaps.budget = given.budget
             mask = PuncturedMask(given.shape, gaps=ListedMask(gaps))
         else:
-            mask = DenseMask(DenseTensor(observed[None].astype(float)))
+            mask = BooleanMask(observed, given.budget)
         super().__init__(given, mask, count)
+
+    @property
+    def residual_bytes(self) -> int:
+        """A masked model, and the mask's weights if they are yet to be made."""
+        if not isinstance(self.mask, BooleanMask):
+            return 0
+        return 8 * self.size * (1 + ("weights" not in vars(self.mask)))
 
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         return self.given.residual_squares(rows, by_mode, self.observed)
@@ -122,7 +134,11 @@ class MaskedTensor(IncompleteTensor):
         """No copy is made where entries and gaps are symmetric already, as they usually are."""
         arrays = self.observed, self.given.entries[0]
         mirrored = (np.array_equal(own, own.swapaxes(*s)) for own in arrays for s in symmetry.swaps)
-        return self if all(mirrored) else super().symmetrized(symmetry)
+        if all(mirrored):
+            return self
+        size = 8 * self.size
+        self.budget.hold(size, "the symmetrized tensor", size * (len(symmetry.swaps) > 1))
+        return super().symmetrized(symmetry)
 
     def _pair(self, first: int, second: int) -> Pairing:
         entries, observed = (
@@ -150,13 +166,17 @@ class ListedTensor(IncompleteTensor):
         mask = ListedMask(SparseTensor(given.pattern, np.ones_like(given.values)))
         super().__init__(given, mask, len(given.pattern))
 
+    @property
+    def residual_bytes(self) -> int:
+        return LISTED_RESIDUAL_BYTES * self.values.work // ENTRY_COST
+
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         pattern = self.given.pattern
         return pattern.sum_by_slice((pattern.sample(rows) - self.given.values) ** 2, by_mode)
 
     def _pair(self, first: int, second: int) -> Pairing:
         values = _off_diagonal(self.given, first, second)
-        entries, mirrors = (values[places] for places in self.given.pattern.mirrors(first, second))
+        entries, mirrors = (values[places] for places in self.given.mirrors(first, second))
         return Pairing(*(float(part @ part) for part in (entries - mirrors, entries, values)))
 
 

@@ -9,6 +9,7 @@ missing.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from sopd_cli.algebra.packing import pair_indices
 from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import SopdError
+from sopd_cli.machine import Budget
 from sopd_cli.tensors.base import Memo, rows_but
-from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.dense import DenseTensor, symmetrize
 from sopd_cli.tensors.factored import Contractible, Diagonals, FactoredTensor, normal_matrices
 from sopd_cli.tensors.sparse import SparseTensor
 
@@ -35,9 +37,12 @@ class Mask(ABC):
     def slice_counts(self, mode: int) -> Array:
         """The observed entries in each slice of a mode."""
         if mode not in self._slice_counts:
-            ones = [None if m == mode else np.ones((1, 1, n)) for m, n in enumerate(self.shape)]
-            self._slice_counts[mode] = self.weights.contract(ones)[0, 0].round(4)
+            self._slice_counts[mode] = self._count(mode).round(4)
         return self._slice_counts[mode]
+
+    def _count(self, mode: int) -> Array:
+        ones = [None if m == mode else np.ones((1, 1, n)) for m, n in enumerate(self.shape)]
+        return self.weights.contract(ones)[0, 0]
 
     def relative_coverage(self, mode: int) -> Array:
         """`slice_counts` over their mean."""
@@ -108,6 +113,29 @@ class DenseMask(Mask):
 
     def symmetrized(self, symmetry: Symmetry) -> DenseMask:
         return DenseMask(self.weights.symmetrized(symmetry))
+
+
+class BooleanMask(DenseMask):
+    """Its weights are as large as the tensor, so they are made only for a model that uses them."""
+
+    def __init__(self, observed: Array, budget: Budget, symmetry: Symmetry | None = None) -> None:
+        self.observed, self.budget, self.symmetry = observed, budget, symmetry
+        self.shape, self.work = observed.shape, observed.size
+
+    @cached_property
+    def weights(self) -> DenseTensor:  # type: ignore[override]
+        stack, symmetry, size = self.observed[None], self.symmetry, 8 * self.work
+        between = size * (symmetry is not None and len(symmetry.swaps) > 1)
+        self.budget.hold(size, "the tensor with its mask", between)
+        return DenseTensor(symmetrize(stack, symmetry) if symmetry else stack.astype(float))
+
+    def _count(self, mode: int) -> Array:
+        modes = self.symmetry.modes[self.symmetry.spec[mode]] if self.symmetry else (mode,)
+        views = (self.observed.reshape(prod(self.shape[:m]), self.shape[m], -1) for m in modes)
+        return np.mean([np.einsum("anb->n", view, dtype=float) for view in views], axis=0)
+
+    def symmetrized(self, symmetry: Symmetry) -> BooleanMask:
+        return BooleanMask(self.observed, self.budget, symmetry)
 
 
 class ListedMask(Mask):

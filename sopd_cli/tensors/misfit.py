@@ -27,7 +27,7 @@ def misfit(tensor: Tensor, core: Array, bases: Bases) -> Tensor:
         model.values -= tensor.given.values
         return model
     assert isinstance(tensor, MaskedTensor)
-    entries = expanded(core, bases)
+    entries = _expanded(tensor, core, bases)
     entries -= tensor.given.entries
     entries *= tensor.observed
     return DenseTensor(entries)
@@ -36,7 +36,14 @@ def misfit(tensor: Tensor, core: Array, bases: Bases) -> Tensor:
 def filled(tensor: Tensor, core: Array, bases: Bases) -> DenseTensor:
     """A dense tensor with the model's values in its gaps."""
     assert isinstance(tensor, MaskedTensor)
-    return DenseTensor(np.where(tensor.observed, tensor.given.entries, expanded(core, bases)))
+    entries = _expanded(tensor, core, bases)
+    np.copyto(entries, tensor.given.entries, where=tensor.observed)
+    return DenseTensor(entries)
+
+
+def _expanded(tensor: MaskedTensor, core: Array, bases: Bases) -> Array:
+    tensor.budget.require(8 * len(core) * tensor.size, "a fit with gaps")
+    return expanded(core, bases)
 
 
 def sampled(pattern: Pattern, core: Array, bases: Bases) -> SparseTensor:

@@ -8,6 +8,7 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array, inner
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError
+from sopd_cli.machine import Budget
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.dense import DenseTensor
@@ -20,6 +21,7 @@ SAFE_SQUARES = (1e-100, 1e100)
 # An array with this many entries and at most this share of nonzeros is faster as a sparse tensor.
 SPARSE_ABOVE, SPARSE_SHARE = 1 << 23, 0.01
 CONVERTED_BYTES = 1 << 28  # the most that is widened to float64 in one piece
+SLIGHT = 10_000  # entries, whose memory isn't worth counting
 HELD_COPIES = 4  # of a partial result that is kept, counting what is made from it
 SAMPLE_STRIDE = 2_654_435_761  # a prime, which scatters a sample over all modes
 
@@ -56,16 +58,27 @@ def _open_complete(data: Data) -> Tensor:
         if np.count_nonzero(sample) < SPARSE_SHARE * len(sample):
             from sopd_cli.tensors.gaps import open_nonzeros
 
-            if (sparse := open_nonzeros(entries, 2 * SPARSE_SHARE)) is not None:
+            if (sparse := open_nonzeros(data, 2 * SPARSE_SHARE)) is not None:
                 return sparse
     is_ready = entries.dtype == np.float64 and entries.flags.forc
     if not is_ready and 8 * entries.size > min(CONVERTED_BYTES, data.site.room // 3):
         return _open_large(data)
     is_fortran = entries.flags.f_contiguous and not entries.flags.c_contiguous
     tensor = open_dense((entries.T if is_fortran else entries)[None])
-    spare = data.site.room // 8 - entries.size
-    tensor.held_entries = min(tensor.held_entries, max(spare // HELD_COPIES, 0))
-    return ReversedTensor(tensor) if is_fortran else tensor
+    opened = ReversedTensor(tensor) if is_fortran else tensor
+    if entries.size > SLIGHT:
+        budget = data.budget()
+        if not np.may_share_memory(entries, tensor.entries):
+            budget.held += tensor.entries.nbytes
+        share_budget(budget, tensor, opened)
+    return opened
+
+
+def share_budget(budget: Budget, *tensors: Tensor) -> None:
+    """Give them the budget, and keep their partial results within what it leaves."""
+    for tensor in tensors:
+        tensor.budget = budget
+        tensor.held_entries = min(tensor.held_entries, budget.spare // (8 * HELD_COPIES))
 
 
 def _open_large(data: Data) -> Tensor:

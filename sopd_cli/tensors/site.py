@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sopd_cli.machine import array_room, memory_limit, require_memory
+from sopd_cli.machine import array_room, memory_limit, require_total
 from sopd_cli.monitor import Monitor
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ class Site:
     card: Card | None = None
     cluster: Cluster | None = None
     monitor: Monitor = field(default_factory=Monitor)
+    held: int = 0  # bytes of an earlier form of the data, which stays in memory
     passes: int = 0  # over a tensor that is streamed
 
     @property
@@ -26,7 +27,7 @@ class Site:
     def require(self, needed: int, what: str) -> None:
         """Refuse arrays that would take the process past its limit."""
         limit = min(self.max_memory or memory_limit(), memory_limit())
-        require_memory(needed + limit - self.room, what, self.max_memory)
+        require_total(needed, limit - self.room, what, self.max_memory)
 
     def details(self) -> dict[str, Any]:
         """What a result records."""

@@ -19,13 +19,13 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.coordinates import sort_keys
 from sopd_cli.algebra.products import khatri_rao
 from sopd_cli.algebra.symmetry import Symmetry, format_shape
-from sopd_cli.machine import require_memory
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
 from sopd_cli.tensors.pattern import Block, Pattern, arrange
 
 ENTRY_COST = 12  # of a stored entry, in multiplications of a dense matrix product
 WIDE_ENTRIES = 1 << 22  # of a block's temporaries, above which components go in several passes
 CACHED_FIBRES = 256
+MATCHING_BYTES = 56  # for each entry, while the list is sorted together with its mirror image
 LEAST_WIDTH = 16
 MEMO_ENTRIES = 1 << 24  # the largest partial product that is kept for another contraction
 
@@ -64,13 +64,15 @@ class SparseTensor(Tensor):
         return SparseTensor(self.pattern, self.values[members], self.units[members])
 
     def contract(self, rows: Sequence[Array | None]) -> Array:
-        return self._contract(rows, {})
+        return self._contract(rows, None)
 
     def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
         kept = max(symmetry.modes[letter], key=lambda mode: mode != self.pattern.inner)
         return self._contract(rows_but(kept, symmetry, factors), memo)
 
-    def _contract(self, rows: Sequence[Array | None], memo: Memo) -> Array:
+    def _contract(self, rows: Sequence[Array | None], shared: Memo | None) -> Array:
+        """Partial products are kept only in a memo that is `shared` with other contractions."""
+        memo = {} if shared is None else shared
         given = {mode: factor for mode, factor in enumerate(rows) if factor is not None}
         kept = tuple(mode for mode in range(len(rows)) if mode not in given)
         fits, rank, _ = next(iter(given.values())).shape
@@ -79,7 +81,7 @@ class SparseTensor(Tensor):
             if self.pattern.inner in kept:
                 return self._regrouped(max(given)).contract(rows)
         elif kept and self.pattern.occupied:
-            return self._contract_occupied(given, kept[0], memo)
+            return self._contract_occupied(given, kept[0], shared)
         result = np.empty((fits, rank, prod(self.shape[mode] for mode in kept)))
         by_member = result.reshape(self.count, -1, result.shape[2])
         step = max(WIDE_ENTRIES // (2 * max(self.shape)), LEAST_WIDTH)
@@ -91,18 +93,19 @@ class SparseTensor(Tensor):
                     own = factor.reshape(self.count, -1, self.shape[mode])[member, at : at + step]
                     memo[key] = factor, np.ascontiguousarray(own.T)
                 columns[mode] = memo[key][1]
-            by_member[member, at : at + step] = self._pass(member, columns, kept, memo).T
+            by_member[member, at : at + step] = self._pass(member, columns, kept, shared).T
         return result
 
-    def _contract_occupied(self, given: dict[int, Array], kept: int, memo: Memo) -> Array:
+    def _contract_occupied(self, given: dict[int, Array], kept: int, shared: Memo | None) -> Array:
         """Without the empty slices, whose rows of the factors would otherwise cost the most."""
+        memo = {} if shared is None else shared
         slices, tensor = self._occupied
         rows: list[Array | None] = [None] * len(self.shape)
         for mode, factor in given.items():
             if (key := ("occupied", id(self), mode, id(factor))) not in memo:
                 memo[key] = factor, factor.take(slices[mode], axis=2)
             rows[mode] = memo[key][1]
-        image = tensor._contract(rows, memo)
+        image = tensor._contract(rows, shared)
         result = np.zeros((*image.shape[:2], self.shape[kept]))
         result[..., slices[kept]] = image
         return result
@@ -114,12 +117,14 @@ class SparseTensor(Tensor):
         return slices, SparseTensor(pattern, self.values)
 
     def _pass(
-        self, member: int, columns: dict[int, Array], kept: tuple[int, ...], memo: Memo
+        self, member: int, columns: dict[int, Array], kept: tuple[int, ...], shared: Memo | None
     ) -> Array:
         """The contraction with (size, width) factors by mode, as (kept sizes, width)."""
         inner, width = self.pattern.inner, next(iter(columns.values())).shape[1]
         total = np.zeros((prod(self.shape[mode] for mode in kept), width))
-        is_worth_keeping = sum(map(len, self.pattern.blocks)) * width <= MEMO_ENTRIES
+        memo = {} if shared is None else shared
+        room = 0 if shared is None else min(MEMO_ENTRIES, self.held_entries)
+        is_worth_keeping = sum(map(len, self.pattern.blocks)) * width <= room
         for block, matrix, transpose in self._matrices[member]:
             parts = [own.take(block.indices[m], axis=0) for m, own in columns.items() if m != inner]
             if inner in columns:
@@ -186,8 +191,12 @@ class SparseTensor(Tensor):
 
         return PuncturedMask(self.shape).residual_squares(self, rows, by_mode)
 
+    def mirrors(self, first: int, second: int) -> tuple[Array, Array]:
+        self.budget.require(MATCHING_BYTES * len(self.pattern), "measuring the symmetry")
+        return self.pattern.mirrors(first, second)
+
     def swap_squares(self, first: int, second: int) -> Array:
-        entries, mirrors = self.pattern.mirrors(first, second)
+        entries, mirrors = self.mirrors(first, second)
         differences = self.values.take(entries, axis=1) - self.values.take(mirrors, axis=1)
         lone = np.delete(self.values, entries, axis=1)
         return np.vecdot(differences, differences) + 2 * np.vecdot(lone, lone)
@@ -198,12 +207,19 @@ class SparseTensor(Tensor):
         for modes in symmetry.modes.values():
             for done, mode in enumerate(modes[1:], start=1):
                 needed = 16 * (done + 1) * len(pattern) * (len(self.shape) + 2)
-                require_memory(needed, "the symmetrized tensor")
+                self.budget.require(needed, "the symmetrized tensor")
                 images = [pattern.swapped(earlier, mode) for earlier in modes[: done + 1]]
                 coordinates = [np.concatenate(parts) for parts in zip(*images, strict=True)]
                 values = np.tile(values / (done + 1), done + 1)
                 pattern, values = arrange(coordinates, values, self.shape)
-        return SparseTensor(pattern, values, self.units)
+        return self._rearranged(pattern, values)
+
+    def _rearranged(self, pattern: Pattern, values: Array) -> SparseTensor:
+        """A second list of the entries, which lasts as long as this one."""
+        self.budget.hold(listed_bytes(len(pattern), self.shape), "the sparse tensor")
+        tensor = SparseTensor(pattern, values, self.units)
+        tensor.budget, tensor.held_entries = self.budget, self.held_entries
+        return tensor
 
     @cached_property
     def _matrices(self) -> list[list[tuple[Block, Any, Any]]]:
@@ -220,13 +236,18 @@ class SparseTensor(Tensor):
     def _regrouped(self, inner: int) -> SparseTensor:
         if inner not in self._other_groupings:
             arranged = arrange(self.pattern.coordinates, self.values, self.shape, inner)
-            self._other_groupings[inner] = SparseTensor(*arranged, self.units)
+            self._other_groupings[inner] = self._rearranged(*arranged)
         return self._other_groupings[inner]
 
     def _require_room(self, copies: int, sizes: Iterable[int]) -> None:
         shape = [copies, *sizes]
         what = f"a dense {format_shape(shape)} part of the sparse tensor"
-        require_memory(8 * prod(shape), what)
+        self.budget.require(8 * prod(shape), what)
+
+
+def listed_bytes(count: int, shape: tuple[int, ...]) -> int:
+    """For so many entries: their indices and values, the fibres, and the order that sorts them."""
+    return count * (4 * len(shape) + 32)
 
 
 def _add_outer_products(target: Array, parts: list[Array], adder: Any) -> None:

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.algebra.coordinates import sort_keys
-from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.coordinates import run_starts, sort_keys, sorting_order
+from sopd_cli.algebra.products import expand, unfold
 from sopd_cli.tensors.incomplete import IncompleteTensor
+from sopd_cli.tensors.masks import BooleanMask
 from sopd_cli.tensors.sparse import SparseTensor
 
 GRAM_SIZE = 600  # a longer mode's Gram matrix is never formed
@@ -23,10 +24,10 @@ def leading_subspace(
     tensor: IncompleteTensor, mode: int, count: int, less: Sequence[Array] | None = None
 ) -> Array:
     """Up to `count` orthonormal rows, strongest first, of the tensor less a model."""
-    matrix = _unfolding(tensor.values, mode)
-    if less is not None:
-        matrix = matrix - _unfolding(tensor.mask.apply(less), mode)
-    size, excess = matrix.shape[0], (1 - tensor.coverage) * (matrix * matrix).sum(axis=1)
+    matrix = _unfolding(tensor.values, mode) if less is None else _misfit(tensor, less, mode)
+    is_dense = isinstance(matrix, np.ndarray)
+    squares = np.vecdot(matrix, matrix) if is_dense else matrix.power(2).sum(axis=1)
+    size, excess = matrix.shape[0], (1 - tensor.coverage) * squares
     if size <= max(GRAM_SIZE, 3 * count):
         vectors = np.linalg.eigh(matrix @ matrix.T - np.diag(excess))[1]
         return vectors.T[::-1][:count].copy()
@@ -41,6 +42,24 @@ def leading_subspace(
     return eigsh(gram, count, which="LA", v0=start, tol=1e-4)[1].T[::-1].copy()
 
 
+def _misfit(tensor: Any, rows: Sequence[Array], mode: int) -> Any:
+    """The unfolding of a model less the tensor, in the model's own array."""
+    if isinstance(mask := tensor.mask, BooleanMask):
+        weights = mask.weights.entries[0] if mask.symmetry else mask.observed
+        tensor.budget.require(8 * tensor.size, "a fit with gaps")
+        unfolded = expand([rows[mode], *rows[:mode], *rows[mode + 1 :]])[0]
+        entries = np.moveaxis(unfolded, 0, mode)
+        entries *= weights
+        entries -= tensor.values.entries[0]
+        return unfolded.reshape(len(unfolded), -1)
+    model = mask.apply(rows)
+    if isinstance(model, SparseTensor):  # which has the tensor's pattern
+        model.values -= tensor.values.values
+    else:
+        model.entries -= tensor.values.entries
+    return _unfolding(model, mode)
+
+
 def _unfolding(tensor: Any, mode: int) -> Any:
     """A dense or sparse tensor as a matrix. A sparse one's has no empty columns."""
     if not isinstance(tensor, SparseTensor):
@@ -49,5 +68,13 @@ def _unfolding(tensor: Any, mode: int) -> Any:
 
     coordinates, sizes = list(tensor.pattern.coordinates), list(tensor.shape)
     rows, height = coordinates.pop(mode), sizes.pop(mode)
-    fibres, columns = np.unique(sort_keys(coordinates, sizes), return_inverse=True)
-    return csr_array((tensor.values[0], (rows, columns)), (height, len(fibres)))
+    columns = _ranks(sort_keys(coordinates, sizes), rows.dtype)
+    return csr_array((tensor.values[0], (rows, columns)), (height, columns.max() + 1))
+
+
+def _ranks(keys: Array, dtype: Any) -> Array:
+    """Each key's place among the distinct ones, in half the memory that `np.unique` takes."""
+    order, ranks = sorting_order(keys), np.zeros(len(keys), dtype)
+    ranks[run_starts(keys[order])[1:]] = 1
+    ranks[order] = ranks.cumsum(dtype=dtype)
+    return ranks

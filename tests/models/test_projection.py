@@ -124,3 +124,18 @@ def test_a_new_subject_with_only_zeros_and_gaps_has_no_weights():
     result = sopd_cli.project(fit(tensor), new)
     assert result.status == "converged"
     assert not result.scores("k").any()
+
+
+def test_under_a_ridge_a_slice_owes_nothing_to_the_gaps_of_others():
+    fitted = MODELS["ridge"][1](CP)
+    new = np.where(np.linspace(0, 3, 12) < NOISE, np.nan, CP)
+    alone = [sopd_cli.project(fitted, new[..., k]).scores("k")[0] for k in range(12)]
+    np.testing.assert_allclose(sopd_cli.project(fitted, new).scores("k"), alone, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["cp", "tucker", "indscal"])
+def test_asymmetric_slices_are_not_advised_to_give_a_symmetry(name):
+    tensor, fit = MODELS[name]
+    with pytest.raises(SopdError, match="add --symmetrize") as refusal:
+        sopd_cli.project(fit(tensor), tensor * (1 + 0.01 * NOISE))
+    assert "--symmetry" not in str(refusal.value)

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 __all__ = ["check_rank", "fit", "fit_rank", "rebuild"]
 
+SLIGHT_FACTORS = 20_000  # entries of the longest factor and a Gram matrix, which need no check
+
 
 def fit(data: Data, settings: CpSettings, monitor: Monitor, resume: Result | None) -> Result:
     """At one rank. Choosing among several needs `analysis`, so `api.fitting` does that."""
@@ -52,6 +54,7 @@ def fit_rank(
     needed = rank
     if is_free and lineage is None:
         needed = min(rank, problem.symmetry.highest_rank(problem.tensor.shape))
+    _require_room(problem, needed, settings)
 
     def plan(runner: Runner, init: str | Result) -> Fits:
         return _plan(Workspace(problem, needed, settings, runner, details), init, lineage)
@@ -80,11 +83,19 @@ def check_rank(problem: Problem, rank: int, settings: CpSettings) -> None:
         orthogonal.confined_letters(workspace)
     named.check_method(workspace)
     workspace.whole.require_room(1, rank)
+    _require_room(problem, rank, settings)
     if settings.method == "auto":
         workspace.require_room(workspace.core_sizes)
     if settings.init == "algebraic":
         with np.errstate(all="ignore"):  # as in a fit
             workspace.start("algebraic")
+
+
+def _require_room(problem: Problem, rank: int, settings: CpSettings) -> None:
+    if rank * (rank + max(problem.tensor.shape)) > SLIGHT_FACTORS or problem.tensor.has_gaps:
+        from sopd_cli.models.cp.room import require_room
+
+        require_room(problem, rank, settings)
 
 
 def _plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> Fits:

@@ -8,6 +8,7 @@ A missing value takes its mirror's. A pair that is missing both ways is left to 
 are such pairs, all of this happens within one copy.
 """
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -15,7 +16,6 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import Symmetry, format_shape
 from sopd_cli.errors import SopdError
-from sopd_cli.machine import require_memory
 from sopd_cli.models.indscal import doubts
 from sopd_cli.models.indscal.settings import IndscalSettings
 from sopd_cli.models.problem import labels_by_letter
@@ -24,14 +24,16 @@ from sopd_cli.tensors.asymmetry import SYMMETRIC
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import check_entries
 
-COPIES_WITH_GAPS = 6  # with the mask, its inverses, and a model
+COPIES_WITH_GAPS = 5.5  # beside the input: with the mask, its inverses, new scales and a model
 
 
 class Judgements:
     def __init__(self, data: Data, settings: IndscalSettings) -> None:
         check_entries(data.entries)
-        self.settings, self.site, self.warnings = settings, data.site, list(data.warnings)
-        self._require_copies(data.entries.shape, 2)
+        self.settings, self.warnings, self.budget = settings, list(data.warnings), data.budget()
+        self.budget.limit = settings.resources.max_memory
+        self.site = replace(data.site, held=self.budget.held)
+        self._require_copies(data.entries.shape, 1 + data.is_sparse)
         if data.has_uneven_sums:
             raise SopdError(
                 "some pairs are listed more often than others, and their values would add up; "
@@ -89,10 +91,10 @@ class Judgements:
             "variance explained are those of the others."
         )
 
-    def _require_copies(self, shape: tuple[int, ...], copies: int) -> None:
-        needed = 8 * copies * int(np.prod(shape, dtype=float))
+    def _require_copies(self, shape: tuple[int, ...], copies: float) -> None:
+        needed = int(8 * copies * np.prod(shape, dtype=float))
         what = f"double centring {format_shape(shape)} entries"
-        require_memory(needed, what, self.settings.resources.max_memory)
+        self.budget.require(needed, what)
 
 
 def _dense(data: Data, objects: tuple[int, ...], order: Literal["C", "K"]) -> Array:

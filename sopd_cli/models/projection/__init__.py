@@ -10,6 +10,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array
 from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.errors import SopdError
 from sopd_cli.models.gaps import unobserved_warnings
 from sopd_cli.models.problem import Problem, prepare, prepare_directed
 from sopd_cli.models.projection.matching import matched, with_free_mode
@@ -23,6 +24,7 @@ from sopd_cli.solvers.journal import STATUS_NAMES
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.status import Status
+from sopd_cli.tensors.asymmetry import LacksSymmetry
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import check_entries
 
@@ -47,7 +49,10 @@ def fit(
     if fitted.model == "dedicom":
         problem = prepare_directed(data, parse_symmetry(fitted.symmetry), settings.ignore_diagonal)
     else:
-        problem = prepare(data, replace(settings, symmetry=fitted.symmetry))
+        try:
+            problem = prepare(data, replace(settings, symmetry=fitted.symmetry))
+        except LacksSymmetry as error:
+            raise SopdError(f"{error.finding}, which the model has; add --symmetrize") from None
     return _project(problem, fitted, free, settings, monitor)
 
 

@@ -12,12 +12,16 @@ import numpy as np
 from sopd_cli.algebra.arrays import TINY, Array, Factors
 from sopd_cli.algebra.multilinear import mode_product, singular_rows
 from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.rowwise import diagonals
+from sopd_cli.algebra.trees import join
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.nonnegative import NonnegativeObjective
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
-from sopd_cli.tensors.base import rows_but
+from sopd_cli.tensors.base import Memo, rows_but
+from sopd_cli.tensors.dense import TALL_ABOVE
+from sopd_cli.tensors.masks import Mask
 
 # The last of Newton's steps leaves far less. Any tighter, and a slice whose best scales lie at
 # infinity would follow them there.
@@ -29,10 +33,22 @@ class Scores(NamedTuple):
     fit: Fits | None = None  # where they took iterations
 
 
+class _SliceRidges(NonnegativeObjective):
+    """A fit's ridge goes by the observed share of the tensor, and this one by each slice's own."""
+
+    def _normals(self, name: str, factors: Factors, memo: Memo, mask: Mask) -> Array:
+        normal = super()._normals(name, factors, memo, mask)
+        if self.ridge and normal.shape[3] > 1:
+            excess = mask.relative_coverage(self.symmetry.spec.index(name)) - 1
+            overlaps = self._overlaps(name, [*map(factors.get, self.symmetry.spec)], factors)
+            diagonals(normal)[...] += self.ridge * excess * overlaps
+        return normal
+
+
 def cp_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Scores:
     is_bounded = fitted.model == "indscal" or free in fitted.options.get("nonnegative", "")
     ridge = fitted.options.get("ridge", 0.0)
-    objective = NonnegativeObjective(problem.tensor, problem.symmetry, ridge, free * is_bounded)
+    objective = _SliceRidges(problem.tensor, problem.symmetry, ridge, free * is_bounded)
     assert fitted.weights is not None
     is_used = fitted.weights[:, None] != 0  # the columns of any other component mean nothing
     factors = {letter: own * is_used for letter, own in _rows(fitted, but=free).items()}
@@ -79,15 +95,22 @@ def dedicom_scores(problem: Problem, fitted: Result, free: str, runner: Runner) 
     from sopd_cli.models.dedicom.outcome import unknowns_of
     from sopd_cli.models.dedicom.scales import best_scales
     from sopd_cli.objectives.dedicom import RELATIONS, SCALES, DedicomObjective
-    from sopd_cli.objectives.dedicom_scales import ScalesObjective
+    from sopd_cli.objectives.dedicom_scales import ScalesObjective, Slices
     from sopd_cli.solvers.slice_newton import SliceNewton
+
+    class InTurn(ScalesObjective):
+        """With gaps, each start's misfit is as large as the tensor."""
+
+        def evaluate(self, scales: Array) -> Slices:
+            return join(*map(super().evaluate, scales[:, None]))
 
     tensor, is_bounded = problem.given, fitted.options.get("nonnegative", False)
     model = {name: np.nan_to_num(values) for name, values in unknowns_of(fitted).items()}
     size = np.abs(model[RELATIONS]).max() or 1
     model[RELATIONS] = model[RELATIONS] / size
     objective = DedicomObjective(tensor, problem.symmetry, fitted.rank, nonnegative=is_bounded)  # type: ignore[arg-type]
-    slices = ScalesObjective(objective, model)
+    is_large = tensor.observed is not None and tensor.size > TALL_ABOVE
+    slices = (InTurn if is_large else ScalesObjective)(objective, model)
     start, stopping = best_scales(slices, runner), runner.stopping._replace(tol=SCALES_TOL)
     fit = runner.run(SliceNewton(), slices, runner.enter({SCALES: start}), stopping)
     scales = fit.factors[SCALES] * np.sqrt(objective.norm * tensor.units[0] / size)
