@@ -139,3 +139,14 @@ def test_asymmetric_slices_are_not_advised_to_give_a_symmetry(name):
     with pytest.raises(SopdError, match="add --symmetrize") as refusal:
         sopd_cli.project(fit(tensor), tensor * (1 + 0.01 * NOISE))
     assert "--symmetry" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("model", ["decompose", "tucker", "dedicom", "indscal"])
+def test_a_projection_shares_no_array_with_its_model(model):
+    points = np.random.default_rng(0).random((6, 3, 2))
+    array = np.linalg.norm(points[:, None] - points, axis=3)
+    fitted = getattr(sopd_cli, model)(array, rank=2, starts=1, max_iterations=3)
+    projected = sopd_cli.project(fitted, array)
+    for own in (projected.factors | projected.arrays).values():
+        for other in (fitted.factors | fitted.arrays).values():
+            assert not np.shares_memory(own, other)

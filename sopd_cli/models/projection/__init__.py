@@ -81,7 +81,7 @@ def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor
     else:
         problem = prepare(judgements.products(), converting.as_cp())
     result = _project(problem, fitted, "k", settings, monitor)
-    add_subjects(result, fitted.arrays["space"], result.arrays["residuals"])
+    add_subjects(result, fitted.arrays["space"].copy(), result.arrays["residuals"])
     return result
 
 
@@ -100,15 +100,16 @@ def _project(
         model="projection",
         symmetry=fitted.symmetry,
         shape=tensor.shape,
-        factors=dict(fitted.factors),
-        arrays={name: fitted.arrays[name] for name in KEPT_ARRAYS if name in fitted.arrays},
+        factors={letter: own.copy() for letter, own in fitted.factors.items()},
+        arrays={name: fitted.arrays[name].copy() for name in KEPT_ARRAYS if name in fitted.arrays},
         axes={name: fitted.axes[name] for name in KEPT_ARRAYS if name in fitted.axes},
         relative_error=0.0,
         status=status,
         iterations=sum(len(stage.errors) - 1 for stage in runner.stages),
         norm=float(tensor.norms[0] * tensor.units[0]),
         details={SOURCE_MODEL: fitted.model, "free": free},
-        labels={name: own for name, own in fitted.labels.items() if name != free} | problem.labels,
+        labels={name: [*own] for name, own in fitted.labels.items() if name != free}
+        | problem.labels,
         warnings=_caveats(problem, fitted, free, scores),
     )
     _place(result, fitted, free, scores.values)
