@@ -37,10 +37,11 @@ def require_memory(needed: int, what: str, limit: int | None = None) -> None:
 
 
 def require_total(arrays: int, process: int, what: str, limit: int | None) -> None:
-    if arrays + process > memory_limit():
+    if (total := arrays + process) > memory_limit():
         shortfall = f"this job has {format_bytes(memory_limit())}; run it with more memory"
-    elif limit is not None and arrays + process > limit:
-        shortfall = f"the limit is {format_bytes(limit)}; raise --max-memory"
+    elif limit is not None and total > limit:
+        least = -(-total // 1_000_000)  # rounded up, so that it passes this check
+        shortfall = f"the limit is {format_bytes(limit)}; raise --max-memory to {least}MB or more"
     else:
         return
     is_noticeable = 200 * process > arrays  # in three digits

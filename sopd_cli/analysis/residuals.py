@@ -1,6 +1,7 @@
 """The diagnostics that need the tensor itself: the error by slice, and core consistency."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -83,7 +84,9 @@ def core_consistency(result: Result, tensor: Tensor) -> float | None:
 
 
 def _completed(tensor: Tensor, observed: Array, result: Result) -> Tensor:
-    """A dense tensor with gaps, with the model's values in them."""
-    model = np.nan_to_num(result.to_tensor()) / tensor.units[0]
-    entries = np.where(observed, tensor.as_stack(), model)
+    """A dense tensor with gaps, with the model's values in them. It takes one copy."""
+    factors = {letter: np.nan_to_num(factor) for letter, factor in result.factors.items()}
+    entries = replace(result, factors=factors).to_tensor()[None]
+    entries /= tensor.units[0]
+    np.copyto(entries, tensor.as_stack(), where=observed)
     return DenseTensor(entries, units=tensor.units)

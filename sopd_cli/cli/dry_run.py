@@ -31,7 +31,8 @@ def show_plan(plan: Plan, style: Style) -> int:
         threads = plural(plan.cpus.threads_among(plan.workers), "thread")
         say(
             f"{plural(plan.total, 'input')} on {plural(plan.workers, 'worker')} with {threads} "
-            f"each; at most about {format_bytes(peak)} of {format_bytes(plan.memory)} of memory"
+            f"each; about {format_bytes(peak)} of {format_bytes(plan.memory)} of memory, and "
+            "more for sparse data or gaps"
         )
     return 1 if errors else 0
 

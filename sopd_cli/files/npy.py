@@ -19,6 +19,7 @@ from sopd_cli.machine import require_memory
 from sopd_cli.tensors.data import Data
 
 BLOCK_BYTES = 2**20
+SORTING_BYTES = 32  # for each entry of a sparse array, beside two copies of its indices
 MANY_MEMBERS = 200  # such an archive stays open, or each member as an input would list them all
 
 
@@ -78,13 +79,23 @@ class NpzFile(Container):
         return _variable(member, member.read(MAGIC_BYTES))
 
     def _sparse(self) -> Variable:
+        """Described by its members' headers, so that planning and refusing load nothing."""
+        headers = {name: self._member(name).header for name in self.members}
+        stored = sum(header.nbytes for header in headers.values())
+        count, order = (math.prod(headers[name].shape or ()) for name in ("data", "shape"))
+        sorting = count * (8 * order + SORTING_BYTES)
+        require_memory(stored + sorting, "reading this sparse array", self.options.max_memory)
+        shape, dtype = self._member("shape").load().entries, headers["data"].dtype
+        if dtype.kind == "c":
+            return Variable.dense(shape, dtype, self._load_sparse)
+        return Variable.sparse(shape, count, self._load_sparse)
+
+    def _load_sparse(self) -> Data:
         from scipy import sparse
 
         from sopd_cli.files.coordinates import from_scipy
 
-        stored = sum(self._member(name).header.nbytes for name in self.members)
-        require_memory(stored, "this sparse array", self.options.max_memory)
-        return from_scipy(sparse.load_npz(self.path), self.options)
+        return from_scipy(sparse.load_npz(self.path), self.options).load()
 
 
 @lru_cache(maxsize=1)

@@ -17,7 +17,7 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.algebra.trees import map_leaves, take
 from sopd_cli.errors import SopdError, UsageError
-from sopd_cli.machine import require_memory
+from sopd_cli.machine import Budget, require_memory
 from sopd_cli.models.problem import labels_by_letter
 from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import SCALARS, Result
@@ -27,10 +27,13 @@ from sopd_cli.status import UNCONVERGED, Status
 from sopd_cli.tensors.asymmetry import SYMMETRIC, Asymmetry, typical_symmetry
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import check_entries, open_dense
+from sopd_cli.tensors.site import Site
 from sopd_cli.tensors.stored import StoredArray
 
 BLOCK_ENTRIES = 1 << 20
 BLOCK_TENSORS = 4096
+BLOCK_COPIES = 16  # that a fit in lockstep takes, where factors rival their small tensors
+NARROW_BLOCK_ENTRIES = 1 << 17  # where memory is short
 ALONE_TENSORS = 16  # in a block whose tensors are fitted one by one
 NAMED_FAILURES = 5
 TEXT = "U14"  # holds any status or stage
@@ -56,7 +59,9 @@ def fit_each(
     pending = np.arange(count)
     if resume is not None:
         pending = pending[np.isin(resume.status, UNFINISHED)]
-    step = width if settings.in_lockstep else min(width, ALONE_TENSORS)
+    spare = Budget(settings.resources.max_memory, stacker.held).spare
+    affordable = max(spare // (8 * BLOCK_COPIES), NARROW_BLOCK_ENTRIES) // size
+    step = max(min(width, affordable if settings.in_lockstep else ALONE_TENSORS), 1)
     blocks = [pending[at : at + step] for at in range(0, len(pending), step)]
     done = count - len(pending)
     monitor.report(Progress("each", done=done, total=count, unit="tensors"))
@@ -85,7 +90,7 @@ class _Stacker:
         resume: Result | None,
         width: int,
     ) -> None:
-        self.model, self.data = model, data
+        self.model, self.data, self.held = model, data, data.budget().held
         self.monitor = Relay(monitor)  # within a block there is nothing to report or save
         self.options = settings.options()
         if settings.symmetry is None and settings.measures_symmetry:
@@ -105,7 +110,7 @@ class _Stacker:
         with suppress(Interrupted):
             if together.any():
                 chosen = members[together]
-                block, settings = Data(self.data.entries[chosen]), self._settings_for(chosen)
+                block, settings = Data(self._block(chosen).entries), self._settings_for(chosen)
                 parts.append((chosen, self.model.fit(block, settings, self.monitor, None)))
             for member in members[~together]:
                 parts.append((np.array([member]), self._fit_alone(int(member))))
@@ -137,15 +142,23 @@ class _Stacker:
         whole.warnings = [*self.data.warnings, *earlier, *notes, *tallies, *_caveats(whole)]
         return whole
 
+    def _block(self, members: Array) -> Data:
+        """A lone tensor may be large, so it is not copied."""
+        if len(members) > 1:
+            return self.data.members(members)
+        own = self.data.members(int(members[0]))
+        return Data(own.entries[None], None if own.observed is None else own.observed[None])
+
     def _are_plain(self, members: Array) -> Array:
         """Which tensors are complete, finite and as symmetric as the spec says."""
-        block, spec = self.data.members(members), self.settings.symmetry
+        block, spec = self._block(members), self.settings.symmetry
         is_usable = np.isfinite(block.entries)
         if block.observed is not None:
             is_usable &= block.observed
         plain = is_usable.reshape(len(members), -1).all(axis=1)
         if plain.any() and spec and not self.settings.symmetrize:
-            figures = Asymmetry(open_dense(block.entries[plain])).of(parse_symmetry(spec))
+            entries = block.entries if plain.all() else block.entries[plain]
+            figures = Asymmetry(open_dense(entries)).of(parse_symmetry(spec))
             plain[plain] = figures <= SYMMETRIC
         return plain
 
@@ -153,8 +166,10 @@ class _Stacker:
         if self.monitor.should_stop():
             raise Interrupted
         began, settings = perf_counter(), replace(self._settings_for(member), each=False)
+        data = self.data.members(member)
+        data.site = Site(settings.resources.max_memory, held=self.held - data.budget().held)
         try:
-            result = self.model.fit(self.data.members(member), settings, self.monitor, None)
+            result = self.model.fit(data, settings, self.monitor, None)
         except UsageError:
             raise
         except SopdError as error:

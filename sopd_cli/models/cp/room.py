@@ -7,7 +7,8 @@ or with few entries. The counts of copies are measured peaks.
 from math import prod
 
 from sopd_cli.algebra.products import balanced_split
-from sopd_cli.machine import SLIGHT_BYTES, require_memory
+from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.machine import SLIGHT_BYTES, array_room, require_memory
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import Problem
 from sopd_cli.objectives.choice import largest_free
@@ -24,13 +25,17 @@ ELIMINATED_COPIES = 6
 POINT_COPIES, ALS_POINT_COPIES = 14, 6  # of the other factors
 SECANT_COPIES = 16  # of those again, as far as `PAIR_ENTRIES` allows
 PROBE_COPIES = 12
+BOUNDED_COPIES = 5
 
 
 def require_room(problem: Problem, rank: int, settings: CpSettings) -> None:
     tensor = problem.tensor
-    races = settings.method == "auto" and settings.starts != 1 and tensor.count == 1
-    fits = NARROWEST_HEAT if races else tensor.count
-    entries = tensor.count * _factors(problem, rank, settings)
+    searches = settings.method == "auto" and settings.starts != 1
+    fits = NARROWEST_HEAT if searches and tensor.count == 1 else tensor.count
+    entries = _factors(tensor, problem.symmetry, rank, settings, searches)
+    if isinstance(settings.rank, tuple):  # the models of the other ranks
+        entries += (sum(settings.rank) - rank) * sum(problem.symmetry.sizes(tensor.shape).values())
+    entries *= tensor.count
     entries += fits * rank**2 * (ALS_SQUARES if settings.method == "als" else SQUARES)
     entries += _partials(tensor, rank, fits, entries)
     is_filled_in = tensor.observed is not None and isinstance(settings.rank, tuple | str)
@@ -41,11 +46,21 @@ def require_room(problem: Problem, rank: int, settings: CpSettings) -> None:
         require_memory(needed, what, settings.resources.max_memory)
 
 
-def _factors(problem: Problem, rank: int, settings: CpSettings) -> int:
-    """The entries of all that grows with the rows of the factors."""
-    tensor, sizes = problem.tensor, problem.symmetry.sizes(problem.tensor.shape)
+def fits_side_by_side(problem: Problem, tensor: Tensor, rank: int, settings: CpSettings) -> int:
+    """How many fits of `tensor`, the problem's own or its core, the spare memory holds at once."""
+    spare = array_room(settings.resources.max_memory) - problem.tensor.budget.held
+    entries = _factors(tensor, problem.symmetry, rank, settings, searches=False)
+    return max(spare // (8 * tensor.count * entries), 1)
+
+
+def _factors(
+    tensor: Tensor, symmetry: Symmetry, rank: int, settings: CpSettings, searches: bool
+) -> int:
+    """The entries of all that grows with the rows of one fit's factors."""
+    sizes = symmetry.sizes(tensor.shape)
     rows = sum(sizes.values())
-    eliminated = rank * sizes.get(largest_free(tensor, problem.symmetry, settings.orthogonal), 0)
+    linear = largest_free(tensor, symmetry, settings.orthogonal)
+    eliminated = rank * sizes.get(linear, 0)
     point = rank * rows - eliminated
     entries = ELIMINATED_COPIES * eliminated
     if settings.method == "als":
@@ -53,11 +68,12 @@ def _factors(problem: Problem, rank: int, settings: CpSettings) -> int:
     else:
         entries += POINT_COPIES * point + min(SECANT_COPIES * point, PAIR_ENTRIES)
     if isinstance(tensor, IncompleteTensor) and tensor.mask.work:  # not just a diagonal
-        entries += rows * max(ROW_MATRIX_COPIES * rank**2, PROBE_COPIES * PROBES)
-    elif settings.method == "auto" and (settings.nonnegative or tensor.has_gaps):
-        entries = max(entries, rows * (PROBE_COPIES * PROBES + 2 * rank))
-    earlier_ranks = sum(settings.rank) - rank if isinstance(settings.rank, tuple) else 0
-    return entries + earlier_ranks * rows
+        return entries + rows * max(ROW_MATRIX_COPIES * rank**2, PROBE_COPIES * PROBES * searches)
+    if linear in settings.nonnegative:
+        entries += eliminated * (BOUNDED_COPIES + 2 * rank)
+    if searches and (settings.nonnegative or tensor.has_gaps):
+        return max(entries, rows * (PROBE_COPIES * PROBES + 2 * rank))
+    return entries
 
 
 def _partials(tensor: Tensor, rank: int, fits: int, others: int) -> int:

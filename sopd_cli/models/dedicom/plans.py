@@ -37,6 +37,7 @@ from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, for_ranking
 from sopd_cli.solvers.runner import Runner
+from sopd_cli.tensors.compression import SKETCH_ABOVE
 
 SPARE_VECTORS = 4
 HEAT_ITERATIONS = 250
@@ -47,7 +48,7 @@ WIDEST_HEAT = 32
 FINALISTS = 4
 NEARLY_EXACT = 1e-5
 DEVIATIONS = 3  # of the noise's energy, by which it may exceed its mean
-PASS_COPIES = 5  # of the tensor projected on one mode of actors
+PASS_COPIES = 4  # of the tensor projected on one mode of actors
 
 
 class Planner:
@@ -61,6 +62,8 @@ class Planner:
         actors = problem.given.shape[self.whole.pair[0]]
         self.space_size = min(2 * self.rank + SPARE_VECTORS, actors)
         needed = 8 * PASS_COPIES * self.space_size * problem.given.size // actors
+        if problem.given.size > SKETCH_ABOVE:
+            needed += problem.given.budget.held + _regrouping_bytes(self.whole)
         require_memory(needed, "a fit at this rank", settings.resources.max_memory)
 
     def plan(self, init: str | Result) -> Fits:
@@ -216,6 +219,20 @@ class Planner:
         # Without signs the terms no longer cancel, and from so large a model descent ends at zero.
         start = starts.completed(self.whole, np.abs(leading))
         return start | {RELATIONS: start[RELATIONS] / max(self.whole.final_error(start), 1)}
+
+
+def _regrouping_bytes(objective: DedicomObjective) -> int:
+    """A sparse stack is listed anew for each mode of actors that its fibres don't run along."""
+    if not (objective.tensor.is_sparse and objective.others):
+        return 0
+    from sopd_cli.tensors.incomplete import IncompleteTensor
+    from sopd_cli.tensors.sparse import SparseTensor, listed_bytes
+
+    tensor = objective.tensor
+    listed = tensor.values if isinstance(tensor, IncompleteTensor) else tensor
+    assert isinstance(listed, SparseTensor)
+    lists = sum(mode != listed.pattern.inner for mode in objective.pair)
+    return lists * listed_bytes(len(listed.pattern), listed.shape)
 
 
 def start_from(result: Result, objective: DedicomObjective) -> Factors:

@@ -22,7 +22,6 @@ from sopd_cli.algebra.multilinear import (
     orthonormal_rows,
     singular_rows,
 )
-from sopd_cli.algebra.products import unfold
 from sopd_cli.objectives.dedicom import ACTORS, RELATIONS, SCALES, DedicomObjective
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.partial import project_fits
@@ -40,12 +39,19 @@ def actor_space(
     """(1, size, actors) orthonormal rows, strongest first, by subspace iteration."""
     rows = random.standard_normal((1, size, tensor.shape[pair[0]]))
     for _ in range(POWER_STEPS):
-        sides = [
-            unfold(tensor.project(on_modes(rows, (other,), len(tensor.shape))), [mode])
-            for mode, other in (pair, pair[::-1])
-        ]
-        rows = improved_directions(np.concatenate(sides, axis=2), rows).rows
+        rows = improved_directions(_both_sides(tensor, pair, rows), rows).rows
     return rows
+
+
+def _both_sides(tensor: Tensor, pair: tuple[int, ...], rows: Array) -> Array:
+    """Each actor's row and column, projected on `rows`. One side is held twice at a time."""
+    _, size, actors = rows.shape
+    sides = np.empty((1, actors, 2, size * tensor.size // actors**2))
+    for place, (mode, other) in enumerate((pair, pair[::-1])):
+        side = tensor.project(on_modes(rows, (other,), len(tensor.shape))).swapaxes(1, mode + 1)
+        sides[:, :, place].reshape(side.shape, copy=False)[...] = side
+        del side
+    return sides.reshape(1, actors, -1)
 
 
 def rotations(space: Array, fits: int, random: np.random.Generator) -> Array:

@@ -8,13 +8,18 @@ modes keeps that direction's energy, roughly, and takes one pass.
 
 from math import ceil
 
+import numpy as np
+
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.multilinear import fibres, gaussian_probes
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.tensors.compression import SKETCH_ABOVE
+from sopd_cli.tensors.long_mode import tall_tiles
 
 SKETCH_FIBRES, WIDEST_PROBE = 256, 16
+LONG_MODE = 4000  # rows, from which the Gram matrix of a sketch's fibres is slight beside it
 MARGIN = 3  # for the sketch's chance
 
 
@@ -43,5 +48,20 @@ def _strongest_left_out(objective: TuckerObjective, letter: str, rows: Array) ->
     width = min(ceil(SKETCH_FIBRES ** (1 / (len(tensor.shape) - 1))), WIDEST_PROBE)
     probes = gaussian_probes(tensor.shape, width)
     probes[mode] = None
+    if tensor.size > SKETCH_ABOVE and tensor.shape[mode] > LONG_MODE:
+        is_whole = tensor.is_array and all(own is None for own in probes)
+        stack = tensor.as_stack() if is_whole else tensor.project(probes)
+        pairs = zip(np.moveaxis(stack, mode + 1, 1), rows, strict=True)
+        return np.array([_tall_left_out(*pair) for pair in pairs])
     sketch = fibres(tensor.project(probes), mode)
     return batched.leading_rows(sketch - rows.mT @ (rows @ sketch), 1)[1][:, 0]
+
+
+def _tall_left_out(entries: Array, rows: Array) -> float:
+    """By tiles of the first mode, since a long mode's sketch can be as large as the tensor."""
+    gram, kept, at = np.zeros((entries[0].size,) * 2), np.zeros((len(rows), entries[0].size)), 0
+    for tile in tall_tiles(entries):
+        gram += tile.T @ tile
+        kept += rows[:, at : at + len(tile)] @ tile
+        at += len(tile)
+    return float(batched.eigh((gram - kept.T @ kept)[None])[0][0, -1])

@@ -28,10 +28,11 @@ from sopd_cli.algebra.multilinear import (
 )
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.machine import require_memory
+from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.solvers.hooi import sweep, truncate
 from sopd_cli.solvers.runner import Runner
-from sopd_cli.tensors.base import rows_but
+from sopd_cli.tensors.base import Tensor, rows_but
 from sopd_cli.tensors.compression import SKETCH_ABOVE, compress, copy_limit
 from sopd_cli.tensors.partial import Partial
 
@@ -44,8 +45,10 @@ SLIGHT_SAMPLE = 16_000  # entries, which cost no more than the calls that handle
 SLIGHT_SHARE = 0.15  # of the tensor, for which there is always memory
 START_GAP = 0.3  # a ratio of singular values in a sketch, which chance doesn't reach
 SETTLED_SINE = 2e-4  # a bound on the angle of rows that a sweep needn't revisit
+TALL_RATIO = 100  # of one mode to all others, from which a sweep's Y can rival the tensor
 FIRST_SKETCH = 16
 CORE_COPIES = 5  # that choosing the ranks holds at once
+BASIS_COPIES = 2.2  # of a long mode's basis, while it is found
 ROUNDING = 1e-15  # kept between the chosen error and the target
 
 
@@ -211,13 +214,23 @@ def _gaussian(objective: TuckerObjective, runner: Runner) -> Factors:
     }
 
 
+def _is_tall(tensor: Tensor) -> bool:
+    is_large = tensor.is_array and tensor.size > SKETCH_ABOVE
+    return is_large and max(tensor.shape) ** 2 > TALL_RATIO * tensor.size
+
+
 def _sketch(objective: TuckerObjective, runner: Runner) -> Factors:
     """Bases and their core, by a randomised range finder and one power step."""
     tensor, symmetry = objective.tensor, objective.symmetry
-    if tensor.streamed:
+    if tensor.streamed or _is_tall(tensor):
         small, bases = compress(tensor, symmetry, objective.ranks, lambda: runner.random("sketch"))
-        return bases | {CORE: small.as_stack()}
-    factors, core, *_ = sweep(objective, sweep(objective, _gaussian(objective, runner)).factors)
+        # Its Gram matrices blur the residual of a nearly exact fit, which a sweep then mends.
+        is_blurred = (small.norms**2 > (1 - GRAM_FLOOR) * tensor.norms**2).any()
+        if tensor.streamed or not is_blurred or objective.memory > tensor.budget.spare:
+            return bases | {CORE: small.as_stack()}
+    else:
+        bases = sweep(objective, _gaussian(objective, runner)).factors
+    factors, core, *_ = sweep(objective, bases)
     if core is None:
         core = objective.project([factors[letter] for letter in symmetry.spec])
     return factors | {CORE: core}
@@ -233,7 +246,12 @@ def hosvd_within(
         if is_direct(objective):
             objective = whole.at_ranks(whole.sizes)
         entries = prod(objective.ranks[letter] for letter in symmetry.spec)
-        require_memory(8 * CORE_COPIES * entries, f"a core for the error {target:g}", max_memory)
+        needed = 8 * CORE_COPIES * entries
+        if _is_tall(whole.tensor):
+            vectors = max(objective.ranks.values()) + 2 * SPARE_VECTORS  # `compress` adds its own
+            basis = 8 * vectors * max(whole.tensor.shape)
+            needed += whole.tensor.budget.held + int(BASIS_COPIES * basis)
+        require_memory(needed, f"a core for the error {target:g}", max_memory)
         model = hosvd(objective, runner)
         if objective.ranks == whole.at_ranks(whole.sizes).ranks:
             error = float(np.sqrt(whole.lost[0]))

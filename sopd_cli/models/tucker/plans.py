@@ -27,6 +27,7 @@ from sopd_cli.solvers.racing import Effort, Heat, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.tucker_als import TuckerAls
 from sopd_cli.status import Status
+from sopd_cli.tensors.compression import SKETCH_ABOVE
 from sopd_cli.tensors.dense import DenseTensor
 
 METHODS: dict[str, type[TuckerMethod]] = {
@@ -38,6 +39,13 @@ RACE_ENTRIES = 100_000  # a larger tensor is compressed for the race
 HEAT_WORK = 20_000_000  # multiplications in one pass of a heat
 SLIGHT_WORK = 50_000  # in one pass of a start, below which its calls cost more
 SKETCH_COPIES = 3  # of `TuckerObjective.memory`, while the race's core is found
+FACTOR_COPIES = 6.5  # of the longest factor and two more columns, as measured in a sweep
+
+
+def _sweep_bytes(objective: TuckerObjective) -> int:
+    """Y and its unfolding, or a long factor's copies. The two peaks come at different times."""
+    factor = max((objective.ranks[letter] + 2) * size for letter, size in objective.sizes.items())
+    return max(2 * objective.memory // 3, int(8 * FACTOR_COPIES * factor))
 
 
 class Planner:
@@ -52,6 +60,8 @@ class Planner:
         if settings.rank:
             copies = 3 if tensor.streamed else 1  # there, this is all the memory that is used
             needed = copies * self.whole.memory
+            if tensor.size > SKETCH_ABOVE and not tensor.streamed:
+                needed = max(needed, tensor.budget.held + _sweep_bytes(self.whole))
             require_memory(needed, "a fit at this rank", settings.resources.max_memory)
 
     def plan(self, init: str | Result) -> Fits:
