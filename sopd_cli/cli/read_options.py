@@ -28,7 +28,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "layout": {
         "type": click.Choice(LAYOUTS),
         "default": "auto",
-        "help": "Whether a text table lists entries or is a matrix.  [default: auto]",
+        "help": "A text table is long, a list of entries, or a matrix. A matrix is plain if its "
+        "first row is data, headed if that is names, and framed if its first column is too.  "
+        "[default: auto]",
     },
     "columns": {
         "metavar": "LIST",

@@ -9,6 +9,7 @@ from sopd_cli.files.container import blaming, shown
 from sopd_cli.files.pipes import first_bytes, seekable_path
 from sopd_cli.files.reading import describe_header, read_matrix
 from sopd_cli.files.sources import ReadOptions, Source
+from sopd_cli.files.table_header import NO_OPTION
 from sopd_cli.files.table_layout import Layout, find_layout, first_lines, open_text, pick_columns
 from sopd_cli.models.separation.channels import listing, time_axis_of
 from sopd_cli.tensors.data import Data
@@ -58,8 +59,8 @@ def _is_wide(source: Source, layout: Layout) -> bool:
 
 def _table_layout(source: Source, options: ReadOptions) -> Layout | None:
     """None for a source that isn't text."""
-    header = describe_header(source, replace(options, columns=None, layout="matrix"))
+    header = describe_header(source, replace(options, columns=None, layout="plain"))
     if header.shape is not None or first_bytes(source.path).startswith(wav.MAGIC):
         return None
     with blaming(source):
-        return find_layout(first_lines(seekable_path(source.path)))
+        return find_layout(first_lines(seekable_path(source.path)), NO_OPTION)

@@ -1,7 +1,7 @@
 """Telling a row of names from a row of data, even where the names are numbers.
 
 Words above numbers are names. Numbers get points for the signs of names that they show, and for
-a corner that suggests a header. `SURE` points make them names, and one fewer makes us ask.
+a corner that suggests a header. `SURE` points make them names, and `UNSURE` makes us ask.
 """
 
 import math
@@ -15,7 +15,9 @@ from sopd_cli.files.table_numbers import any_number, mostly_fractions, mostly_nu
 
 SAMPLE_ROWS = 30
 SAMPLE_COLUMNS = 200
-SURE = 4
+SURE, UNSURE = 4, 3
+SCALE_LEVELS = 7  # of a rating scale
+NO_OPTION = "no option"  # the layout of a recording, a mask or a design, which nobody can state
 
 type Row = list[str]
 
@@ -40,18 +42,26 @@ def _guess_layout(row: Row, below: list[Row], stated: str) -> str:
         return "plain"
     layout, points = _weigh_numbers(row, below)
     peers = [other[1:] for other in below if other[0] == row[0] or any_number(other[0]) is None]
-    if row[0] and row[1:] in peers:
-        points = min(points, SURE - 1)  # the data hold such rows too
-    if points == SURE - 1 and stated == "long":  # only pandas heads such a table with numbers
+    has_intercept = len(row) < 6 and any(set(own) == {"1"} for own in zip(row, *below, strict=True))
+    if has_intercept or (row[0] and row[1:] in peers):
+        points = min(points, UNSURE)  # data hold such rows too
+    if points != UNSURE:
+        return layout if points >= SURE else "plain"
+    if stated == "long":  # only pandas heads such a table with numbers
         is_header = _counts_from(0, row) and all(other[0] != row[0] for other in below)
         return "headed" if is_header else "plain"
-    if points == SURE - 1:
-        raise SopdError(
-            f"its first row, {shown(' '.join(row).strip())}, could be data or the columns' names; "
-            "give --layout plain if it is data, headed if it is names, or framed if the first "
-            "column is names too; or else head the columns with words"
-        )
-    return layout if points >= SURE else "plain"
+    if stated == NO_OPTION and _finite(row[:1]):
+        return "plain"
+    remedy = (
+        "head the columns with words, above that row if it is data"
+        if stated == NO_OPTION
+        else "give --layout plain if it is data, headed if it is names, or framed if the first "
+        "column is names too"
+    )
+    raise SopdError(
+        f"its first row, {shown(' '.join(row).strip())}, could be data or the columns' names; "
+        + remedy
+    )
 
 
 def _are_words(row: Row, below: list[Row]) -> bool:
@@ -75,59 +85,88 @@ def _weigh_numbers(row: Row, below: list[Row]) -> tuple[str, int]:
     """The layout that a row of numbers would have as a header, and the points in its favour."""
     (corner, *names), first, cells = row, [r[0] for r in below], [r[1:] for r in below]
     is_frame = len(names) > 1 and _are_names(names) and _are_names(first)
-    are_whole, are_axes = all(map(str.isdecimal, names)), _is_ordered(names) and _is_ordered(first)
-    across = _signs(names, cells)
-    if not mostly_numbers(first):
-        is_peer = len({re.sub("[0-9]+", "0", name) for name in (corner, *first)}) == 1  # s1, s2
-        return "headed", (is_frame and not is_peer) * (across + 1 + are_whole if corner else SURE)
-    if any_number(corner) is None:  # as data, the row would be refused
-        return "headed", is_frame * SURE * (are_whole or are_axes)
-    if not corner:  # it could be a gap, most of all on a diagonal of gaps
-        has_diagonal = any(other[i] for i, other in enumerate(below[: len(names)], 1))
-        across -= _is_ordered(names) and (are_whole or len(names) > 2)
-        is_lone = has_diagonal and (names == first or all(map(all, cells)))
-        start = 1 + has_diagonal + (are_whole and (is_lone or across > 0))
-        return "headed", is_frame * (start + across + 2 * are_axes)
-
-    shifts = (a[:-1] == b[1:] or a[1:] == b[:-1] for a, b in pairwise([row, *below]))
-    if len(row) > 2 and (all(shifts) or _is_even([*row, *chain(*below[:2])])):
-        return "plain", 0  # one pattern runs through it, as in a Toeplitz matrix or a range
+    if not (corner and mostly_numbers(first) and any_number(corner) is not None):
+        return "headed", _frame_points(corner, names, first, cells) if is_frame else 0
+    if _is_one_pattern(row, below):
+        return "plain", 0
     columns = [list(column) for column in zip(*cells, strict=True)]
     is_symmetric = names == first and cells == columns
-    if is_frame and (any_number(corner) == 0 or corner.lower() == "nan"):
-        points = min(across, _signs(first, columns)) + (
-            are_axes and (_is_even(names) or not is_symmetric)
-        )
+    is_filler = any_number(corner) == 0 or corner.lower() == "nan"
+    if is_frame and is_filler and (corner in first or corner not in names):
+        across, are_axes = _signs(names, cells), _is_ordered(names) and _is_ordered(first)
+        points = min(across, _signs(first, columns))
+        points += are_axes and (_is_even(names) or not is_symmetric)
         if points >= SURE - (len(names) > 2) or (across >= SURE and not _is_ordered(row)):
-            return "framed", max(points, SURE - 1) if are_axes or names == first else SURE - 1
+            return "framed", max(points, UNSURE) if are_axes or names == first else UNSURE
     points = 0 if is_symmetric else _signs(row, below)
     if not _is_ordered(row):
         return "headed", min(points, SURE) - 1
     is_typical = _counts_from(0, row) or _are_years(row) or _above_fractions(row, below)
-    return "headed", points if is_typical or points > SURE else min(points, SURE - 1)
+    return "headed", points if is_typical or points > SURE else min(points, UNSURE)
+
+
+def _frame_points(corner: str, names: Row, first: Row, cells: list[Row]) -> int:
+    """For distinct numbers beside a corner that is empty or a word, or above rows' names."""
+    are_whole, are_axes = all(map(str.isdecimal, names)), _is_ordered(names) and _is_ordered(first)
+    across = _signs(names, cells)
+    if not mostly_numbers(first):
+        if len({re.sub("[0-9]+", "0", name) for name in (corner, *first)}) == 1:
+            return 0  # s1 above s2 and s3
+        points = across + 1 + are_whole if corner else SURE
+        if points == UNSURE and _stands_out(_is_ordered, names, cells[:SAMPLE_ROWS]):
+            entries = _finite(chain(*cells))
+            points += not min(entries, default=0) <= max(_finite(names)) <= max(entries, default=0)
+        return points
+    if corner:  # as data, the row would be refused
+        return SURE * (are_whole or are_axes)
+    # The corner could be a gap, most of all on a diagonal of gaps.
+    has_diagonal = any(own[i] for i, own in enumerate(cells[: len(names)]))
+    if names == first and has_diagonal and are_whole:
+        return SURE
+    if names == first and not (has_diagonal or are_whole or _is_even(names)):
+        return UNSURE * are_axes  # as the distances from the first point of a line are
+    across -= _is_ordered(names) and (are_whole or len(names) > 2)
+    is_lone = has_diagonal and all(map(all, cells))
+    return 1 + has_diagonal + (are_whole and (is_lone or across > 0)) + across + 2 * are_axes
+
+
+def _is_one_pattern(row: Row, below: list[Row]) -> bool:
+    """Whether the row is of a piece with the rest: a range, a Toeplitz matrix, ratings or ranks."""
+    levels = set(_finite(chain(*below[:SAMPLE_ROWS])))
+    is_scale = set(_finite(row)) <= levels and len(levels) <= max(len(row), SCALE_LEVELS)
+    if len(row) < 3 or (is_scale and not _counts_from(0, row)):
+        return is_scale
+    shifts = (a[:-1] == b[1:] or a[1:] == b[:-1] for a, b in pairwise([row, *below]))
+    return all(shifts) or _is_even([*row, *chain(*below[:2])])
 
 
 def _signs(names: Row, rows: list[Row]) -> int:
     """The points for numbers that look like names. A rare sign counts for more."""
     rows = rows[:SAMPLE_ROWS]
-    values = _finite(names)
-    if len(set(values)) < len(names) or not (_is_ordered(names) or _are_whole(names)):
+    if len(set(_finite(names))) < len(names) or not (_is_ordered(names) or _are_whole(names)):
         return 0
     if len(entries := _finite(chain(*rows))) < 2:
         return 0
-    low, high, is_long = min(entries), max(entries), len(names) > 2
-    gap, spread = max(min(values) - high, low - max(values)), max(values) - min(values)
-    is_apart = gap > min(spread, high - low) or (len(names) > 3 and min(values) > high)
-    levels = 30 if any(entry % 1 for entry in entries) else min(max(high - low + 1, 3), 200)
+    span, is_long = max(entries) - min(entries), len(names) > 2
+    levels = 30 if any(entry % 1 for entry in entries) else min(max(span + 1, 3), 200)
     rarity = (len(names) - 2) * math.log10(levels)  # of even steps among entries like these
     return (
         (_is_ordered(names) and (is_long or all(map(str.isdecimal, names))))
         + _stands_out(_is_even, names, rows) * ((rarity > 1.3) + (rarity > 2.3))
         + _stands_out(_are_years, names, rows)
         + _above_fractions(names, rows) * (3 if is_long else 1)
-        + (is_apart and len(entries) > 2)
+        + _is_apart(names, rows)
         + (2 if _counts_from(0, names) else is_long and _counts_from(1, names))
     )
+
+
+def _is_apart(names: Row, rows: list[Row]) -> bool:
+    values, entries = _finite(names), _finite(chain(*rows))
+    if len(entries) < 3:
+        return False
+    low, high = min(entries), max(entries)
+    gap, spread = max(min(values) - high, low - max(values)), max(values) - min(values)
+    return gap > min(spread, high - low) or (len(names) > 3 and min(values) > high)
 
 
 def _stands_out(test: Callable[[Row], bool], names: Row, rows: list[Row]) -> bool:
@@ -140,16 +179,17 @@ def _stands_out(test: Callable[[Row], bool], names: Row, rows: list[Row]) -> boo
 def _above_fractions(names: Row, rows: list[Row]) -> bool:
     """Whether whole numbers stand above fractions, or as pandas writes them, 3 above 3.0."""
     rows = rows[:SAMPLE_ROWS]
+    if any(cells.count(cells[0]) > 2 for cells in zip(names, *rows, strict=True)):
+        return False  # one recurs in its column, as a design's intercept does
     if all(map(str.isdecimal, names)):
         marked = ["." in cell or "," in cell for cell in chain(*rows) if cell[-1:].isdecimal()]
         is_rare = _stands_out(lambda row: not re.search("[.,]", "".join(row)), names, rows)
         return is_rare and (2 * sum(marked) > len(marked) or _counts_from(0, names))
-    return _are_whole(names) and mostly_fractions(chain(*rows))
+    return _are_whole(names) and mostly_fractions(chain(*rows)) and _is_apart(names, rows)
 
 
 def _counts_from(start: int, cells: Row) -> bool:
-    is_telling = len(cells) > 2 or all(map(str.isdecimal, cells))  # unlike a sine and its cosine
-    return is_telling and _finite(cells) == list(range(start, start + len(cells)))
+    return cells == [str(start + index) for index in range(len(cells))]
 
 
 def _are_names(cells: Sequence[str]) -> bool:
@@ -171,7 +211,8 @@ def _is_ordered(cells: Row) -> bool:
 
 def _is_even(cells: Row) -> bool:
     values = _finite(cells)
-    return len(values) > 2 and len({round(b - a, 9) for a, b in pairwise(values)}) == 1
+    steps = {round(b - a, 9) for a, b in pairwise(values)}
+    return len(values) > 2 and len(steps) == 1 and 0 not in steps
 
 
 def _finite(cells: Iterable[str]) -> list[float]:

@@ -14,7 +14,7 @@ from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.container import shown
 from sopd_cli.files.labels import tidy
 from sopd_cli.files.pipes import GZIP, first_bytes
-from sopd_cli.files.table_header import Row, header_of
+from sopd_cli.files.table_header import NO_OPTION, Row, header_of
 from sopd_cli.files.table_numbers import any_number, mostly_numbers, parse_number
 
 SEPARATORS = ("\t", ";", ",", "|")  # in a tie, a comma is more likely a decimal mark
@@ -97,7 +97,7 @@ def first_lines(path: Path) -> dict[int, str]:
 
 
 def find_layout(lines: dict[int, str], stated: str = "auto") -> Layout:
-    """`stated` is what the options say of the table, as one of `LAYOUTS`."""
+    """`stated` is what the options say of the table, as one of `LAYOUTS`, or `NO_OPTION`."""
     lines = _unwrapped(lines)
     body = [line for line in lines.values() if not line.startswith(("# ", "% "))]
     separator, width = _find_separator(body or list(lines.values()))
@@ -202,13 +202,14 @@ def _find_header(
     start = _first_row(rows, list(regular.values()), width)
     corner = start - (start in regular)  # the line that would be a header one cell short
     body = [row for p, row in regular.items() if p > corner]
-    if body and _lacks_corner(lines.get(corner, ""), separator, body):
+    if body and _lacks_corner(lines.get(corner, ""), separator, body, stated):
         return ["", *rows[corner]], corner + 1
     if start not in regular:
         return None, start
     row, *below = body
     following = next((p for p in rows if p > start), start + 1)
-    if stated in ("auto", "matrix") and _quotes_names(lines[start], lines.get(following, '"')):
+    is_guessed = stated in ("auto", "matrix", NO_OPTION)
+    if is_guessed and _quotes_names(lines[start], lines.get(following, '"')):
         stated = "headed"
     if header := header_of(row, below, stated):
         return header, following
@@ -237,11 +238,9 @@ def _first_row(rows: dict[int, Row], regular: list[Row], width: int) -> int:
         if len(row) != width or _is_comment(row, width) or not _numbers_in(first):
             break
         is_named = any_number(next(filter(None, first))) is None
-        is_apex = _numbers_in(first) == 1 and not any(
-            other[-1] for other in regular
-        )  # a triangle's
+        tops_triangle = _numbers_in(first) == 1 and not any(other[-1] for other in regular)
         is_full = sum(map(bool, row)) >= max(2, len(usual) - 1)
-        if not (is_full or (is_named and (_numbers_in(row) or is_apex))):
+        if not (is_full or (is_named and (_numbers_in(row) or tops_triangle))):
             break
         start = above
     return start
@@ -256,7 +255,7 @@ def _quotes_names(line: str, following: str) -> bool:
     return bool(_QUOTED.fullmatch(line)) and not following.endswith('"')
 
 
-def _lacks_corner(line: str, separator: str | None, rows: list[Row]) -> bool:
+def _lacks_corner(line: str, separator: str | None, rows: list[Row], stated: str) -> bool:
     """Whether a line names every column but the first, as R writes it, and is no title."""
     names, (first, *below) = _cells(line, separator), rows
     if not len(names) == len(first) - 1 > 1 or not all(names) or line.startswith(COMMENTS):
@@ -268,7 +267,7 @@ def _lacks_corner(line: str, separator: str | None, rows: list[Row]) -> bool:
         str(int(first[0]) + n) for n in range(len(rows))
     ]
     names_rows = separator or is_counted or not mostly_numbers(leading)
-    return line.startswith('"') or bool(names_rows and header_of(["", *names], below))
+    return line.startswith('"') or bool(names_rows and header_of(["", *names], below, stated))
 
 
 def _is_comment(row: Row, width: int) -> bool:

@@ -18,6 +18,7 @@ from sopd_cli.files.matrix_table import (
     read_matrix_table,
 )
 from sopd_cli.files.sources import MATRIX_LAYOUTS
+from sopd_cli.files.table_header import NO_OPTION
 from sopd_cli.files.table_layout import (
     COMMENTS,
     Layout,
@@ -57,7 +58,7 @@ class TextFile(Container):
             if options.layout not in MATRIX_LAYOUTS:
                 return self._sized(partial(read_frostt, self.path, layout, options), listed=True)
 
-        stated = options.layout
+        stated = NO_OPTION if self.expects_matrix else options.layout
         if stated == "auto" and (
             options.count_rows or options.mirror or options.unlisted == "missing"
         ):
@@ -85,7 +86,7 @@ class TextFile(Container):
 
     def _is_long(self, layout: Layout, columns: list[int]) -> bool:
         options = self.options
-        if self.expects_matrix or len(columns) > MAX_ORDER + 2:
+        if len(columns) > MAX_ORDER + 2:
             return False
         if not all(map(layout.is_numeric, columns[1:])):
             return True
@@ -108,7 +109,16 @@ class TextFile(Container):
 
     def _read_matrix(self, layout: Layout, columns: list[int]) -> Data:
         data = read_matrix_table(self.path, layout, columns, self.options)
-        if not self.expects_matrix and not self.options.columns and begins_with_numbering(data):
+        if self.expects_matrix or self.options.columns:
+            return data
+        is_guessed = self.options.layout in ("auto", "matrix") and not layout.header
+        first_row = data.entries[0].tolist()
+        if is_guessed and len(first_row) > 2 and first_row == [*range(1, len(first_row) + 1)]:
+            data.warnings.append(
+                "The first row counts from 1, and was read as data. "
+                "If it numbers the columns, give --layout headed."
+            )
+        if begins_with_numbering(data):
             data.warnings.append(
                 "The first column holds rising whole numbers, and was read as data. "
                 "If it numbers the rows, leave it out with --columns 2-."

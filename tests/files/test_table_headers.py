@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from sopd_cli.files.reading import read
-from sopd_cli.files.sources import ReadOptions
+from sopd_cli.errors import SopdError
+from sopd_cli.files.reading import read, read_matrix
+from sopd_cli.files.recordings import read_recording
+from sopd_cli.files.sources import DEFAULTS, ReadOptions, Source
 
 COUNTS = "7,2,9,4\n3,8,1,6\n5,5,0,2\n"
 NAN = np.nan
@@ -27,6 +29,10 @@ LOWER = np.array([[NAN, NAN, NAN], [5, NAN, NAN], [2, 7, NAN]])
         ("1,0\n.3,.7\n.4,.6\n", "", ""),
         ("0,1,-1\n.1,.9,-.8\n.2,.8,-.6\n", "", ""),
         ("1,3,5,8\n" + COUNTS, "", ""),
+        ("subject,2,9,15\nAna,3,1,4\nBen,5,2,2\n", "Ana Ben", "2 9 15"),
+        (",83,80,17\n83,0,32,44\n80,,0,92\n17,,,0\n", "83 80 17", "83 80 17"),
+        ("1,2,3\n1,.2,.3\n.2,1,.4\n.3,.4,1\n", "", "1 2 3"),
+        ("0,0,1,2\n.01,.07,.99,1.9\n.02,.14,.98,1.8\n.03,.2,.96,1.7\n", "", ""),
     ],
 )
 def test_numbers_are_names_only_where_they_show_it(text, content, rows, columns):
@@ -87,3 +93,41 @@ def test_a_late_row_of_text_is_to_be_removed(text, refusal, row):
         layout="matrix",
     )
     assert "line 7" in message and "remove" in message and "a heading" in message
+
+
+@pytest.mark.parametrize("spelling", ["%g", "%.18e"])
+@pytest.mark.parametrize(
+    "design",
+    [
+        np.vander(np.linspace(2, 5, 40), 3, increasing=True),
+        np.vander(np.linspace(0, 1, 40), 2),
+        np.vander(np.linspace(0, 1, 15), 3),
+        np.vander(np.arange(20), 2),
+        np.array([[0, 1, 2], [1, 1, 1.3], [0, 1, -0.4], [1, 1, 2.5]]),
+        np.eye(2)[[1, 0, 0, 1, 0]],
+    ],
+)
+def test_a_design_keeps_its_first_row(design, spelling):
+    np.savetxt("design.csv", design, spelling, ",")
+    assert read_matrix("design.csv").entries.shape == design.shape
+
+
+def test_ratings_may_begin_in_order(text):
+    data = read(text("1,2,3,4,5\n2,4,1,3,5\n3,3,5,3,1\n"), ReadOptions(layout="matrix"))
+    assert data.entries.shape == (3, 5) and "--layout headed" in data.warnings[0]
+
+
+def test_a_recording_is_never_asked_for_a_layout(text):
+    def shape(content):
+        return read_recording(Source(text(content)), DEFAULTS).entries.shape
+
+    assert shape("0,4,8,12,16\n7,-3,25,9,2\n-8,30,1,6,11\n") == (3, 5)
+    with pytest.raises(SopdError, match="with words") as caught:
+        shape("Ana,1,5,8\nBen,9,2,4\nCleo,3,7,0\n")
+    assert "--layout" not in str(caught.value)
+
+
+def test_the_layout_settles_a_doubtful_header_without_a_corner(text, full, refusal):
+    name = text("7,3,5\n1,4,1,3\n2,2,9,5\n3,7,7,1\n4,6,2,8\n")
+    assert "--layout" in refusal(name, layout="matrix")
+    assert full(name, layout="framed").shape == (4, 3)
