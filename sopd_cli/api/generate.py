@@ -8,14 +8,19 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Factors, inner
 from sopd_cli.algebra.symmetry import Symmetry, format_shape, parse_symmetry
-from sopd_cli.api.options import plain
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.machine import require_memory
 from sopd_cli.models.cp.canonical import canonical
 from sopd_cli.models.expansion import NoisyArray
 from sopd_cli.models.planted import WEIGHT_KINDS, draw_model, plant
 from sopd_cli.models.result import Result
-from sopd_cli.models.settings import MAX_RANK, require_choice, require_count, require_nonnegative
+from sopd_cli.models.settings import (
+    MAX_RANK,
+    native,
+    require_choice,
+    require_count,
+    require_nonnegative,
+)
 from sopd_cli.status import Status
 from sopd_cli.tensors.blocks import gather
 
@@ -43,8 +48,8 @@ def generate(
     many tensors along a first axis, for `each`. `write` is handed the tensor, which if large is
     then a `StoredArray` that is computed as it is read.
     """
-    spec, shape = parse_symmetry(plain(symmetry)), tuple(map(plain, shape))
-    rank, count, seed = map(plain, (rank, count, seed))
+    spec, shape = parse_symmetry(native(symmetry)), tuple(map(native, shape))
+    rank, count, seed = map(native, (rank, count, seed))
     _check(shape, rank, noise, collinearity, weights, spread, count, seed)
     try:
         sizes = spec.sizes(shape)
@@ -68,7 +73,7 @@ def generate(
     stack, noise_norms = plant(spec, model, noise, random)
     norms, member = np.sqrt(inner(stack, stack)), slice(None) if count else 0
     errors = noise_norms / np.where(norms, norms, 1)
-    truth.norm, truth.relative_error = plain(norms[member]), plain(errors[member])
+    truth.norm, truth.relative_error = native(norms[member]), native(errors[member])
     if write:
         write(stack[member])
     return stack[member], truth

@@ -69,6 +69,10 @@ def as_array(array: Any) -> Array:
     if hasattr(array, "tocoo"):
         require_memory(8 * prod(array.shape), f"a full {format_shape(array.shape)} array")
         return array.toarray()
+    if type(array).__module__ == "h5py._hl.dataset" and array.dtype.kind in "iuf":
+        from sopd_cli.files.hdf5 import packing_of
+
+        return packing_of(array).unpack(np.asarray(array))
     if hasattr(array, "columns") and _has_nullable_numbers(array):
         return array.to_numpy(float, na_value=np.nan)
     try:

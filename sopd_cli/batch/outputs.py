@@ -2,6 +2,7 @@
 
 import os
 import stat
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 RESULT_SUFFIX = ".sopd.h5"
 PARTIAL_SUFFIX = ".partial"
+NAME_BYTES = 255  # the most that the usual file systems take
 OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".npy", ".npz", ".mat", ".tns", ".wav")
 
 
@@ -61,7 +63,13 @@ def _check_template(template: str, known: list[str]) -> None:
 
 
 def partial_of(output: str) -> str:
-    return output + PARTIAL_SUFFIX
+    """A name without room for the suffix is cut, and a checksum keeps it apart from its like."""
+    name = os.fsencode(Path(output).name)
+    if len(name) + len(PARTIAL_SUFFIX) <= NAME_BYTES:
+        return output + PARTIAL_SUFFIX
+    ending = f"-{zlib.crc32(name):08x}{PARTIAL_SUFFIX}"
+    kept = name[: NAME_BYTES - len(ending)].decode(errors="ignore")
+    return str(Path(output).with_name(kept + ending))
 
 
 def refuse_shared(outputs: Iterable[tuple[str, str]]) -> None:

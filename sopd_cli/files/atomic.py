@@ -24,7 +24,10 @@ ABANDONED_AFTER = 3600  # seconds without a write, on a file system that has no 
 
 class OutputExists(SopdError):
     def __init__(self, destination: Destination) -> None:
-        super().__init__(f"{destination} already exists; name another output or give --force")
+        super().__init__(
+            f"{destination} already exists; name another output, or replace it "
+            "(replace=True in Python, --force in a command)"
+        )
 
     def __reduce__(self) -> tuple[type, tuple[str, ...]]:
         return SopdError, self.args

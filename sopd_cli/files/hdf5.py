@@ -39,16 +39,20 @@ class Hdf5File(Container):
         shape, stored = dataset.shape or (), entry_type(dataset)
         if stored.kind not in "iuf":
             return Variable.dense(shape, stored, lambda: Data(self.entries(name)))
-        packing = Packing(dataset.attrs, stored, _implied_fill(dataset))
+        packing, whole, chunks = packing_of(dataset), _with_unwritten(dataset), dataset.chunks
+        dtype = packing.dtype if whole == shape else np.result_type(packing.dtype, "f4")
 
         def load() -> Data:
             entries = packing.unpack(self.entries(name))
-            return Data(entries, labels=self._labels(name), chunks=self.file.find(name).chunks)
+            if whole != shape:
+                written, entries = entries, np.full(whole, np.nan, dtype)
+                entries[tuple(map(slice, shape))] = written
+            return Data(entries, labels=self._labels(name, whole), chunks=chunks)
 
         def leave() -> Data:
-            return Data(self.in_place(name, packing), labels=self._labels(name))
+            return Data(self.in_place(name, packing), labels=self._labels(name, whole))
 
-        return Variable.dense(shape, packing.dtype, load, leave)
+        return Variable.dense(whole, dtype, load, leave if whole == shape else None)
 
     def in_place(self, name: str, packing: Packing | None, is_reversed: bool = False) -> Any:
         from sopd_cli.files.in_place import in_dataset
@@ -61,7 +65,7 @@ class Hdf5File(Container):
     def entries(self, name: str) -> Any:
         return read_dataset(self.file, self.file.find(name), self.options.max_memory)
 
-    def _labels(self, name: str) -> dict[int, list[str]]:
+    def _labels(self, name: str, sizes: tuple[int, ...]) -> dict[int, list[str]]:
         """The coordinates that dimension scales give to the modes."""
         dataset, labels = self.file.find(name), {}
         if "DIMENSION_LIST" not in dataset.attrs:
@@ -70,8 +74,8 @@ class Hdf5File(Container):
             for scale in (dataset.file[reference] for reference in references[:1]):
                 is_bare = text_attribute(scale.attrs, "NAME").startswith(BARE_DIMENSION)
                 shape = scale.shape[:1] if scale.ndim == 2 and scale.dtype == "S1" else scale.shape
-                if not is_bare and shape == (dataset.shape[mode],):
-                    labels[mode] = coordinate_labels(read_dataset(self.file, scale))
+                if not is_bare and shape == (sizes[mode],):
+                    labels[mode] = coordinate_labels(read_dataset(self.file, scale), scale.attrs)
         return labels
 
 
@@ -88,6 +92,23 @@ def entry_type(dataset: h5py.Dataset) -> np.dtype[Any]:
 def read_dataset(file: GuardedFile, dataset: h5py.Dataset, max_memory: int | None = None) -> Any:
     require_memory(dataset.nbytes, "a dataset", max_memory)
     return file.checked(dataset)[()]
+
+
+def packing_of(dataset: h5py.Dataset) -> Packing:
+    return Packing(dataset.attrs, dataset.dtype, _implied_fill(dataset))
+
+
+def _with_unwritten(dataset: h5py.Dataset) -> tuple[int, ...]:
+    """The shape in netCDF's eyes: an unlimited dimension is as long as its longest variable."""
+    shape, file = list(dataset.shape or ()), dataset.file
+    if None in (dataset.maxshape or ()):
+        for mode, references in enumerate(dataset.attrs.get("DIMENSION_LIST", ())):
+            for scale in (file[reference] for reference in references[:1]):
+                if dataset.maxshape[mode] is None and "_Netcdf4Dimid" in scale.attrs:
+                    users = scale.attrs.get("REFERENCE_LIST", ())
+                    sizes = (file[user].shape[axis] for user, axis in users)
+                    shape[mode] = max(shape[mode], len(scale), *sizes)
+    return tuple(shape)
 
 
 def _implied_fill(dataset: h5py.Dataset) -> Any:

@@ -1,11 +1,14 @@
 """Names for the rows of a mode."""
 
 import unicodedata
+from collections.abc import Mapping
+from typing import Any
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import MODE_NAMES
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import blaming, shown
+from sopd_cli.files.packing import Packing
 from sopd_cli.files.pipes import seekable_path
 from sopd_cli.files.sources import ReadOptions
 
@@ -19,10 +22,12 @@ def is_total(label: str) -> bool:
     return label.casefold().removeprefix("grand ") in ("total", "totals", "sum")
 
 
-def coordinate_labels(coordinates: Array) -> list[str]:
+def coordinate_labels(coordinates: Array, attributes: Mapping[str, Any]) -> list[str]:
     """A label for each value or, as classic netCDF holds text, for each row of letters."""
     if coordinates.ndim == 2:
         coordinates = coordinates.view(f"S{coordinates.shape[1]}")[:, 0]
+    elif coordinates.dtype.kind in "iuf" and {"scale_factor", "add_offset"} & attributes.keys():
+        coordinates = Packing(attributes, coordinates.dtype, None).unpack(coordinates)
     return [
         value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         for value in coordinates

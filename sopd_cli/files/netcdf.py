@@ -51,5 +51,5 @@ class ClassicFile(Container):
                 continue
             coordinates = self._copy(dimension)
             if coordinates.ndim == 1 or (coordinates.ndim == 2 and coordinates.dtype == "S1"):
-                labels[mode] = coordinate_labels(coordinates)
+                labels[mode] = coordinate_labels(coordinates, scale._attributes)
         return labels

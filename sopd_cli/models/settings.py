@@ -20,6 +20,15 @@ class _Unstated(float):
     """A default, which unlike the user's own value may yield to the kind of tensor."""
 
 
+def native(value: Any) -> Any:
+    """Python's own scalar for NumPy's, which overflows and can't be stored among the options."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _make_native(frozen: object) -> None:
+    vars(frozen).update({name: native(value) for name, value in vars(frozen).items()})
+
+
 @dataclass(frozen=True)
 class Resources:
     """Where a fit runs. None of these changes which model is asked for."""
@@ -27,6 +36,9 @@ class Resources:
     max_memory: int | None = None  # bytes
     device: str = "cpu"
     scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        _make_native(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +65,7 @@ class Settings:
     resources: Resources = Resources()
 
     def __post_init__(self) -> None:
+        _make_native(self)
         if self.symmetry is not None:
             parse_symmetry(self.symmetry)
         require_choice("--method", self.method, self.methods)

@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -5,6 +6,8 @@ from scipy.sparse import coo_array
 
 import sopd_cli
 from sopd_cli import SopdError
+from sopd_cli.api.inputs import as_data
+from sopd_cli.models.cp.settings import CpSettings
 
 TENSOR = np.abs(sopd_cli.generate("iik", (5, 5, 4), 2, noise=0.1)[0]) * (1 - np.eye(5))[..., None]
 MODELS = ["decompose", "tucker", "indscal", "dedicom"]
@@ -111,3 +114,21 @@ def test_a_stop_before_any_model_can_be_caught():
 
     with pytest.raises(sopd_cli.Interrupted):
         sopd_cli.decompose(TENSOR, rank=1, each=True, nonnegative="i", monitor=Stopper())
+
+
+def test_settings_themselves_take_numpy_scalars():
+    options = CpSettings(rank=np.int8(2), symmetrize=np.False_, symmetry=np.str_("iik")).options()
+    assert (options["rank"], options["symmetrize"], options["symmetry"]) == (2, False, "iik")
+
+
+def test_an_h5py_dataset_has_the_gaps_of_its_file(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["T"] = [[1, -999], [3, 4]]
+        file["T"].attrs["_FillValue"] = -999
+        assert_array_equal(as_data(file["T"]).entries, [[1, np.nan], [3, 4]])
+
+
+def test_saving_over_a_file_names_pythons_remedy(tmp_path):
+    (tmp_path / "a.h5").touch()
+    with pytest.raises(sopd_cli.SopdError, match="replace=True"):
+        sopd_cli.save(sopd_cli.generate("iik", (3, 3, 2), 1)[1], tmp_path / "a.h5")

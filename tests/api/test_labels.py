@@ -103,3 +103,10 @@ def test_nullable_columns_are_numbers_with_gaps():
     frame = TENSOR[..., 0].to_pandas().mask(np.eye(5, dtype=bool))
     plain, nullable = (sopd_cli.decompose(own, **BRIEF) for own in (frame, frame.convert_dtypes()))
     assert_allclose(nullable.weights, plain.weights)
+
+
+def test_each_keeps_the_labels_of_its_members(tmp_path):
+    stack = xarray.DataArray(np.ones((2, 3, 3)), {"who": ["Ana", "Ben"]}, ("who", "a", "b"))
+    result = sopd_cli.decompose(stack, rank=1, each=True)
+    sopd_cli.save(result, tmp_path / "a.h5")
+    assert sopd_cli.load(tmp_path / "a.h5").labels == {"member": ["Ana", "Ben"]}

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from sopd_cli.batch import job
+from sopd_cli.batch.outputs import partial_of
 
 
 def listing():
@@ -95,3 +96,10 @@ def test_a_result_is_not_written_under_the_name_of_another_format(sopd, plant, o
     plant("b.npy")
     run = sopd(f"decompose b.npy -r 2 -o {output}")
     assert run.exit_code == 2 and "sopd export" in run.stderr
+
+
+def test_a_name_without_room_for_the_partial_suffix(sopd, plant):
+    plant(name := "a" * 245 + ".npy")
+    assert sopd(f"decompose {name} -r 2 -o new/").lines[0]["status"] == "converged"
+    first, second = (partial_of("é" * 125 + ending) for ending in "12")
+    assert first != second and len(first.encode()) <= 255

@@ -306,3 +306,17 @@ def test_rows_of_letters_are_labels_in_netcdf_4_too():
 def test_the_coordinates_of_a_pydata_sparse_array_are_no_matrix(refusal):
     np.savez("a.npz", coords=np.eye(3, dtype=int), data=np.ones(3), shape=[2, 2, 2], fill_value=0)
     assert "scipy.sparse.save_npz" in refusal("a.npz")
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_netcdf_coordinates_are_unpacked_and_unwritten_records_are_gaps(kind):
+    with pytest.importorskip("netCDF4").Dataset("a.nc", "w", format=kind) as file:
+        file.createDimension("time", None)
+        file.createDimension("x", 2)
+        time = file.createVariable("time", "i2", ["time"])
+        time.scale_factor = 0.5
+        time[:] = [0.5, 1, 1.5]
+        file.createVariable("T", "i4", ["time", "x", "x"])[:2] = np.ones((2, 2, 2))
+    data = read("a.nc")
+    assert data.labels == {0: ["0.5", "1.0", "1.5"]}
+    assert_array_equal(data.entries[:, 0, 0], [1, 1, np.nan])
