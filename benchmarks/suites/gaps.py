@@ -29,9 +29,12 @@ def masked_als(
 
 
 def prepare(case: Row) -> Race:
-    tensor, rank = load_real(case), case["rank"]
+    return masked_race(load_real(case), case["rank"], case["target"])
+
+
+def masked_race(tensor: np.ndarray, rank: int, target: float) -> Race:
     return Race(
-        case["target"],
+        target,
         ours=partial(sopd_cli.decompose, tensor, rank=rank),
         seeded=True,
         error=lambda result: observed_error(

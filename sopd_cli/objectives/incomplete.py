@@ -17,7 +17,7 @@ the case W = 1, on which `nonnegative` builds.
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class IncompleteObjective(Objective):
     ) -> None:
         super().__init__(tensor, symmetry, ridge, linear)
         self.coverage, self.full_mask = tensor.coverage, PuncturedMask(tensor.shape)
-        self.norms = self.norms / np.sqrt(self.coverage)
+        self.norms, self._is_ridged = self.norms / np.sqrt(self.coverage), bool(ridge)
         self.mask: Mask = self.full_mask
         self.seen: Factors = {}  # for the letters with an empty slice, which rows aren't
         if isinstance(tensor, IncompleteTensor):
@@ -77,14 +77,15 @@ class IncompleteObjective(Objective):
         linear = factors[self.linear] = self._solve(self.linear, normal, target)
         sizes = component_sizes(self.symmetry, factors)
         squared_weights = np.vecdot(sizes, sizes)
+        penalty = (sizes[..., None] ** 2 * self.ridge).sum(axis=(1, 2)) if self._is_ridged else 0
         squared_norm = self.tensor.norms > 0  # 1, but for a tensor of zeros
         squared_loss = squared_norm + inner(linear, rowwise.multiply(normal, linear) - 2 * target)
-        squared_error = squared_loss - self.ridge * squared_weights
+        squared_error = squared_loss - penalty
         if is_any(squared_error < GRAM_FLOOR * (1 + squared_weights)):
             first, *rest = rows_by_mode(self.symmetry, factors)
             squares = self.tensor.residual_squares([first * self.norms, *rest])
             squared_error = (np.sqrt(squares) / (self.tensor.norms + TINY)) ** 2
-            squared_loss = squared_error + self.ridge * squared_weights
+            squared_loss = squared_error + penalty
         evaluation = Evaluation(point, linear, np.sqrt(squared_error), np.sqrt(squared_loss))
         return self._with_slope(evaluation, factors, memo) if slope else evaluation
 
@@ -154,9 +155,17 @@ class IncompleteObjective(Objective):
 
         return product
 
-    def with_ridge(self, ridge: float) -> Self:
+    def on(self, tensor: Tensor) -> Self:
+        """The same problem for a stand-in of the same shape."""
         other = copy(self)
-        other.ridge = ridge
+        IncompleteObjective.__init__(other, tensor, self.symmetry, self.ridge, self.linear)
+        other.seen = self.seen
+        return other
+
+    def with_ridge(self, ridge: Any) -> Self:
+        """One number, or a column with one for each component."""
+        other = copy(self)
+        other.ridge, other._is_ridged = ridge, True
         return other
 
     def own_energies(self, rows: Factors, weights: Array) -> Array:
@@ -174,10 +183,10 @@ class IncompleteObjective(Objective):
             image = self.tensor.contract_but(letter, self.symmetry, rows, memo) / self.norms
             image -= masked.contract_but(letter, self.symmetry, rows, memo)
             squares = {name: own**2 for name, own in rows.items()}
-            normal = self.mask.weights.contract_but(letter, self.symmetry, squares, {})
+            normal = self.mask.contract_but(letter, self.symmetry, squares, {})
             found = self._admissible(letter, image / (normal + PROBE_RIDGE * self.coverage))
             rows[letter] = np.where(found.any(axis=2, keepdims=True), found, rows[letter])
-        explained = np.vecdot(image, found) ** 2 / (np.vecdot(normal, found**2) + TINY)
+        explained = np.vecdot(image, found) ** 2 / ((normal * found**2).sum(axis=2) + TINY)
         order = np.argsort(-explained[0])
         likeness = np.prod([own[0, order] @ own[0, order].T for own in rows.values()], axis=0)
         order = order[~are_repeats(likeness, SAME_TERM)]
@@ -201,7 +210,7 @@ class IncompleteObjective(Objective):
         normal = mask.normal_matrices(letter, self.symmetry, factors, memo)
         if mask is self.mask and self.coverage < 1:
             normal = normal * (self.seen.get(name, True) / self.coverage)
-        if self.ridge:
+        if self._is_ridged:
             rows = [factors.get(other) for other in self.symmetry.spec]
             rowwise.diagonals(normal)[...] += self.ridge * self._overlaps(name, rows, factors)
         if letter and WEIGHTS in factors:
@@ -243,7 +252,7 @@ class IncompleteObjective(Objective):
 
         def contract(letter: str) -> Array:
             image = masked.contract_but(letter, self.symmetry, factors, memo) / self.coverage
-            for rows in models if self.ridge else ():
+            for rows in models if self._is_ridged else ():
                 kept = rows[self.symmetry.modes[letter][0]]
                 image += self.ridge * self._overlaps(letter, rows, factors) * kept
             return image

@@ -80,12 +80,17 @@ def pencil_start(
         ]
         slices = core.contract(mixtures)
     slices = slices.reshape(fits, 2, core.shape[p], core.shape[q])
-    first, second = slices[:, 0, :rank, :rank], slices[:, 1, :rank, :rank]
+    rows = pencil_rows(slices[:, 0, :rank, :rank], slices[:, 1, :rank, :rank])
+    return {symmetry.spec[p]: _pad(rows, core.shape[p])}
+
+
+def pencil_rows(first: Array, second: Array) -> Array:
+    """The eigenvectors of S₁S₂⁻¹, made real."""
     values, vectors = batched.eig(batched.solve(second.mT, first.mT).mT)
     rows = np.where(values.imag[:, None] < 0, vectors.imag, vectors.real).mT
     if not np.isfinite(rows.sum()):  # a singular pencil
-        rows = np.where(np.isfinite(rows), rows, np.eye(rank))
-    return {symmetry.spec[p]: _pad(rows, core.shape[p])}
+        rows = np.where(np.isfinite(rows), rows, np.eye(rows.shape[1]))
+    return rows
 
 
 def _mixtures(size: int, fits: int, count: int, random: np.random.Generator) -> Array:

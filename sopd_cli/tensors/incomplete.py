@@ -125,7 +125,7 @@ class MaskedTensor(IncompleteTensor):
         """A masked model, and the mask's weights if they are yet to be made."""
         if not isinstance(self.mask, BooleanMask):
             return 0
-        return 8 * self.size * (1 + ("weights" not in vars(self.mask)))
+        return 8 * (self.size + self.mask.work * ("weights" not in vars(self.mask)))
 
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         return self.given.residual_squares(rows, by_mode, self.observed)

@@ -1,9 +1,9 @@
 """Which entries are observed, as a tensor W of weights between 0 and 1.
 
 Everything that a fit needs to know of the gaps is a contraction of W, or of W ∘ M for a model M.
-Each kind of mask does that at the cost of whichever is least: all entries, the observed ones, or
-the gaps. Weights are fractions only in a symmetrised mask, where some of an entry's mirrors are
-missing.
+Each kind of mask does that at the cost of whichever is least: all entries, the observed ones, the
+gaps, or one of many slices that are alike. Weights are fractions only in a symmetrised mask, where
+some of an entry's mirrors are missing.
 """
 
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ import numpy as np
 from sopd_cli.algebra.arrays import EPSILON, Array, Factors
 from sopd_cli.algebra.packing import pair_indices
 from sopd_cli.algebra.products import expand
-from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.algebra.symmetry import MODE_NAMES, Symmetry, parse_symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.machine import Budget
 from sopd_cli.tensors.base import Memo, rows_but
@@ -70,13 +70,14 @@ class Mask(ABC):
                     memo[key] = rows, rows[:, first] * rows[:, second]
                 pairs[name] = memo[key][1]
         kept = letter or symmetry.letters[0]
-        packed = self._contract_pairs(kept, symmetry, pairs, memo)
+        packed = self.contract_but(kept, symmetry, pairs, memo)
         if letter is None:
-            packed = np.vecdot(packed, pairs[kept])[..., None]
+            packed = (packed * pairs[kept]).sum(axis=2, keepdims=True)
         return packed.take(places, axis=1)
 
-    def _contract_pairs(self, letter: str, symmetry: Symmetry, pairs: Factors, memo: Memo) -> Array:
-        return self.weights.contract_but(letter, symmetry, pairs, memo)
+    def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
+        """As for a tensor, but the size may be 1 where all rows are the same."""
+        return self.weights.contract_but(letter, symmetry, factors, memo)
 
     @abstractmethod
     def apply(self, rows: Sequence[Array]) -> Contractible:
@@ -98,14 +99,14 @@ class DenseMask(Mask):
         models *= self.weights.entries
         return DenseTensor(models)
 
-    def _contract_pairs(self, letter: str, symmetry: Symmetry, pairs: Factors, memo: Memo) -> Array:
-        """At a high rank the pairs go in parts, lest their partial products dwarf the tensor."""
-        fits, count, _ = next(iter(pairs.values())).shape
-        step = max(PARTIAL_ENTRIES * max(self.shape) // (fits * self.work), 64)
+    def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
+        """Many rows, such as pairs, go in parts, lest their partial products dwarf the tensor."""
+        fits, count, _ = next(iter(factors.values())).shape
+        step = max(PARTIAL_ENTRIES * max(self.weights.shape) // (fits * self.work), 64)
         if count <= step:
-            return super()._contract_pairs(letter, symmetry, pairs, memo)
+            return super().contract_but(letter, symmetry, factors, memo)
         parts = (
-            {name: own[:, at : at + step] for name, own in pairs.items()}
+            {name: own[:, at : at + step] for name, own in factors.items()}
             for at in range(0, count, step)
         )
         images = [self.weights.contract_but(letter, symmetry, part, {}) for part in parts]
@@ -116,26 +117,49 @@ class DenseMask(Mask):
 
 
 class BooleanMask(DenseMask):
-    """Its weights are as large as the tensor, so they are made only for a model that uses them."""
+    """Its weights can be as large as the tensor, so they are made only for a model that uses them.
+
+    Along a mode whose slices all have the same gaps, they have size 1.
+    """
 
     def __init__(self, observed: Array, budget: Budget, symmetry: Symmetry | None = None) -> None:
-        self.observed, self.budget, self.symmetry = observed, budget, symmetry
-        self.shape, self.work = observed.shape, observed.size
+        self.observed, self.budget, self.shape = observed, budget, observed.shape
+        self.symmetry = symmetry or parse_symmetry(MODE_NAMES[: observed.ndim])
+        self.distinct = _without_repeats(observed, self.symmetry)
+        self.work = self.distinct.size
+        self.repeated_modes = [m for m, n in enumerate(self.distinct.shape) if n < self.shape[m]]
 
     @cached_property
     def weights(self) -> DenseTensor:  # type: ignore[override]
-        stack, symmetry, size = self.observed[None], self.symmetry, 8 * self.work
-        between = size * (symmetry is not None and len(symmetry.swaps) > 1)
-        self.budget.hold(size, "the tensor with its mask", between)
-        return DenseTensor(symmetrize(stack, symmetry) if symmetry else stack.astype(float))
+        stack, symmetry, size = self.distinct[None], self.symmetry, 8 * self.work
+        self.budget.hold(size, "the tensor with its mask", size * (len(symmetry.swaps) > 1))
+        return DenseTensor(symmetrize(stack, symmetry) if symmetry.shared else stack.astype(float))
+
+    def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
+        for name in {symmetry.spec[mode] for mode in self.repeated_modes} & factors.keys():
+            factors = factors | {name: factors[name].sum(axis=2, keepdims=True)}
+        return super().contract_but(letter, symmetry, factors, memo)
 
     def _count(self, mode: int) -> Array:
-        modes = self.symmetry.modes[self.symmetry.spec[mode]] if self.symmetry else (mode,)
-        views = (self.observed.reshape(prod(self.shape[:m]), self.shape[m], -1) for m in modes)
-        return np.mean([np.einsum("anb->n", view, dtype=float) for view in views], axis=0)
+        shape, modes = self.distinct.shape, self.symmetry.modes[self.symmetry.spec[mode]]
+        views = (self.distinct.reshape(prod(shape[:m]), shape[m], -1) for m in modes)
+        counts = np.mean([np.einsum("anb->n", view, dtype=float) for view in views], axis=0)
+        repeats = prod(self.shape[m] for m in self.repeated_modes if m != mode)
+        return np.resize(repeats * counts, self.shape[mode])
 
     def symmetrized(self, symmetry: Symmetry) -> BooleanMask:
         return BooleanMask(self.observed, self.budget, symmetry)
+
+
+def _without_repeats(observed: Array, symmetry: Symmetry) -> Array:
+    for modes in symmetry.modes.values():
+        first, last = (
+            observed[*(end if mode in modes else slice(None) for mode in range(observed.ndim))]
+            for end in (slice(1), slice(-1, None))
+        )
+        if np.array_equal(first, last) and (observed == first).all():
+            observed = first.copy()
+    return observed
 
 
 class ListedMask(Mask):

@@ -13,6 +13,7 @@ from sopd_cli.tensors.dense import DenseTensor, symmetrize
 from sopd_cli.tensors.describe import describe
 from sopd_cli.tensors.diagonal import find_diagonals
 from sopd_cli.tensors.incomplete import on_diagonals
+from sopd_cli.tensors.masks import DenseMask
 from sopd_cli.tensors.opening import open_tensor
 
 SHAPES = {"ii": (12, 12), "iik": (8, 8, 5), "iii": (6, 6, 6), "ijij": (4, 5, 4, 5)}
@@ -115,3 +116,26 @@ def test_the_diagonal_of_a_cube_follows_its_symmetry():
     assert find_diagonals(Data(array), None) == ((1, 2),)
     with pytest.raises(SopdError, match="no diagonal"):
         find_diagonals(Data(np.ones((2, 3, 4))), None)
+
+
+@pytest.mark.parametrize(
+    ("spec", "distinct"),
+    [("ijk", (6, 1, 6)), ("iik", (6, 6, 1)), ("iik", (1, 6, 6)), ("ijkl", (1, 6, 1, 6))],
+)
+def test_a_mask_holds_alike_slices_once(spec, distinct):
+    symmetry, random = parse_symmetry(spec), np.random.default_rng(0)
+    observed = np.broadcast_to(random.random(distinct) < 0.6, (6,) * len(spec))
+    mask = open_tensor(Data(np.where(observed, 1.0, np.nan))).mask
+    assert mask.weights.shape == distinct
+    mask, weights = mask.symmetrized(symmetry), symmetrize(observed[None] * 1.0, symmetry)
+    plain = DenseMask(DenseTensor(weights))
+    factors = {letter: random.standard_normal((2, 3, 6)) for letter in symmetry.letters}
+    rows = [factors[letter] for letter in spec]
+    np.testing.assert_allclose(mask.apply(rows).entries, expand(rows) * weights)
+    for letter in (None, *symmetry.letters):
+        found, expected = (
+            own.normal_matrices(letter, symmetry, factors, {}) for own in (mask, plain)
+        )
+        np.testing.assert_allclose(np.broadcast_to(found, expected.shape), expected, atol=1e-10)
+    for mode in range(len(spec)):
+        np.testing.assert_allclose(mask.slice_counts(mode), plain.slice_counts(mode))

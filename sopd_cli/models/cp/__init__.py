@@ -50,6 +50,7 @@ def fit_rank(
 
         return fit_in_spans(fit_rank, problem, rank, settings, monitor, resume)
     details: dict = {}
+    problem = problem._replace(warnings=[*problem.warnings])  # a plan may add to them
     is_free = not (settings.nonnegative or settings.orthogonal or isinstance(settings.init, Result))
     needed = rank
     if is_free and lineage is None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Factors
 from sopd_cli.models.cp import named
+from sopd_cli.models.cp.common_gaps import CommonGapsSearch
 from sopd_cli.models.cp.observed import ObservedSearch
 from sopd_cli.models.cp.plentiful import PlentifulSearch
 from sopd_cli.models.cp.workspace import Workspace
@@ -21,8 +22,9 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     if settings.method != "auto":
         return named.plan(workspace, init)
     has_plenty = is_plentiful(workspace.tensor, workspace.symmetry, workspace.rank)
-    search = PlentifulSearch if has_plenty else ObservedSearch
-    best = search(workspace, Lbfgs).run(init, settings.starts)
+    usual = PlentifulSearch if has_plenty else ObservedSearch
+    search = CommonGapsSearch.if_suited(workspace, Lbfgs) or usual(workspace, Lbfgs)
+    best = search.run(init, settings.starts)
     is_matrix = workspace.symmetry.order == 2 and workspace.rank <= min(workspace.tensor.shape)
     if not is_matrix or settings.ridge or not np.isfinite(best.loss[0]):
         return best

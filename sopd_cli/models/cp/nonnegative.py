@@ -9,6 +9,7 @@ to give way to a non-negative term of the residual. It stays at zero only if the
 from sopd_cli.algebra.arrays import Factors
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
+from sopd_cli.models.cp.common_gaps import CommonGapsSearch
 from sopd_cli.models.cp.observed import ObservedSearch
 from sopd_cli.models.cp.search import CHEAP_WORK
 from sopd_cli.models.cp.workspace import Workspace
@@ -31,7 +32,8 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     given, bases = (workspace.tensor, symmetry, settings.ridge, letters), workspace.problem.bases
     workspace.whole = SpannedObjective(*given, bases) if bases else NonnegativeObjective(*given)
     if settings.method == "auto":
-        return _BoundedSearch(workspace, BoundedLbfgs).run(init, settings.starts)
+        search = CommonGapsSearch.if_suited(workspace, BoundedLbfgs)
+        return (search or _BoundedSearch(workspace, BoundedLbfgs)).run(init, settings.starts)
     if settings.method == "als" and symmetry.shared:
         raise SopdError("als can't keep a factor shared under --nonnegative; use --method auto")
     return named.plan(workspace, init, BoundedLbfgs if settings.method == "lbfgs" else None)

@@ -118,9 +118,9 @@ class ObservedSearch(Search):
 
     def settle(self, best: Fits) -> tuple[Fits, bool]:
         """Replace weak components for as long as that helps."""
-        best = self._regrown(best)
+        best = self.regrown(best)
         for _ in range(self.rank + 1):
-            is_convincing, factors = self._examine(best)
+            is_convincing, factors = self.examine(best)
             # Where starts are cheap, a slow fit gains more from the race than from one more trial.
             is_slow = best.is_unfinished[0] and self.work <= CHEAP_WORK and not self.is_scarce
             if factors is None or is_slow:
@@ -134,6 +134,9 @@ class ObservedSearch(Search):
         if is_convincing and best.is_unfinished[0]:
             return (best := self.refine(best)), bool(self.scrutiny.is_bounded(best).all())
         return best, is_convincing
+
+    def outlasts_trial(self, fit: Fits) -> bool:
+        return bool(fit.is_unfinished[0])
 
     def has_stand_in(self, best: Fits) -> bool:
         """Whether `resolve` would search a complete tensor, which does a grown start's work too."""
@@ -150,7 +153,7 @@ class ObservedSearch(Search):
             return self.rank > 1 and self.work <= CHEAP_WORK
         return self.is_scarce and not self.objective.mask.is_entrywise
 
-    def _regrown(self, best: Fits) -> Fits:
+    def regrown(self, best: Fits) -> Fits:
         """The better of it and a grown start, if zeros in the gaps may have drowned a term."""
         if self.rank == 1 or not zeros_outweigh(self.tensor, best.error[0]) or self._is_firm(best):
             return best
@@ -184,12 +187,12 @@ class ObservedSearch(Search):
                 model = runner.run(self.method(), objective, runner.enter(start)).factors
         return start
 
-    def _examine(self, best: Fits) -> tuple[bool, Factors | None]:
+    def examine(self, best: Fits) -> tuple[bool, Factors | None]:
         """Whether the fit convinces and, if not, any start that promises to do better."""
         objective, total = self.objective, best.error[0] ** 2
         model = as_terms(objective, best.factors)
         noise, energies = self.scrutiny.noise(best), self.scrutiny.worths(best)
-        margin = SLOW_MARGIN if best.is_unfinished[0] else exchange.TOTAL_MARGIN
+        margin = SLOW_MARGIN if self.outlasts_trial(best) else exchange.TOTAL_MARGIN
         at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
         if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):
             return True, None

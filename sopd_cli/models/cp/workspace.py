@@ -74,16 +74,22 @@ class Workspace:
 
     @cached_property
     def compression(self) -> Compression:
-        return self._compress(self.core_sizes)
+        return self.compress(self.core_sizes)
 
     @property
-    def core_sizes(self) -> dict[str, int]:
-        """Somewhat more than `rank` vectors, for every letter with more than `rank`."""
+    def core_size(self) -> int:
+        """Somewhat more than `rank`."""
         size = self.rank + max(SPARE_VECTORS, self.rank // 4)
         if self.is_roomy:
             size = max(size, self.rank + min(self.rank, ROOMY_SPARE_VECTORS))
         if self.is_roomy and not self.tensor.streamed:
             size = max(size, int(SLIGHT_CORE ** (1 / self.symmetry.order)))
+        return size
+
+    @property
+    def core_sizes(self) -> dict[str, int]:
+        """That many vectors, for every letter with more than `rank`."""
+        size = self.core_size
         letters = [letter for letter in self.sizes if self.sizes[letter] > self.rank]
         others = {letter: size for letter in letters if letter != self.whole.linear}
         if others:
@@ -144,7 +150,7 @@ class Workspace:
     def svd_start(self) -> Factors:
         bases = self.compression.bases
         if set(bases) != set(self.sizes):
-            bases = self._compress(dict.fromkeys(self.sizes, self.rank)).bases
+            bases = self.compress(dict.fromkeys(self.sizes, self.rank)).bases
         return starts.svd_start(bases, self.rank, self.runner.random("filler"))
 
     def algebraic_start(self, fits: int = 1, draw: int = 0) -> Factors | None:
@@ -228,7 +234,7 @@ class Workspace:
         members = np.arange(self.tensor.count)
         return self.compression.lift(factors, members) if objective is self.whole else factors
 
-    def _compress(self, sizes: dict[str, int]) -> Compression:
+    def compress(self, sizes: dict[str, int]) -> Compression:
         if not sizes:
             return Compression(self.tensor, {})
         self.require_room(sizes)
