@@ -43,8 +43,8 @@ _ADVICE = {
     Status.STALLED: "Progress stopped above the target error; raise --rank or --target-error.",
     Status.MAX_ITERATIONS: "The error was still falling at the limit; raise --max-iterations.",
     Status.DEGENERATE: (
-        "Some components are far larger than the model and cancel, so they mean nothing alone; "
-        "{remedy}."
+        "Some components are far larger than the model and cancel, or hide in any gaps, so they "
+        "mean nothing alone; {remedy}."
     ),
     Status.FAILED: "No start gave a finite model; try another --method or --seed.",
 }

@@ -6,6 +6,8 @@ import pytest
 import sopd_cli
 from sopd_cli.algebra.products import expand
 from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.models.cp import nonnegative
+from sopd_cli.tensors.thin import ThinTensor
 
 CASES = [
     ("ijk", "ijk"),
@@ -92,3 +94,18 @@ def test_a_matrix_whose_bounds_block_a_turn_is_recovered(seed):
     is_gap = np.triu(random.random((12, 12)) < 0.2)
     matrix = np.where(is_gap | is_gap.T, np.nan, factor @ factor.T)
     assert sopd_cli.decompose(matrix, rank=3, nonnegative="i").relative_error < 1e-9
+
+
+@pytest.mark.parametrize("missing", [0.0, 0.2])
+def test_a_race_on_the_stand_in_ends_at_the_tensors_optimum(missing, monkeypatch):
+    random = np.random.default_rng(0)
+    whole = expand([random.random((1, 6, size)) ** 4 for size in (24, 26, 28)])[0]
+    given = whole + 0.1 * whole.std() * random.standard_normal(whole.shape)
+    given[random.random(whole.shape) < missing] = np.nan
+    plain = sopd_cli.decompose(given, rank=3, nonnegative="ijk")
+    made = []
+    monkeypatch.setattr(nonnegative, "DEAR_WORK", 0)
+    monkeypatch.setattr(nonnegative, "ThinTensor", lambda *own: made.append(1) or ThinTensor(*own))
+    result = sopd_cli.decompose(given, rank=3, nonnegative="ijk")
+    assert made and min(factor.min() for factor in result.factors.values()) >= 0
+    assert result.relative_error == pytest.approx(plain.relative_error, rel=1e-6)

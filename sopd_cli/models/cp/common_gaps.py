@@ -14,7 +14,7 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp import blind_spots
 from sopd_cli.models.cp.observed import ObservedSearch
-from sopd_cli.models.cp.search import SEARCH_ITERATIONS
+from sopd_cli.models.cp.search import SEARCH_ITERATIONS, Search
 from sopd_cli.models.cp.workspace import PENCILS, Workspace
 from sopd_cli.models.drowning import is_plentiful
 from sopd_cli.models.result import Result
@@ -60,7 +60,6 @@ class CommonGapsSearch(ObservedSearch):
         if 2 * size <= thin.shape[mode]:
             thin.values = ThinTensor(thin.values, compression)
         self.track = self.objective.on(thin)
-        self.work -= self.rank * (self.tensor.work - thin.work)
         self.free = IncompleteObjective(thin, symmetry, linear=letter)
         mixtures = np.moveaxis(compression.core.as_stack()[0], mode, 0)[: self.rank]
         self.minors = Minors(mixtures, slice_weights(thin, mode))
@@ -105,8 +104,8 @@ class CommonGapsSearch(ObservedSearch):
         return fits
 
     def descend(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
-        method = self.method(stopping.tol, gives_up=True)
-        return self.runner.run(method, self.track, fits, stopping, record=record)
+        """With no fading ridge, which would undo the start."""
+        return Search.descend(self, fits, stopping, record)
 
     def outlasts_trial(self, fit: Fits) -> bool:
         return bool(fit.iterations[0] > self.trial_iterations)

@@ -4,6 +4,8 @@ The unconstrained model of the compressed tensor, turned positive and clipped, i
 Where the data suits the constraint that is close, and Gauss-Newton ends in about three evaluations.
 Otherwise L-BFGS takes over. A component that the bounds zero explains nothing, so it is the first
 to give way to a non-negative term of the residual. It stays at zero only if there is none.
+
+A large tensor's starts race on a stand-in (`tensors.thin`), and the best few meet on the tensor.
 """
 
 from sopd_cli.algebra.arrays import Factors
@@ -11,17 +13,26 @@ from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.common_gaps import CommonGapsSearch
 from sopd_cli.models.cp.observed import ObservedSearch
-from sopd_cli.models.cp.search import CHEAP_WORK
+from sopd_cli.models.cp.plentiful import FAITHFUL
+from sopd_cli.models.cp.search import CHEAP_WORK, in_race
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
 from sopd_cli.models.result import Result
+from sopd_cli.objectives.borrowed import BorrowedCurvature
 from sopd_cli.objectives.nonnegative import NonnegativeObjective, NonnegativeTerms
 from sopd_cli.objectives.spanned import SpannedObjective
 from sopd_cli.solvers.active_set import ActiveSet
 from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.racing import finalists, for_ranking
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.incomplete import MaskedTensor
+from sopd_cli.tensors.refilling import refilled_with
+from sopd_cli.tensors.thin import ThinTensor
 
 NEWTON_STEPS = 8
+DEAR_WORK = 1_000_000  # multiplications per pass, from which a stand-in may pay
+FINALISTS = 3
 VECTORS = 10  # that a step keeps, each with every factor padded to the longest
 CLIPPED = 0.1  # of a row's squared length, up to which a start is close to its bounds
 
@@ -56,6 +67,31 @@ class _BoundedSearch(ObservedSearch):
         briefly = stopping._replace(stage_iterations=NEWTON_STEPS)
         fits = self.runner.run(ActiveSet(stopping.tol), terms, fits, briefly)
         return super().trial(fits) if fits.is_unfinished[0] else fits
+
+    def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
+        if wanted or (stand_in := self._stand_in(best)) is None:
+            return super().resolve(best, init, wanted)
+        self.track = self.objective.on(stand_in)
+        rivals = finalists(self.race(best, init, self.effort()), FINALISTS)
+        self.track = self.objective
+        if len(rivals.ids) > 1:
+            rivals = self.descend(rivals, in_race(for_ranking(self.runner.stopping))).best()
+        return self.refine(rivals)
+
+    def _stand_in(self, best: Fits) -> Tensor | None:
+        """A complete tensor for the race: compressed too, unless the rivals lie in the noise."""
+        tensor, workspace = self.tensor, self.workspace
+        is_dear = self.rank * tensor.work > max(DEAR_WORK, self.work / 2)
+        if not is_dear or self.is_scarce or workspace.problem.bases:
+            return None
+        if self.is_plentiful:
+            assert isinstance(tensor, MaskedTensor)
+            if BorrowedCurvature(tensor, workspace.symmetry).mismatch(best.factors) < FAITHFUL:
+                tensor = refilled_with(tensor, self.scrutiny.model_rows(best.factors))
+        if tensor.is_array and not self.scrutiny.leaves_noise(best):
+            roomy = workspace.aside(tensor, self.runner.stopping).roomier()
+            tensor = ThinTensor(tensor, roomy.compression)
+        return None if tensor is self.tensor else tensor
 
     def _suits_newton(self, factors: Factors) -> bool:
         """Near the bounds, and with no mode so long that its vectors would outweigh the tensor."""

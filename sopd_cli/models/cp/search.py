@@ -36,8 +36,12 @@ class Search:
         self.runner, self.tensor, self.rank = workspace.runner, objective.tensor, workspace.rank
         self.lift = None if objective is workspace.whole else workspace.compression.lift
         self.swaps: Factors = {}  # starts for the first heat that `settle` may leave
-        row_work = ROW_COST * self.rank * sum(objective.sizes.values())
-        self.work = self.rank * (self.tensor.work + row_work)
+        self.track = objective  # where trials and races run: it may be a cheaper stand-in
+
+    @property
+    def work(self) -> int:
+        row_work = ROW_COST * self.rank * sum(self.track.sizes.values())
+        return self.rank * (self.track.tensor.work + row_work)
 
     def run(self, init: str | Result, wanted: int | None) -> Fits:
         """`wanted` is the number of starts. Without it, they are drawn until they agree."""
@@ -68,9 +72,7 @@ class Search:
 
     def descend(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
         method = self.method(stopping.tol, gives_up=True)
-        return self.runner.run(
-            method, self.objective, fits, stopping, lift=self.lift, record=record
-        )
+        return self.runner.run(method, self.track, fits, stopping, lift=self.lift, record=record)
 
     def race(
         self,
