@@ -6,12 +6,16 @@ makes it a matrix of rank R. So that mode can be compressed as if there were no 
 slice's own are filled from that matrix's leading directions, which leaves nearly the same optima.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sopd_cli.algebra import rowwise
-from sopd_cli.algebra.arrays import TINY, Array, row_norms
+from sopd_cli.algebra.arrays import TINY, Array, Factors, row_norms
 from sopd_cli.algebra.batched import dominant_rows
 from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.compression import compress
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.incomplete import FEW, MaskedTensor
 from sopd_cli.tensors.masks import BooleanMask
@@ -38,6 +42,23 @@ def with_common_gaps(
         if (evened := _evened(tensor, mode, rank)) is not None:
             return evened, mode
     return None
+
+
+def compressed(
+    tensor: Tensor,
+    symmetry: Symmetry,
+    sizes: dict[str, int],
+    random: Callable[[], np.random.Generator],
+) -> tuple[MaskedTensor, Factors] | None:
+    """A core with its gaps, and bases for those letters that can be compressed to a third."""
+    if not (isinstance(tensor, MaskedTensor) and isinstance(tensor.mask, BooleanMask)):
+        return None
+    lengths = {symmetry.spec[mode]: tensor.shape[mode] for mode in tensor.mask.repeated_modes}
+    if not (sizes := {name: n for name, n in sizes.items() if 3 * n <= lengths.get(name, 0)}):
+        return None
+    core, bases = compress(tensor.given, symmetry, sizes, random)
+    assert isinstance(core, DenseTensor)
+    return MaskedTensor(core, np.broadcast_to(tensor.mask.distinct, core.shape).copy()), bases
 
 
 def slice_weights(tensor: MaskedTensor, mode: int) -> Array:

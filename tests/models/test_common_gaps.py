@@ -1,4 +1,4 @@
-"""CP fits of tensors whose slices have their gaps in common, as spectra without their scatter."""
+"""Fits of tensors whose slices have their gaps in common, as spectra without their scatter."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import pytest
 import sopd_cli
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.models.cp import blind_spots
+from sopd_cli.models.tucker import gaps as tucker_gaps
 from sopd_cli.tensors.common_gaps import with_common_gaps
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import open_tensor
@@ -78,3 +79,13 @@ def test_a_met_target_stays_met():
     target = 1.00001 * sopd_cli.decompose(tensor, rank=2, ridge=1e-14).relative_error
     result = sopd_cli.decompose(tensor, rank=2, target_error=target)
     assert result.relative_error <= target and blind_spots.WARNING not in result.warnings
+
+
+def test_tucker_searches_on_the_compressed_samples(monkeypatch):
+    tensor, _ = spectra([340, 400], noise=0.02)
+    result = sopd_cli.tucker(tensor, rank=2)
+    assert result.convergence["relative_error"][0] < 1.001 * result.relative_error
+    monkeypatch.setattr(tucker_gaps, "compressed", lambda *_: None)
+    plain = sopd_cli.tucker(tensor, rank=2)
+    assert plain.convergence["relative_error"][0] > 2 * plain.relative_error
+    assert result.relative_error == pytest.approx(plain.relative_error, rel=1e-5)

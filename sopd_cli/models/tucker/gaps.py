@@ -7,6 +7,8 @@ L-BFGS fits factors and core to the observed entries alone. Unless what is left 
 than every direction of the model, a start from `growth` follows, and then starts race. That start
 also runs where the zeros' noise may have drowned a direction.
 
+Modes whose slices all have the same gaps are compressed first, and the search runs on that tensor.
+
 To meet a target error, all ranks grow until they do, and then each falls for as long as it can.
 """
 
@@ -36,6 +38,7 @@ from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import Effort, Heat, for_ranking, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
+from sopd_cli.tensors.common_gaps import compressed
 from sopd_cli.tensors.compression import compress
 from sopd_cli.tensors.incomplete import IncompleteTensor, MaskedTensor
 from sopd_cli.tensors.misfit import misfit
@@ -72,6 +75,9 @@ class GapPlanner:
         runner, wanted = self.runner, self.settings.starts
         if not self.settings.rank:
             return self._meet_target(self.settings.target_error or 0.0)
+        if self.settings.method == "auto" and init == "auto" and not wanted:
+            if short := self._where_slices_share_gaps():
+                return self._run(runner.enter(short), runner.stopping)
         filled = self._filled(self.stated)
         first = self._first_start(filled, init)
         if self.settings.method != "auto":
@@ -87,6 +93,21 @@ class GapPlanner:
         if races:
             fit = self._race(filled, fit)
         return self._run(fit, runner.stopping)
+
+    def _where_slices_share_gaps(self) -> Factors | None:
+        """The model of a tensor in which such slices are compressed, if they are many."""
+        given, symmetry, runner = self.problem.given, self.symmetry, self.runner
+        sizes = {
+            letter: 2 * self.stated[letter] + hosvd.SPARE_VECTORS for letter in symmetry.unshared
+        }
+        if not (found := compressed(given, symmetry, sizes, partial(runner.random, "sketch"))):
+            return None
+        short, bases = found
+        problem = self.problem._replace(given=short, tensor=short.symmetrized(symmetry))
+        aside = runner.aside(for_ranking(runner.stopping)._replace(target_error=None))
+        model = GapPlanner(problem, self.stated, self.settings, aside).plan("auto").factors
+        model = model | {letter: model[letter] @ basis for letter, basis in bases.items()}
+        return model | {CORE: model[CORE] * short.norms[0] / (given.norms[0] or 1)}
 
     def _first_start(self, filled: TuckerObjective, init: str | Result) -> Factors:
         if isinstance(init, Result):

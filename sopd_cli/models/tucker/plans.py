@@ -23,7 +23,7 @@ from sopd_cli.objectives.tucker import CORE, TuckerObjective, usable
 from sopd_cli.solvers.grassmann import GrassmannNewton
 from sopd_cli.solvers.hooi import Hooi, Hosvd, TuckerMethod
 from sopd_cli.solvers.loop import Fits, unfinished
-from sopd_cli.solvers.racing import Effort, Heat, race
+from sopd_cli.solvers.racing import PATIENCE, Effort, Heat, race
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.tucker_als import TuckerAls
 from sopd_cli.status import Status
@@ -111,7 +111,8 @@ class Planner:
     def _search(self, first: Fits) -> Fits:
         fits = self._finalists(first)
         is_short = fits.is_unfinished
-        finished = self.runner.run(GrassmannNewton(), self.whole, take(fits, is_short))
+        stopping = self.runner.stopping._replace(patience=PATIENCE)
+        finished = self.runner.run(GrassmannNewton(), self.whole, take(fits, is_short), stopping)
         return join(take(fits, ~is_short), finished).best()
 
     def _search_on_stand_in(self, first: Fits) -> Fits:
