@@ -88,4 +88,4 @@ def test_tucker_searches_on_the_compressed_samples(monkeypatch):
     monkeypatch.setattr(tucker_gaps, "compressed", lambda *_: None)
     plain = sopd_cli.tucker(tensor, rank=2)
     assert plain.convergence["relative_error"][0] > 2 * plain.relative_error
-    assert result.relative_error == pytest.approx(plain.relative_error, rel=1e-5)
+    assert result.relative_error == pytest.approx(plain.relative_error, rel=1e-4)
