@@ -5,7 +5,8 @@ as factors are, (fits, rank, size). LAPACK spends a microsecond on even the smal
 small ones are inverted together, by Gauss-Jordan steps that each run over all of them.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
@@ -16,8 +17,13 @@ FLOOR = 1e-13  # relative to the mean diagonal; it keeps rows with too few equat
 SMALL_RANK = 12
 MANY = 48
 CACHE_ENTRIES = 1 << 16
+CHUNK_ENTRIES = 1 << 18  # of the matrices of the rows that pivot together
 PIVOT_CHANCES = 3
+SAFE_INFLATION = 1e6
 EVERY_SUPPORT_ENTRIES = 30_000
+
+# From fits, rows, targets and which unknowns are free, to those unknowns and the others' gradients.
+type Attempt = Callable[[Array, Array, Array, Array], Array]
 
 
 def multiply(matrices: Array, vectors: Array) -> Array:
@@ -81,53 +87,95 @@ def nonnegative_solve(matrices: Array, targets: Array) -> Array:
     that is negative and every fixed one whose gradient is. A row on which that has stopped helping
     exchanges one unknown at a time, which can't cycle. Finished rows drop out.
     """
-    if matrices.shape[3] == 1 and targets.size << targets.shape[1] <= EVERY_SUPPORT_ENTRIES:
+    count, rank, _ = targets.shape
+    is_shared = matrices.shape[3] == 1
+    if is_shared and targets.size << rank <= EVERY_SUPPORT_ENTRIES:
         return _best_of_every_support(matrices, targets)
     solution = solve(matrices, targets)
     fits, rows = np.nonzero((solution < 0).any(axis=1))
     if not len(rows):
         return solution
-    matrices, rank = regularised(matrices).transpose(1, 2, 0, 3), solution.shape[1]
-    is_free = np.ascontiguousarray(solution[fits, :, rows].T > 0)
-    fewest, chances = np.full(len(rows), rank + 1), np.full(len(rows), PIVOT_CHANCES)
-    for _ in range(20 + 3 * rank):
-        own = np.ascontiguousarray(matrices[None, :, :, fits, rows % matrices.shape[3]])
-        target = np.ascontiguousarray(targets[fits, :, rows].T)
-        trial = _solve_definite(restricted(own, is_free[None]), (target * is_free)[None])
-        solution[fits, :, rows] = np.maximum(trial[0], 0).T
-        slope = multiply(own, trial)[0] - target
-        is_wrong = np.where(is_free, trial[0] < 0, slope < -1e-12 * np.abs(target))
-        wrong = is_wrong.sum(axis=0)
-        if not wrong.any():
-            break
-        chances = np.where(wrong < fewest, PIVOT_CHANCES, chances - 1)
-        is_free ^= is_wrong & ((chances >= 0) | (is_wrong.cumsum(axis=0) == wrong))
-        pending = np.flatnonzero(wrong)
-        fits, rows, is_free = fits[pending], rows[pending], is_free[:, pending]
-        fewest, chances = np.minimum(fewest, wrong)[pending], chances[pending]
+    step = max(CHUNK_ENTRIES // rank**2, MANY)
+    if is_shared and count << rank <= min(len(rows) // 2, step) and _inverts_safely(matrices):
+        table = _every_support(matrices).reshape(-1, rank, rank).transpose(1, 2, 0)
+        attempt = partial(_look_up, np.ascontiguousarray(table))
+    else:
+        attempt = partial(_restrict_and_solve, regularised(matrices).transpose(1, 2, 0, 3))
+    for at in range(0, len(rows), step):
+        own, places = fits[at : at + step], rows[at : at + step]
+        target = np.ascontiguousarray(targets[own, :, places].T)
+        is_free = np.ascontiguousarray(solution[own, :, places].T > 0)
+        solution[own, :, places] = _pivot(attempt, own, places, target, is_free).T
     return solution
+
+
+def _inverts_safely(matrices: Array) -> bool:
+    """Unlike a solve, a product with a nearly singular matrix's inverse leaves a large residual."""
+    inflation = diagonals(invert(regularised(matrices))) * diagonals(matrices)
+    return bool(np.abs(inflation).max() < SAFE_INFLATION)
+
+
+def _pivot(attempt: Attempt, fits: Array, rows: Array, target: Array, is_free: Array) -> Array:
+    """The solutions for these rows. They, the targets and the first guess are (rank, rows)."""
+    rank, count = target.shape
+    solution, places = np.empty((rank, count)), np.arange(count)
+    fewest, chances = np.full(count, rank + 1), np.full(count, PIVOT_CHANCES)
+    for _ in range(20 + 3 * rank):
+        values = attempt(fits[places], rows[places], target, is_free)
+        solution[:, places] = np.maximum(values, 0) * is_free
+        is_wrong = values < -1e-12 * np.abs(target) * ~is_free
+        wrong = is_wrong.sum(axis=0)
+        if not len(pending := np.flatnonzero(wrong)):
+            break
+        places, wrong, fewest, chances = (own[pending] for own in (places, wrong, fewest, chances))
+        target, is_free, is_wrong = (own.take(pending, 1) for own in (target, is_free, is_wrong))
+        chances = np.where(wrong < fewest, PIVOT_CHANCES, chances - 1)
+        fewest = np.minimum(fewest, wrong)
+        if chances.min() < 0:
+            is_wrong &= (chances >= 0) | (is_wrong.cumsum(axis=0) == wrong)
+        is_free ^= is_wrong
+    return solution
+
+
+def _restrict_and_solve(
+    matrices: Array, fits: Array, rows: Array, target: Array, is_free: Array
+) -> Array:
+    own = np.ascontiguousarray(matrices[None, :, :, fits, rows % matrices.shape[3]])
+    trial = _solve_definite(restricted(own, is_free[None]), (target * is_free)[None])
+    return np.where(is_free, trial[0], multiply(own, trial)[0] - target)
+
+
+def _look_up(table: Array, fits: Array, rows: Array, target: Array, is_free: Array) -> Array:
+    """Where rows share a matrix and outnumber its supports, each support is inverted only once."""
+    rank = len(target)
+    supports = (2.0 ** np.arange(rank) @ is_free).astype(int)
+    return np.einsum("rsn,sn->rn", table.take((fits << rank) + supports, axis=2), target)
 
 
 def _best_of_every_support(matrices: Array, targets: Array) -> Array:
     """For one small matrix, trying all 2ᴿ sets of free unknowns takes the fewest calls."""
     fits, rank, size = targets.shape
-    kept, padding = _supports(rank)
-    matrix, targets = matrices[:, None, :, :, 0], targets[:, None]
-    inverses = batched.inv(matrix * kept + padding) * (kept > 0)
-    trials = inverses @ targets
+    values = _every_support(matrices) @ targets[:, None]
     # By the conditions of optimality: each free unknown is positive, and each other's gradient is.
-    is_fixed = padding.sum(axis=2, keepdims=True) > 0.5
-    slopes = ((matrix @ inverses - np.eye(rank)) * is_fixed) @ targets
-    best = (trials + slopes).min(axis=2).argmax(axis=1)
-    return np.maximum(trials[np.arange(fits)[:, None], best, :, np.arange(size)].mT, 0, order="C")
+    best = values.min(axis=2).argmax(axis=1)
+    chosen = values[np.arange(fits)[:, None], best, :, np.arange(size)] * _supports(rank)[0][best]
+    return np.maximum(chosen.mT, 0, order="C")
+
+
+def _every_support(matrices: Array) -> Array:
+    """(fits, 2ᴿ, rank, rank): the map from a target to what an `Attempt` gives."""
+    rank, matrix = matrices.shape[1], matrices[:, None, :, :, 0]
+    is_free, kept, padding = _supports(rank)
+    inverses = batched.inv(matrix * kept + padding) * (kept > 0)
+    return np.where(is_free[..., None], inverses, matrix @ inverses - np.eye(rank))
 
 
 @cache
-def _supports(rank: int) -> tuple[Array, Array]:
-    """For each set of free unknowns, what to multiply a matrix by and to add, to restrict it."""
+def _supports(rank: int) -> tuple[Array, Array, Array]:
+    """Each set of free unknowns, and what to multiply a matrix by and to add, to restrict it."""
     is_free = np.arange(1 << rank)[:, None] >> np.arange(rank) & 1
     kept = is_free[:, None] * is_free[..., None] * (1 + FLOOR * np.eye(rank))
-    return kept, np.eye(rank) * (1 - is_free[..., None] + 1e-100)
+    return is_free > 0, kept, np.eye(rank) * (1 - is_free[..., None] + 1e-100)
 
 
 def _solve_definite(matrices: Array, targets: Array) -> Array:
