@@ -3,21 +3,28 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.optimize import nnls
 
 import sopd_cli
 from sopd_cli import MemoryShortage, SopdError, machine
+from sopd_cli.algebra import rowwise
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.analysis.residuals import core_consistency
 from sopd_cli.files.reading import describe_header, read
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.models import each
-from sopd_cli.models.cp import contest, room
+from sopd_cli.models.cp import room
+from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.dedicom.starts import actor_space
+from sopd_cli.models.gaps import commonest_symmetry
+from sopd_cli.models.settings import Resources
 from sopd_cli.models.tucker import doubt
 from sopd_cli.objectives.tucker import TuckerObjective
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import open_tensor
+from sopd_cli.tensors.site import Site
+from sopd_cli.tensors.sparse_bases import sample_bases
 from tests.tensors.test_budget import peak_of
 
 
@@ -100,7 +107,7 @@ def test_a_race_narrows_where_memory_is_short(monkeypatch):
         return run(self, method, objective, starts, *given, **named)
 
     monkeypatch.setattr(Runner, "run", spy)
-    monkeypatch.setattr(contest, "SLIGHT_FACTORS", 0)
+    monkeypatch.setattr(room, "SLIGHT_RACE", 0)
     array, options = noise(40, 40, 40), {"rank": 4, "starts": 8, "max_iterations": 10}
     usual = sopd_cli.decompose(array, **options)
     assert max(widths) == 8
@@ -121,10 +128,94 @@ def test_a_fit_that_searches_for_nothing_needs_no_room_for_probes(options, monke
         sopd_cli.decompose(array, **shared)
 
 
-def test_the_row_matrices_of_a_long_nonnegative_factor_are_counted():
-    options = {"rank": 8, "method": "als", "nonnegative": "i", "max_memory": 150_000_000}
-    with pytest.raises(MemoryShortage, match="a fit at rank 8"):
-        sopd_cli.decompose(noise(50_000, 2, 3), **options)
+@pytest.mark.parametrize("rank", [7, 13])
+def test_a_long_nonnegative_factor_takes_no_matrix_for_each_row(rank, monkeypatch):
+    design = noise(1, rank, 30)
+    normals, targets = (design @ design.mT)[..., None], noise(1, rank, 2000)
+    whole = rowwise.nonnegative_solve(normals, targets)
+    monkeypatch.setattr(rowwise, "CHUNK_ENTRIES", 1 << 13)
+    assert rowwise.nonnegative_solve(normals, targets) == pytest.approx(whole)
+    peak = peak_of(lambda: rowwise.nonnegative_solve(normals, targets))
+    assert peak < room.BOUNDED_COPIES * targets.nbytes
+
+
+def test_many_rows_that_share_a_singular_matrix_reach_their_optimum():
+    design, values = np.abs(noise(8, 5)), 1 + noise(5, 2000)
+    found = rowwise.nonnegative_solve((design @ design.T)[None, ..., None], (design @ values)[None])
+    misfits = np.linalg.norm(design.T @ found[0] - values, axis=0)[:100]
+    assert misfits == pytest.approx([nnls(design.T, own)[1] for own in values.T[:100]], abs=1e-6)
+
+
+def test_a_constrained_race_takes_turns_where_memory_is_short(monkeypatch):
+    widths, run = [], Runner.run
+
+    def spy(self, method, objective, starts, *given, **named):
+        widths.append(len(starts.ids))
+        return run(self, method, objective, starts, *given, **named)
+
+    monkeypatch.setattr(Runner, "run", spy)
+    monkeypatch.setattr(room, "SLIGHT_RACE", 0)
+    monkeypatch.setattr(room, "array_room", lambda limit: 0)
+    sopd_cli.decompose(noise(9, 8, 7), rank=3, nonnegative="ijk", max_iterations=3)
+    assert set(widths) == {1}
+
+
+def test_the_finished_starts_of_a_race_are_counted():
+    options = {"rank": 3, "nonnegative": "ijk", "starts": 30, "max_memory": 200_000_000}
+    with pytest.raises(MemoryShortage, match="a fit at rank 3"):
+        sopd_cli.decompose(noise(100_000, 2, 3), **options)
+
+
+def test_sampling_a_long_sparse_mode_keeps_to_the_limit():
+    array = sparse.random_array((20_000, 9, 9), density=0.02, rng=0)
+    tensor = open_tensor(Data(array, site=Site(16_000_000)))
+    held, spare = tensor.budget.held, tensor.budget.spare
+
+    def sample(size):
+        sizes = dict.fromkeys("ijk", size)
+        sample_bases(tensor, parse_symmetry("ijk"), sizes, np.random.default_rng(0))
+
+    assert peak_of(lambda: sample(5)) < spare
+    assert tensor.budget.held == held
+    with pytest.raises(MemoryShortage, match="compressing the sparse tensor"):
+        sample(30)
+
+
+def test_a_sparse_tensor_of_low_rank_is_compressed_exactly_in_little_memory():
+    array = np.zeros((20_000, 9, 9))
+    array[:50, 0, 0], array[50:99, 1, 2] = 1, 1e-5
+    tensor = open_tensor(Data(sparse.coo_array(array), site=Site(12_000_000)))
+    sizes, random = dict.fromkeys("ijk", 5), np.random.default_rng(0)
+    core, bases = sample_bases(tensor, parse_symmetry("ijk"), sizes, random)
+    rows = [bases[name][0] for name in "ijk"]
+    assert all(own @ own.T == pytest.approx(np.eye(5)) for own in rows)
+    assert (
+        np.abs(np.einsum("abc,ai,bj,ck->ijk", core[0], *rows, optimize=True) - array).max() < 1e-12
+    )
+
+
+def test_measuring_a_stacks_symmetry_keeps_to_the_limit():
+    stack = with_gaps(noise(4, 10, 10, 10))
+    settings = CpSettings(rank=1, resources=Resources(stack.nbytes))
+    with pytest.raises(MemoryShortage):
+        commonest_symmetry(Data(stack), settings)
+
+
+def test_a_stack_that_runs_short_keeps_its_finished_tensors(monkeypatch):
+    monkeypatch.setattr(each, "BLOCK_TENSORS", 2)
+    stack = noise(4, 10, 10, 10)
+    stack[3] = with_gaps(stack[3])
+    options = {"rank": 1, "each": True, "symmetry": "ijk", "starts": 1, "max_iterations": 1}
+    with pytest.raises(MemoryShortage) as refusal:
+        sopd_cli.decompose(stack, max_memory=5 * stack[0].nbytes, **options)
+    assert (refusal.value.partial.status == "interrupted").tolist() == [False, False, True, True]
+
+
+def test_large_members_go_to_fewer_workers():
+    def workers(*shape):
+        return each.blocks_side_by_side(Data(np.broadcast_to(0.0, shape)), 1_000_000_000)
+
+    assert (workers(8000, 10, 10, 10), workers(2, 200, 200, 100)) == (3, 1)
 
 
 def test_a_stack_counts_towards_the_limit_of_its_members():

@@ -35,8 +35,6 @@ def fit(
         from sopd_cli.models.each import fit_each
 
         result = fit_each(model, data, settings, monitor or Monitor(), resume)
-        if 0 in data.labels:
-            result.labels["member"] = data.labels[0]
     else:
         with _site(settings, monitor or Monitor()) as site:
             fit_one = _fit_cp if settings.model == "cp" else model.fit

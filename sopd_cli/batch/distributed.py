@@ -189,11 +189,7 @@ class _Work(Stop):
                 return Outcome.without_model(self.job.name, Status.FAILED, error=error)
         share = (worker.memory_manager.memory_limit or 0) // worker.state.nthreads
         memory = min(filter(None, [task.settings.resources.max_memory, share]), default=None)
-        task = replace(
-            task,
-            settings=replace(task.settings, resources=Resources(memory)),
-            read_options=replace(task.read_options, max_memory=memory),
-        )
+        task = task.with_resources(Resources(memory))
         use_threads(self.threads or 1)
         self._on_worker = worker.state.tasks[worker.get_current_task()]
         self._report(Progress("starting"))

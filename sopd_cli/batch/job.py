@@ -19,7 +19,7 @@ from sopd_cli.files import reading, results
 from sopd_cli.files.atomic import OutputExists, is_stream
 from sopd_cli.files.sources import DEFAULTS, ReadOptions, Source
 from sopd_cli.models.result import Result
-from sopd_cli.models.settings import Settings
+from sopd_cli.models.settings import Resources, Settings
 from sopd_cli.monitor import Interrupted, Monitor, Progress
 from sopd_cli.status import Status
 from sopd_cli.tensors.data import Data
@@ -48,7 +48,7 @@ class Task:
     force: bool = False
     resume: bool = False
     checkpoint_every: float | None = None
-    map: Callable[..., Iterator] = map  # how a fit's independent pieces run
+    map: Callable[[Data, Callable, Sequence], Iterator] | None = None  # runs a fit's pieces
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -58,6 +58,13 @@ class Task:
     @property
     def defaults(self) -> dict[str, Any]:
         return _shaping(DEFAULTS) | self.settings.defaults()
+
+    def with_resources(self, resources: Resources) -> Task:
+        return replace(
+            self,
+            settings=replace(self.settings, resources=resources),
+            read_options=replace(self.read_options, max_memory=resources.max_memory),
+        )
 
 
 def _shaping(options: ReadOptions) -> dict[str, Any]:
@@ -80,8 +87,16 @@ def run_job(job: Job, task: Task, stop: Stop, report: Callable[[Progress], None]
             Status.FAILED,
             error=explain(error),
             misuse=isinstance(error, UsageError),
+            lacks_memory=_is_shortage(error),
             traceback=None if expected else traceback.format_exc(),
         )
+
+
+def _is_shortage(error: BaseException | None) -> bool:
+    """A reader's refusal is the cause of an error that names the file."""
+    return error is not None and (
+        isinstance(error, MemoryShortage) or _is_shortage(error.__cause__)
+    )
 
 
 class _Attempt(Monitor):
@@ -170,7 +185,9 @@ class _Attempt(Monitor):
         self._report(progress)
 
     def map(self, function: Callable, pieces: Sequence) -> Iterator:
-        return self.task.map(function, pieces)
+        if self.task.map is None:
+            return map(function, pieces)
+        return self.task.map(self.data, function, pieces)
 
     def should_stop(self) -> bool:
         return self.stop.requested

@@ -36,6 +36,7 @@ class Outcome:
     reused: bool = False
     error: str | None = None
     misuse: bool = False  # the error lies in the options
+    lacks_memory: bool = False  # it was refused for that
     traceback: str | None = None  # of an error that is no fault of the user's
 
     def __post_init__(self) -> None:

@@ -29,9 +29,12 @@ from sopd_cli.batch.resources import Cpus
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files import reading
 from sopd_cli.files.atomic import is_stream
+from sopd_cli.files.container import Header
 from sopd_cli.files.sources import STREAM, Source
 from sopd_cli.machine import PROCESS_BYTES, WORKING_FACTOR, memory_limit
 from sopd_cli.status import Status
+
+SPARSE_COPIES, MASKED_COPIES, DIAGONAL_COPIES = 2.9, 4.1, 2.4  # measured peaks, over the input
 
 
 @dataclass(frozen=True)
@@ -78,9 +81,9 @@ class Plan:
             return 1  # fits would compete for the card's memory
         return self.cpus.workers(count)
 
-    def threads(self, memory: int) -> int:
-        """A job too large to run beside others has their CPUs. Timing plays no part in this."""
-        return self.cpus.threads_among(max(1, min(self.workers, self.memory // memory)))
+    def sharers(self, memory: int) -> int:
+        """Among how many a job of this need shares the memory and CPUs. Timing plays no part."""
+        return max(1, min(self.workers, self.memory // memory))
 
     def action(self, job: Job) -> str:
         """What a job will do if its input and the options are those of any earlier run."""
@@ -90,19 +93,27 @@ class Plan:
         return ("reuse" if self.task.resume else "replace") if exists else "fit"
 
     def memory_needed(self, job: Job) -> int:
-        """An estimate from headers. Whatever can't be read here fails when its job runs."""
-        size = 0
+        """An estimate from headers, which show no NaN. What can't be read fails in its job."""
+        needed = PROCESS_BYTES
         for source in job.sources:
             try:
                 header = reading.describe_header(source, self.task.read_options)
             except SopdError:
                 continue
             widening = 1 if header.dtype.itemsize >= 8 else 1 + 8 / header.dtype.itemsize
-            size += math.ceil(header.nbytes * widening)
-        needed = PROCESS_BYTES + int(WORKING_FACTOR * size)
+            needed += math.ceil(header.nbytes * widening * self._copies(header))
         if needed > self.memory and reading.would_stream(job.sources[0], self.task.read_options):
             return self.memory
         return needed
+
+    def _copies(self, header: Header) -> float:
+        if header.shape and header.nbytes != math.prod(header.shape) * header.dtype.itemsize:
+            return SPARSE_COPIES
+        if self.task.settings.each:  # only one block of a stack is copied at a time
+            return WORKING_FACTOR
+        if self.task.read_options.observed is not None:
+            return MASKED_COPIES
+        return DIAGONAL_COPIES if self.task.settings.ignore_diagonal else WORKING_FACTOR
 
 
 def make_plan(request: Request, task: Task, cpus: Cpus) -> Plan:

@@ -1,5 +1,8 @@
 """Jobs on workers, side by side as far as memory allows.
 
+A job's share of the memory is its limit. Headers don't show all that a fit will need, so one that
+is refused its share goes back in line for twice as much, until it has all of it.
+
 When a worker dies, its current job fails and those queued behind it go back in line. Progress
 travels through shared memory, which the main process reads a few times a second.
 """
@@ -11,6 +14,7 @@ import time
 from collections import deque
 from concurrent.futures import FIRST_COMPLETED, wait
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,19 +57,24 @@ class _Gauge(ctypes.Structure):
         return Progress(stage, self.iteration, error, self.done, self.total, unit)
 
 
-def _work(task: Task, stop: Stop, gauge: _Gauge, job: Job, threads: int) -> tuple[Outcome, bool]:
+def _work(
+    task: Task, stop: Stop, gauge: _Gauge, job: Job, threads: int, share: int | None
+) -> tuple[Outcome, bool]:
     started = time.monotonic()
     use_threads(threads)
+    if share is not None:
+        task = task.with_resources(replace(task.settings.resources, max_memory=share))
     outcome = run_job(job, task, stop, gauge.write)
     brief = time.monotonic() - started < BRIEF
-    if not brief:
+    if not brief or outcome.lacks_memory:
         gc.collect()  # a reference cycle could keep this tensor in memory beside the next
     return outcome, brief
 
 
 class _Measured(NamedTuple):
     job: Job
-    memory: int
+    memory: int  # its share
+    sharers: int
 
 
 class _Lane(Worker):
@@ -111,19 +120,26 @@ class Pool:
         while not self.stop.requested and (self.waiting or self.unmeasured):
             if not self.waiting:
                 job = self.unmeasured.popleft()
-                self.waiting.append(_Measured(job, self.plan.memory_needed(job)))
-            job, memory = self.waiting[0]
+                self.waiting.append(
+                    self._shared(job, self.plan.sharers(self.plan.memory_needed(job)))
+                )
+            job, memory, sharers = self.waiting[0]
             if (index := self._lane_for(memory)) is None:
                 return
             lane = self.lanes[index]
             try:
-                lane.submit(job, self.plan.threads(memory))
+                lane.submit(
+                    job, self.plan.cpus.threads_among(sharers), memory if sharers > 1 else None
+                )
             except BrokenProcessPool:
                 if lane.jobs:
                     return  # `_collect` finds which job it was
                 self._replace(index)
             else:
                 lane.jobs.append(self.waiting.popleft())
+
+    def _shared(self, job: Job, sharers: int) -> _Measured:
+        return _Measured(job, self.plan.memory // sharers, sharers)
 
     def _lane_for(self, memory: int) -> int | None:
         index, lane = min(enumerate(self.lanes), key=lambda pair: len(pair[1].jobs))
@@ -136,7 +152,7 @@ class Pool:
     def _collect(self, index: int) -> None:
         lane = self.lanes[index]
         while lane.calls and lane.calls[0].done():
-            job = lane.jobs.popleft().job
+            job, _, sharers = lane.jobs.popleft()
             try:
                 outcome, lane.brief = lane.calls.popleft().result()
             except BrokenProcessPool:
@@ -146,7 +162,10 @@ class Pool:
                 self._replace(index)
             if outcome.status == Status.INTERRUPTED:  # the signal may have reached only the worker
                 self.stop.requested = True
-            self.watcher.finish(outcome)
+            if outcome.lacks_memory and sharers > 1:
+                self.waiting.appendleft(self._shared(job, sharers // 2))
+            else:
+                self.watcher.finish(outcome)
 
     def _replace(self, index: int) -> None:
         self.lanes[index].close()

@@ -15,8 +15,8 @@ from sopd_cli.files.atomic import is_stream
 from sopd_cli.files.hdf5_library import require_sound_hdf5
 from sopd_cli.models.result import model_module
 from sopd_cli.status import Status
+from sopd_cli.tensors.data import Data
 
-PIECE_BYTES = 200_000_000  # a worker with its piece
 JOINABLE = ("cp", "tucker", "dedicom")  # models of which a matrix is more likely a slice
 
 
@@ -48,12 +48,14 @@ def _run_here(plan: Plan, stop: Stop, watcher: Watcher) -> list[Job]:
     return []
 
 
-def _map_pieces(plan: Plan, stop: Stop, function: Callable, pieces: Sequence) -> Iterator:
-    """The workers that a lone input leaves idle take its pieces, such as the blocks of --each."""
+def _map_pieces(
+    plan: Plan, stop: Stop, data: Data, function: Callable, pieces: Sequence
+) -> Iterator:
+    """The workers that a lone input leaves idle take its pieces, the blocks of --each."""
     from sopd_cli.batch.worker import FORKS, spread
+    from sopd_cli.models.each import blocks_side_by_side
 
-    spare = plan.memory - max(map(plan.memory_needed, plan.jobs))
-    workers = min(plan.workers_for(len(pieces)), spare // PIECE_BYTES)
+    workers = min(plan.workers_for(len(pieces)), blocks_side_by_side(data, plan.memory))
     if workers < 2 or not FORKS:
         return map(function, pieces)
 

@@ -32,7 +32,7 @@ def show_plan(plan: Plan, style: Style) -> int:
         say(
             f"{plural(plan.total, 'input')} on {plural(plan.workers, 'worker')} with {threads} "
             f"each; about {format_bytes(peak)} of {format_bytes(plan.memory)} of memory, and "
-            "more for sparse data or gaps"
+            "more for NaN gaps or large factors"
         )
     return 1 if errors else 0
 
@@ -53,5 +53,5 @@ def _row(plan: Plan, job: Job) -> dict:
         "shape": (*shape, len(headers)) if shape and job.slices else shape,
         "action": plan.action(job),
         "memory_bytes": memory,
-        "threads": plan.threads(memory),
+        "threads": plan.cpus.threads_among(plan.sharers(memory)),
     }

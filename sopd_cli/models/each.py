@@ -16,8 +16,8 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.algebra.trees import map_leaves, take
-from sopd_cli.errors import SopdError, UsageError
-from sopd_cli.machine import Budget, require_memory
+from sopd_cli.errors import MemoryShortage, SopdError, UsageError
+from sopd_cli.machine import PROCESS_BYTES, Budget, require_memory
 from sopd_cli.models.problem import labels_by_letter
 from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import SCALARS, Result
@@ -27,7 +27,6 @@ from sopd_cli.status import UNCONVERGED, Status
 from sopd_cli.tensors.asymmetry import SYMMETRIC, Asymmetry, typical_symmetry
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import check_entries, open_dense
-from sopd_cli.tensors.site import Site
 from sopd_cli.tensors.stored import StoredArray
 
 BLOCK_ENTRIES = 1 << 20
@@ -59,23 +58,35 @@ def fit_each(
     pending = np.arange(count)
     if resume is not None:
         pending = pending[np.isin(resume.status, UNFINISHED)]
-    spare = Budget(settings.resources.max_memory, stacker.held).spare
+    spare = Budget(settings.resources.max_memory, data.budget().held).spare
     affordable = max(spare // (8 * BLOCK_COPIES), NARROW_BLOCK_ENTRIES) // size
     step = max(min(width, affordable if settings.in_lockstep else ALONE_TENSORS), 1)
     blocks = [pending[at : at + step] for at in range(0, len(pending), step)]
     done = count - len(pending)
     monitor.report(Progress("each", done=done, total=count, unit="tensors"))
-    for block, parts in zip(blocks, monitor.map(stacker.fit_block, blocks), strict=True):
-        stacker.keep(parts)
-        done += len(block)
-        monitor.report(Progress("each", done=done, total=count, unit="tensors"))
-        if monitor.should_stop():
-            break
-        if monitor.wants_checkpoint() and stacker.whole is not None:
-            monitor.save_checkpoint(stacker.result())
+    try:
+        for block, parts in zip(blocks, monitor.map(stacker.fit_block, blocks), strict=True):
+            stacker.keep(parts)
+            done += len(block)
+            monitor.report(Progress("each", done=done, total=count, unit="tensors"))
+            if monitor.should_stop():
+                break
+            if monitor.wants_checkpoint() and stacker.whole is not None:
+                monitor.save_checkpoint(stacker.result())
+    except MemoryShortage as shortage:
+        shortage.partial = None if stacker.whole is None else stacker.result()
+        raise
     if stacker.whole is None and len(stacker.failures) < count:
         raise Interrupted
     return stacker.result()
+
+
+def blocks_side_by_side(data: Data, limit: int | None) -> int:
+    """How many processes, each with a block of its own, the memory beside a stack holds."""
+    count, size = data.entries.shape[0], prod(data.entries.shape[1:])
+    held = data.budget().held + 8 * count * size * data.is_sparse
+    block = max(min(BLOCK_ENTRIES, size * min(count, BLOCK_TENSORS)), size)
+    return Budget(limit, held).spare // (PROCESS_BYTES + 8 * BLOCK_COPIES * block)
 
 
 class _Stacker:
@@ -90,7 +101,7 @@ class _Stacker:
         resume: Result | None,
         width: int,
     ) -> None:
-        self.model, self.data, self.held = model, data, data.budget().held
+        self.model, self.data = model, data
         self.monitor = Relay(monitor)  # within a block there is nothing to report or save
         self.options = settings.options()
         if settings.symmetry is None and settings.measures_symmetry:
@@ -130,6 +141,8 @@ class _Stacker:
         whole = replace(self.whole, options=self.options)
         whole.status[list(self.failures)] = Status.FAILED.value
         whole.labels = labels_by_letter(self.data, parse_symmetry(whole.symmetry), each=True)
+        if 0 in self.data.labels:
+            whole.labels["member"] = self.data.labels[0]
         notes = [
             f"Tensor {n} failed: {why}." for n, why in list(self.failures.items())[:NAMED_FAILURES]
         ]
@@ -166,11 +179,10 @@ class _Stacker:
         if self.monitor.should_stop():
             raise Interrupted
         began, settings = perf_counter(), replace(self._settings_for(member), each=False)
-        data = self.data.members(member)
-        data.site = Site(settings.resources.max_memory, held=self.held - data.budget().held)
+        data = self.data.member(member, settings.resources.max_memory)
         try:
             result = self.model.fit(data, settings, self.monitor, None)
-        except UsageError:
+        except UsageError, MemoryShortage:  # no fault of this tensor
             raise
         except SopdError as error:
             return str(error)

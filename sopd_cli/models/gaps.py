@@ -7,7 +7,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import Symmetry
-from sopd_cli.errors import SopdError
+from sopd_cli.errors import MemoryShortage, SopdError
 from sopd_cli.models.problem import Problem, prepare
 from sopd_cli.models.settings import Settings
 from sopd_cli.tensors.data import Data
@@ -57,7 +57,10 @@ def commonest_symmetry(data: Data, settings: Settings) -> Symmetry:
     alone = replace(settings, each=False)
     for member in range(0, count, max(count // SAMPLED_TENSORS, 1)):
         try:
-            found.append(prepare(data.members(member), alone).symmetry)
+            own = data.member(member, settings.resources.max_memory)
+            found.append(prepare(own, alone).symmetry)
+        except MemoryShortage:
+            raise  # the tensors that remain would be no fair sample
         except SopdError as error:
             failure = error
     if not found:

@@ -48,6 +48,12 @@ class Data:
         observed = np.broadcast_to(self.observed, self.entries.shape)
         return Data(self.entries[places], observed[places])
 
+    def member(self, place: int, limit: int | None) -> Data:
+        """One tensor of a stack, with what the others leave of the limit."""
+        data = self.members(place)
+        data.site = Site(limit, held=self.budget().held - data.budget().held)
+        return data
+
     def expanded(self) -> Array:
         """Sparse entries as a full array, with NaN for the unlisted ones where those are gaps."""
         values = np.full(self.entries.shape, np.nan if self.unlisted_missing else 0.0)

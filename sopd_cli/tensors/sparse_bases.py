@@ -5,15 +5,20 @@ tensor, which for a long mode is far more than the tensor holds. A contraction w
 random mixtures of the other modes' bases samples the same range, at a cost that is linear in w.
 """
 
+from weakref import finalize
+
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.batched import leading_rows
 from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.machine import Budget
 from sopd_cli.tensors.base import Tensor
 
 MIXTURES = 2  # per vector of a basis
 SWEEPS = 2
+ROUNDING = 1e-14
+PASS_COPIES = 10  # of a mixture's factors, that its contraction takes
 
 
 def sample_bases(
@@ -21,15 +26,47 @@ def sample_bases(
 ) -> tuple[Array, Factors]:
     """The core, and a basis for each letter in `sizes`."""
     full, width = symmetry.sizes(tensor.shape), MIXTURES * max(sizes.values())
+    kept_bytes = 8 * sum(min(size, full[letter]) * full[letter] for letter, size in sizes.items())
+    sample_bytes = 8 * width * max(full[letter] for letter in sizes)
+    pass_bytes, budget = 8 * PASS_COPIES * sum(full.values()), tensor.budget
+    step = min(max((budget.spare - kept_bytes - sample_bytes) // pass_bytes, 1), width)
+    budget.hold(kept_bytes, "compressing the sparse tensor", sample_bytes + step * pass_bytes)
     bases: Factors = {}
 
-    def mixtures(letter: str) -> Array:
+    def mixtures(letter: str, count: int) -> Array:
         if letter not in bases:
-            return random.random((1, width, full[letter])) - 0.5
-        return random.standard_normal((1, width, bases[letter].shape[1])) @ bases[letter]
+            return random.random((1, count, full[letter])) - 0.5
+        return random.standard_normal((1, count, bases[letter].shape[1])) @ bases[letter]
+
+    def sampled(letter: str) -> Array:
+        kept, sample = symmetry.modes[letter][-1], np.empty((1, width, full[letter]))
+        for at in range(0, width, step):
+            count, modes = min(step, width - at), enumerate(symmetry.spec)
+            rows = [None if mode == kept else mixtures(name, count) for mode, name in modes]
+            sample[:, at : at + count] = tensor.contract(rows)
+        bases.pop(letter, None)  # to make room for its successor
+        return sample
 
     for letter in [*sizes] * SWEEPS:
-        kept = symmetry.modes[letter][-1]
-        rows = [None if mode == kept else mixtures(name) for mode, name in enumerate(symmetry.spec)]
-        bases[letter] = leading_rows(tensor.contract(rows).mT, sizes[letter])[0]
+        if step == width:
+            bases[letter] = leading_rows(sampled(letter).mT, sizes[letter])[0]
+        else:
+            bases[letter] = _lean_basis(sampled(letter), sizes[letter], random)
+    finalize(bases[letter], _release, budget, kept_bytes)
     return tensor.project([bases.get(name) for name in symmetry.spec]), bases
+
+
+def _lean_basis(sample: Array, size: int, random: np.random.Generator) -> Array:
+    """By Gram-Schmidt in place, since a QR factorization would take five copies of the basis."""
+    basis = leading_rows(sample, min(size, sample.shape[2]))[0] @ sample
+    for done, row in enumerate(basis[0]):
+        # A row beyond the sample's rank needs a direction of its own.
+        row += (ROUNDING * np.abs(row).max() or 1) * (random.random(len(row)) - 0.5)
+        for _ in range(3):
+            row -= basis[0, :done] @ row @ basis[0, :done]
+            row /= np.linalg.norm(row)
+    return basis
+
+
+def _release(budget: Budget, count: int) -> None:
+    budget.held -= count

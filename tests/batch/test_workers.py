@@ -2,10 +2,12 @@ import os
 import signal
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 from threadpoolctl import threadpool_info
 
 import sopd_cli
@@ -13,6 +15,7 @@ from sopd_cli import machine
 from sopd_cli.batch import job, resources
 from sopd_cli.batch.outcome import Outcome, exit_code
 from sopd_cli.batch.resources import Cpus
+from sopd_cli.files.container import blaming
 from sopd_cli.models import each
 from sopd_cli.status import Status
 
@@ -74,6 +77,40 @@ def test_memory_decides_what_runs_side_by_side(sopd, plant, monkeypatch, memory,
         f"decompose data -r 2 --max-memory {memory}", env=dict.fromkeys(resources.THREAD_VARIABLES)
     )
     assert Path("data/0.npy.saw").read_text() == f"{overlap:d} {threads}"
+
+
+@forked
+@pytest.mark.parametrize("stage", ["reading", "fitting"])
+@pytest.mark.parametrize(("need", "status"), [(700, "converged"), (2000, "failed")])
+def test_an_input_that_outgrows_its_share_runs_alone(sopd, plant, monkeypatch, stage, need, status):
+    def fit(data, settings, attempt, resume, fit=job.fit):
+        limit = settings.resources.max_memory
+        with Path(f"{attempt.job.name}.limits").open("a") as file:
+            print(limit // 10**6, file=file)
+        with blaming("it") if stage == "reading" else nullcontext():
+            machine.require_memory(need * 10**6 * (attempt.job.name == NAMES[0]), "it", limit)
+        return fit(data, settings, attempt, resume)
+
+    plant(*NAMES[:2])
+    monkeypatch.setattr(job, "fit", fit)
+    run = sopd("decompose data -r 2 -j 2 --max-memory 1000MB")
+    found = sorted((line["input"], line["status"]) for line in run.lines)
+    assert found == [(NAMES[0], status), (NAMES[1], "converged")]
+    limits = [Path(f"{name}.limits").read_text().split() for name in NAMES[:2]]
+    assert limits == [["500", "1000"], ["500"]]
+
+
+def test_the_plan_counts_lists_and_masks(sopd):
+    def copies(arguments, size):
+        (line,) = sopd(f"decompose {arguments} -r 2 --dry-run").lines
+        return round((line["memory_bytes"] - machine.PROCESS_BYTES) / size, 1)
+
+    np.save("a.npy", np.ones((5, 5, 4)))
+    np.save("mask.npy", np.ones((5, 5, 4), bool))
+    sparse.save_npz("list.npz", sparse.random_array((10, 10, 10), density=0.1, rng=0))
+    options = ("", "--ignore-diagonal", "--observed mask.npy")
+    assert [copies(f"a.npy {own}", 800) for own in options] == [1.6, 2.4, 4.1]
+    assert copies("list.npz", 3200) == 2.9
 
 
 @pytest.mark.parametrize(

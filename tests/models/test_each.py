@@ -60,3 +60,12 @@ def test_an_interrupted_stack_keeps_its_finished_blocks(monkeypatch):
     partial = fit(data, settings, StopsAtTheThirdBlock())
     assert partial.status.tolist() == ["converged"] * 8 + ["interrupted"] * 6
     assert_allclose(fit(data, settings, resume=partial).weights, fit(data, settings).weights)
+
+
+def test_a_checkpoint_has_the_labels_of_the_members():
+    saved, monitor = [], Monitor()
+    monitor.wants_checkpoint = lambda: True
+    monitor.save_checkpoint = lambda partial: saved.append(dict(partial.labels))
+    data = Data(np.ones((2, 3, 3, 3)), labels={0: ["Ana", "Ben"]})
+    fit(data, CpSettings(rank=1, each=True), monitor)
+    assert saved == [{"member": ["Ana", "Ben"]}]

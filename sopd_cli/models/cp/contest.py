@@ -11,8 +11,8 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.trees import join, take
-from sopd_cli.models.cp import SLIGHT_FACTORS
 from sopd_cli.models.cp.arena import SEARCH_ITERATIONS, Arena, Doubt
+from sopd_cli.models.cp.room import within_memory
 from sopd_cli.models.result import Result
 from sopd_cli.solvers import racing
 from sopd_cli.solvers.exchange import POWER_STEPS, swapped
@@ -89,32 +89,18 @@ def winners(whole: Arena, track: Arena, pool: Fits) -> Fits:
     """Each tensor's best fit on the whole, of those that raced on the `track`."""
     if not track.is_core or whole.workspace.tensor.streamed:
         return unfinished(track.lifted(pool.best()))
-    fits = finalists(pool, FINALISTS)
-    if (count := len(fits.ids)) == 1:
+    # Turns would save little, since the log keeps each finalist's factors.
+    fits = finalists(pool, within_memory(whole.workspace, whole.objective.tensor, FINALISTS))
+    if len(fits.ids) == 1:
         return track.lifted(fits)
-    width = _within_memory(whole, count) if whole.workspace.tensor.count == 1 else count
-    if width == count:
-        return whole.descend(track.lifted(fits), PATIENCE).best()
-    groups = (take(fits, slice(at, at + width)) for at in range(0, count, width))
-    return join(*(whole.descend(track.lifted(own), PATIENCE) for own in groups)).best()
-
-
-def _within_memory(arena: Arena, fits: int) -> int:
-    """Fewer fits at once, where a long mode makes their factors outgrow the spare memory."""
-    workspace, tensor = arena.workspace, arena.objective.tensor
-    if workspace.rank * max(tensor.shape) <= SLIGHT_FACTORS or tensor.is_on_card:
-        return fits
-    from sopd_cli.models.cp.room import fits_side_by_side
-
-    return min(
-        fits, fits_side_by_side(workspace.problem, tensor, workspace.rank, workspace.settings)
-    )
+    return whole.descend(track.lifted(fits), PATIENCE).best()
 
 
 def _effort(track: Arena, tensors: int) -> Effort:
     work, settings = track.work, track.workspace.settings
     widest = int(np.clip(SEARCH_WORK // (10 * work * tensors), 3, 32))
-    widest = max(_within_memory(track, widest + 1) - 1, 1)  # the first fit joins a heat
+    at_once = within_memory(track.workspace, track.objective.tensor, widest + 1)
+    widest = max(at_once - 1, 1)  # the first fit joins a heat
     if settings.starts:
         return Effort.exactly(settings.starts - 1, widest)
     if settings.each and track.workspace.pencil:

@@ -11,6 +11,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join, take
+from sopd_cli.models.cp.room import within_memory
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Objective
@@ -71,8 +72,17 @@ class Search:
         return self.descend(fits, stopping)
 
     def descend(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
-        method = self.method(stopping.tol, gives_up=True)
-        return self.runner.run(method, self.track, fits, stopping, lift=self.lift, record=record)
+        """In turns, where the memory doesn't hold all of a single tensor's fits at once."""
+
+        def run(own: Fits) -> Fits:
+            method = self.method(stopping.tol, gives_up=True)
+            return self.runner.run(method, self.track, own, stopping, lift=self.lift, record=record)
+
+        count = len(fits.ids)
+        width = within_memory(self.workspace, self.track.tensor, count)
+        if width == count or self.tensor.count > 1:
+            return run(fits)
+        return join(*(run(take(fits, slice(at, at + width))) for at in range(0, count, width)))
 
     def race(
         self,
@@ -104,10 +114,12 @@ class Search:
 
     def effort(self, wanted: int | None = None) -> Effort:
         widest = int(np.clip(SEARCH_WORK // (10 * self.work), 1, 32))
+        widest = within_memory(self.workspace, self.track.tensor, widest)
         if wanted:
             return Effort.exactly(wanted, widest)
         first = int(np.clip(CHEAP_HEAT // self.work, 4, 16))
-        return Effort(first, widest, first, int(np.clip(SEARCH_WORK // self.work, 4, 48)), 2)
+        most = within_memory(self.workspace, self.track.tensor, min(SEARCH_WORK // self.work, 48))
+        return Effort(first, widest, first, max(most, 4), 2)  # the finished ones take room too
 
     def lifted(self, fits: Fits) -> Fits:
         return fits._replace(factors=self.lift(fits.factors, fits.owners)) if self.lift else fits
