@@ -23,11 +23,18 @@ DROWNED = 10  # times the best term of that noise
 
 
 def is_plentiful(tensor: Tensor, symmetry: Symmetry, rank: int) -> bool:
-    """Whether a dense tensor's observed entries show nearly what all would, with room to refill."""
-    if not isinstance(tensor, MaskedTensor):
-        return False
-    has_room = 8 * COPIES * tensor.size <= array_room(tensor.max_memory)
-    return has_room and (tensor.coverage >= SCARCE or rank * noise_share(tensor, symmetry) < AMPLE)
+    return shows_enough(tensor, symmetry, rank) and has_room_to_refill(tensor)
+
+
+def shows_enough(tensor: Tensor, symmetry: Symmetry, rank: int) -> bool:
+    """Whether it is dense, with gaps, and its observed entries show nearly what all would."""
+    return isinstance(tensor, MaskedTensor) and (
+        tensor.coverage >= SCARCE or rank * noise_share(tensor, symmetry) < AMPLE
+    )
+
+
+def has_room_to_refill(tensor: Tensor) -> bool:
+    return 8 * COPIES * tensor.size <= array_room(tensor.budget.limit)
 
 
 def zeros_outweigh(tensor: Tensor, error: float) -> bool:

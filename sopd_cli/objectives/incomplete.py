@@ -63,7 +63,7 @@ class IncompleteObjective(Objective):
     def require_room(self, fits: int, rank: int) -> None:
         if isinstance(self.tensor, IncompleteTensor) and self.mask.work:  # not just a diagonal
             needed = 8 * ROW_MATRIX_COPIES * fits * rank**2 * sum(self.sizes.values())
-            require_memory(needed, f"a fit with gaps at rank {rank}", self.tensor.max_memory)
+            require_memory(needed, f"a fit with gaps at rank {rank}", self.tensor.budget.limit)
 
     def unit_point(self, factors: Factors) -> Array:
         """Rows that no entry touches start at zero, and stay there."""
@@ -78,13 +78,13 @@ class IncompleteObjective(Objective):
         sizes = component_sizes(self.symmetry, factors)
         squared_weights = np.vecdot(sizes, sizes)
         penalty = (sizes[..., None] ** 2 * self.ridge).sum(axis=(1, 2)) if self._is_ridged else 0
-        squared_norm = self.tensor.norms > 0  # 1, but for a tensor of zeros
+        squared_norm = (self.tensor.norms > 0) + self.lost  # 1, but for zeros or a stand-in
         squared_loss = squared_norm + inner(linear, rowwise.multiply(normal, linear) - 2 * target)
         squared_error = squared_loss - penalty
         if is_any(squared_error < GRAM_FLOOR * (1 + squared_weights)):
             first, *rest = rows_by_mode(self.symmetry, factors)
             squares = self.tensor.residual_squares([first * self.norms, *rest])
-            squared_error = (np.sqrt(squares) / (self.tensor.norms + TINY)) ** 2
+            squared_error = (np.sqrt(squares) / (self.tensor.norms + TINY)) ** 2 + self.lost
             squared_loss = squared_error + penalty
         evaluation = Evaluation(point, linear, np.sqrt(squared_error), np.sqrt(squared_loss))
         return self._with_slope(evaluation, factors, memo) if slope else evaluation
@@ -159,7 +159,6 @@ class IncompleteObjective(Objective):
         """The same problem for a stand-in of the same shape."""
         other = copy(self)
         IncompleteObjective.__init__(other, tensor, self.symmetry, self.ridge, self.linear)
-        other.seen = self.seen
         return other
 
     def with_ridge(self, ridge: Any) -> Self:

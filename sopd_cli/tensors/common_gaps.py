@@ -27,7 +27,7 @@ ROUNDS, PROGRESS = 10, 0.7  # a round must leave at most that share of the noise
 
 
 def with_common_gaps(
-    tensor: MaskedTensor, symmetry: Symmetry, rank: int
+    tensor: MaskedTensor, symmetry: Symmetry, rank: int, may_fill: bool = True
 ) -> tuple[MaskedTensor, int] | None:
     """It or a tensor much like it, and a mode of at least `rank` slices with the same gaps."""
     if not isinstance(tensor.mask, BooleanMask):
@@ -39,7 +39,7 @@ def with_common_gaps(
     for mode in sorted(modes, key=lambda mode: (mode not in repeated, -tensor.shape[mode])):
         if mode in repeated and tensor.shape[mode] >= rank:
             return tensor, mode
-        if (evened := _evened(tensor, mode, rank)) is not None:
+        if may_fill and (evened := _evened(tensor, mode, rank)) is not None:
             return evened, mode
     return None
 

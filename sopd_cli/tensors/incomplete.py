@@ -49,10 +49,6 @@ class IncompleteTensor(Tensor):
         return self._observed_count
 
     @property
-    def max_memory(self) -> int | None:
-        return self.budget.limit
-
-    @property
     def has_gaps(self) -> bool:
         return True
 

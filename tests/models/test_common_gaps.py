@@ -89,3 +89,24 @@ def test_tucker_searches_on_the_compressed_samples(monkeypatch):
     plain = sopd_cli.tucker(tensor, rank=2)
     assert plain.convergence["relative_error"][0] > 2 * plain.relative_error
     assert result.relative_error == pytest.approx(plain.relative_error, rel=1e-4)
+
+
+def test_a_sample_that_is_missing_costs_no_iterations():
+    tensor, _ = spectra([340, 400, 450], noise=0.01)
+    without = sopd_cli.decompose(tensor[1:], rank=3, nonnegative="ijk")
+    tensor[0] = np.nan
+    result = sopd_cli.decompose(tensor, rank=3, nonnegative="ijk")
+    assert np.isnan(result.factors["i"][0]).all() and result.iterations < 2 * without.iterations
+    assert result.relative_error == pytest.approx(without.relative_error, rel=1e-4)
+
+
+def test_starts_on_a_filled_tensor_dont_seem_to_beat_the_result():
+    tensor, _ = spectra([340, 400], noise=0.01, samples=16)
+    tensor[np.random.default_rng(1).random(tensor.shape) < 0.1] = np.nan
+    result = sopd_cli.decompose(tensor, rank=2, starts=4)
+    assert result.starts["relative_error"].min() > 0.999 * result.relative_error
+
+
+def test_the_fit_behind_an_orthogonal_start_adds_no_warning():
+    tensor, _ = spectra([370, 480], noise=0.03)
+    assert blind_spots.WARNING not in sopd_cli.decompose(tensor, rank=2, orthogonal="i").warnings

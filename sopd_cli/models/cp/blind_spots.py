@@ -6,7 +6,8 @@ column, at no cost in error, since the part of the model that it adds lies in th
 
 An entry of a unit column of length n has a variance of about 1/n. With that prior, and noise of
 variance σ², the likeliest model has the ridge nσ²/wᵣ² on each component, where wᵣ² is its observed
-energy. That is far too little to move an entry which the data determines.
+energy. For n, the median size serves all modes. The ridge is far too little to move an entry which
+the data determines.
 """
 
 import numpy as np

@@ -16,7 +16,7 @@ from sopd_cli.models.cp import blind_spots
 from sopd_cli.models.cp.observed import ObservedSearch
 from sopd_cli.models.cp.search import SEARCH_ITERATIONS, Search
 from sopd_cli.models.cp.workspace import PENCILS, Workspace
-from sopd_cli.models.drowning import is_plentiful
+from sopd_cli.models.drowning import has_room_to_refill, shows_enough
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Evaluation
 from sopd_cli.objectives.incomplete import IncompleteObjective
@@ -39,10 +39,14 @@ class CommonGapsSearch(ObservedSearch):
     @classmethod
     def if_suited(cls, workspace: Workspace, method: type[CpMethod]) -> CommonGapsSearch | None:
         given, symmetry, rank = workspace.problem.given, workspace.symmetry, workspace.rank
-        if rank > HIGHEST_RANK or not is_plentiful(given, symmetry, rank):
+        if (
+            rank > HIGHEST_RANK
+            or workspace.problem.bases
+            or not shows_enough(given, symmetry, rank)
+        ):
             return None
         assert isinstance(given, MaskedTensor)
-        if not (found := with_common_gaps(given, symmetry, rank)):
+        if not (found := with_common_gaps(given, symmetry, rank, has_room_to_refill(given))):
             return None
         search = cls(workspace, method, *found)
         return search if search.first.error[0] < CLOSE else None
@@ -70,8 +74,11 @@ class CommonGapsSearch(ObservedSearch):
         best = super().run(init, wanted)
         if not (calm := self._calm or self._without_spikes(best)):
             return best
+        objective, fit = calm
+        if objective is self.objective:
+            return self.refine(fit)
         self.workspace.problem.warnings.append(blind_spots.WARNING)
-        return self.runner.run(self.method(self.runner.stopping.tol), *calm, name="ridge")
+        return self.runner.run(self.method(self.runner.stopping.tol), objective, fit, name="ridge")
 
     def settle(self, best: Fits) -> tuple[Fits, bool]:
         """A spike looks like a component that cancels, so the fit is first judged without."""
@@ -92,15 +99,16 @@ class CommonGapsSearch(ObservedSearch):
         return join(algebraic, take(factors, slice(count, None)))
 
     def trial(self, fits: Fits) -> Fits:
-        stopping, method = (
-            self.runner.stopping,
-            self.method(self.runner.stopping.tol, gives_up=True),
-        )
-        fits = self.descend(fits, stopping._replace(stage_iterations=SEARCH_ITERATIONS))
+        """It also levels the thin tensor's errors with the whole's, for the log's sake."""
+        stopping = self.runner.stopping
+        thin = self.descend(fits, stopping._replace(stage_iterations=SEARCH_ITERATIONS))
         briefly = stopping._replace(stage_iterations=self.trial_iterations)
-        fits = self.runner.run(method, self.objective, fits, briefly)
+        method = self.method(stopping.tol, gives_up=True)
+        fits = self.runner.run(method, self.objective, thin, briefly)
         if fits.error[0] < FAITHFUL * self.runner.stages[-1].errors[0, 0]:
             self.track = self.objective
+        elif self.track is not self.objective:
+            self.track.lost = np.fmax(self.track.lost + fits.error**2 - thin.error**2, 0)
         return fits
 
     def descend(self, fits: Fits, stopping: Stopping, record: Array | None = None) -> Fits:
@@ -121,11 +129,14 @@ class CommonGapsSearch(ObservedSearch):
             return None
         (objective, start), aside = found, self.runner.aside()
         rival = aside.run(self.method(aside.stopping.tol), objective, aside.enter(start))
-        is_as_good = rival.error[0] ** 2 - best.error[0] ** 2 < blind_spots.leeway(objective, best)
+        rise = (rival.error[0] ** 2 - best.error[0] ** 2) / blind_spots.leeway(objective, best)
+        calm = best._replace(factors=rival.factors, error=rival.error)
+        if rise < -1:  # the spike had trapped the fit, whose error then overstated the noise
+            return self._without_spikes(calm) or (self.objective, calm)
         must_arrive = aside.stopping.target_error is not None or self.has_arrived(best)
-        if not is_as_good or (must_arrive and not self.has_arrived(rival)):
-            return None
-        return objective, best._replace(factors=rival.factors, error=rival.error)
+        return (
+            (objective, calm) if rise < 1 and (self.has_arrived(calm) or not must_arrive) else None
+        )
 
     def _algebraic_starts(self, count: int, draw: int) -> Factors:
         rows = self.minors.starts(count, self.runner.random("algebraic", draw))

@@ -69,8 +69,8 @@ class Workspace:
 
     def aside(self, tensor: Tensor, stopping: Stopping, rank: int | None = None) -> Workspace:
         """For finding starts from another problem. Its fits would mislead, so none is logged."""
-        problem, runner = self.problem._replace(tensor=tensor), self.runner.aside(stopping)
-        return Workspace(problem, rank or self.rank, self.settings, runner, {})
+        problem = self.problem._replace(tensor=tensor, warnings=[])
+        return Workspace(problem, rank or self.rank, self.settings, self.runner.aside(stopping), {})
 
     @cached_property
     def compression(self) -> Compression:
