@@ -87,16 +87,9 @@ def run_job(job: Job, task: Task, stop: Stop, report: Callable[[Progress], None]
             Status.FAILED,
             error=explain(error),
             misuse=isinstance(error, UsageError),
-            lacks_memory=_is_shortage(error),
+            lacks_memory=isinstance(error, MemoryShortage),
             traceback=None if expected else traceback.format_exc(),
         )
-
-
-def _is_shortage(error: BaseException | None) -> bool:
-    """A reader's refusal is the cause of an error that names the file."""
-    return error is not None and (
-        isinstance(error, MemoryShortage) or _is_shortage(error.__cause__)
-    )
 
 
 class _Attempt(Monitor):

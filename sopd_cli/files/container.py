@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.symmetry import format_shape
-from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.errors import MemoryShortage, SopdError, UsageError
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.machine import WORKING_FACTOR, array_room, require_memory
 from sopd_cli.monitor import Interrupted
@@ -183,7 +183,8 @@ def blaming(source: object) -> Iterator[None]:
     except UsageError, Interrupted, ImportError:
         raise
     except SopdError as error:
-        raise SopdError(f"{source}: {error}") from error
+        kind = MemoryShortage if isinstance(error, MemoryShortage) else SopdError
+        raise kind(f"{source}: {error}") from error
     except MemoryError as error:
         raise SopdError(f"{source}: doesn't fit in this job's memory; run it with more") from error
     except UnicodeError as error:

@@ -227,6 +227,9 @@ def _caveats(whole: Result) -> list[str]:
     has_nan = [np.isnan(factor).any(axis=(1, 2)) for factor in whole.factors.values()]
     has_blank_row = np.any(has_nan, axis=0) & np.isfinite(whole.relative_error)
     findings = {"a slice with nothing observed, whose row of the factor is NaN": has_blank_row}
+    if whole.model == "cp":
+        is_damped = whole.convergence["stage"][:, -1] == "ridge"
+        findings["entries of a factor that the gaps hide, which are drawn toward zero"] = is_damped
     if whole.options.get("nonnegative") and whole.weights is not None:
         findings["a component that --nonnegative left at weight 0"] = (whole.weights == 0).any(1)
     return [

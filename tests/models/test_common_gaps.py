@@ -110,3 +110,10 @@ def test_starts_on_a_filled_tensor_dont_seem_to_beat_the_result():
 def test_the_fit_behind_an_orthogonal_start_adds_no_warning():
     tensor, _ = spectra([370, 480], noise=0.03)
     assert blind_spots.WARNING not in sopd_cli.decompose(tensor, rank=2, orthogonal="i").warnings
+
+
+def test_each_tallies_damped_spikes():
+    tensor, _ = spectra([370, 480], noise=0.03)
+    stack = np.stack([np.nan_to_num(tensor), tensor])
+    (warning,) = sopd_cli.decompose(stack, rank=2, each=True).warnings
+    assert warning.startswith("1 of 2 tensors, first tensor 1, have entries")

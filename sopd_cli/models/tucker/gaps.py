@@ -75,9 +75,9 @@ class GapPlanner:
         runner, wanted = self.runner, self.settings.starts
         if not self.settings.rank:
             return self._meet_target(self.settings.target_error or 0.0)
-        if self.settings.method == "auto" and init == "auto" and not wanted:
-            if short := self._where_slices_share_gaps():
-                return self._run(runner.enter(short), runner.stopping)
+        is_left_to_us = self.settings.method == "auto" and init == "auto" and not wanted
+        if is_left_to_us and (model := self._where_slices_share_gaps()):
+            return self._run(runner.enter(model), runner.stopping)
         filled = self._filled(self.stated)
         first = self._first_start(filled, init)
         if self.settings.method != "auto":
