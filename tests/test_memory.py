@@ -99,7 +99,9 @@ def test_sparse_dedicom_counts_its_lists_beside_its_projections():
         sopd_cli.dedicom(array, rank=1, max_memory=7_000_000)
 
 
-def test_a_race_narrows_where_memory_is_short(monkeypatch):
+@pytest.fixture
+def widths(monkeypatch):
+    """The number of starts in each stage, where no race is too slight to be checked."""
     widths, run = [], Runner.run
 
     def spy(self, method, objective, starts, *given, **named):
@@ -108,6 +110,10 @@ def test_a_race_narrows_where_memory_is_short(monkeypatch):
 
     monkeypatch.setattr(Runner, "run", spy)
     monkeypatch.setattr(room, "SLIGHT_RACE", 0)
+    return widths
+
+
+def test_a_race_narrows_where_memory_is_short(widths, monkeypatch):
     array, options = noise(40, 40, 40), {"rank": 4, "starts": 8, "max_iterations": 10}
     usual = sopd_cli.decompose(array, **options)
     assert max(widths) == 8
@@ -146,15 +152,7 @@ def test_many_rows_that_share_a_singular_matrix_reach_their_optimum():
     assert misfits == pytest.approx([nnls(design.T, own)[1] for own in values.T[:100]], abs=1e-6)
 
 
-def test_a_constrained_race_takes_turns_where_memory_is_short(monkeypatch):
-    widths, run = [], Runner.run
-
-    def spy(self, method, objective, starts, *given, **named):
-        widths.append(len(starts.ids))
-        return run(self, method, objective, starts, *given, **named)
-
-    monkeypatch.setattr(Runner, "run", spy)
-    monkeypatch.setattr(room, "SLIGHT_RACE", 0)
+def test_a_constrained_race_takes_turns_where_memory_is_short(widths, monkeypatch):
     monkeypatch.setattr(room, "array_room", lambda limit: 0)
     sopd_cli.decompose(noise(9, 8, 7), rank=3, nonnegative="ijk", max_iterations=3)
     assert set(widths) == {1}

@@ -171,9 +171,8 @@ def _open(path: str, options: ReadOptions) -> Container:
         pipe.container = pipe.container or NpyPipe(pipe)
         return pipe.container
     if reader is None:
-        is_hdf5 = path.lower().endswith(
-            (".h5", ".hdf5", ".hdf", ".he5", ".jld2")
-        )  # after a user block
+        # HDF5's own leading bytes may come after a user block.
+        is_hdf5 = path.lower().endswith((".h5", ".hdf5", ".hdf", ".he5", ".jld2"))
         reader = "hdf5.Hdf5File" if is_hdf5 else "text.TextFile"
     module, name = reader.split(".")
     return getattr(import_module(f"sopd_cli.files.{module}"), name)(seekable_path(path), options)

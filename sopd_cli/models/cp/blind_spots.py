@@ -2,7 +2,7 @@
 
 Where the gaps of a slice cover nearly all of a component, as scatter covers the edge of a spectrum,
 least squares divides noise by a design of almost zero. The spike can outweigh the rest of its
-column, at no cost in error, since the part of the model that it adds lies in the gaps.
+column and hardly change the error, since the part of the model that it adds lies in the gaps.
 
 An entry of a unit column of length n has a variance of about 1/n. With that prior, and noise of
 variance σ², the likeliest model has the ridge nσ²/wᵣ² on each component, where wᵣ² is its observed

@@ -32,9 +32,11 @@ from sopd_cli.tensors.thin import ThinTensor
 CLOSE = 0.25  # the start's highest error
 FAITHFUL = 0.99  # of the error: a thin tensor whose optimum the whole improves by more is given up
 
+type Calm = tuple[IncompleteObjective, Fits]  # a fit without spikes, and the objective that ends it
+
 
 class CommonGapsSearch(ObservedSearch):
-    _calm: tuple[IncompleteObjective, Fits] | None = None
+    _judged: tuple[Fits, Calm | None] | None = None
 
     @classmethod
     def if_suited(cls, workspace: Workspace, method: type[CpMethod]) -> CommonGapsSearch | None:
@@ -72,7 +74,7 @@ class CommonGapsSearch(ObservedSearch):
 
     def run(self, init: str | Result, wanted: int | None) -> Fits:
         best = super().run(init, wanted)
-        if not (calm := self._calm or self._without_spikes(best)):
+        if not (calm := self._calm(best)):
             return best
         objective, fit = calm
         if objective is self.objective:
@@ -82,8 +84,7 @@ class CommonGapsSearch(ObservedSearch):
 
     def settle(self, best: Fits) -> tuple[Fits, bool]:
         """A spike looks like a component that cancels, so the fit is first judged without."""
-        if (calm := self._without_spikes(best)) and self.examine(calm[1])[0]:
-            self._calm = calm
+        if (calm := self._calm(best)) and self.examine(calm[1])[0]:
             return best, True
         return super().settle(best)
 
@@ -122,7 +123,13 @@ class CommonGapsSearch(ObservedSearch):
         """No zeros have drowned a term of this start."""
         return best
 
-    def _without_spikes(self, best: Fits) -> tuple[IncompleteObjective, Fits] | None:
+    def _calm(self, best: Fits) -> Calm | None:
+        """`_without_spikes`, once for each fit: the first is usually the last."""
+        if self._judged is None or self._judged[0] is not best:
+            self._judged = best, self._without_spikes(best)
+        return self._judged[1]
+
+    def _without_spikes(self, best: Fits) -> Calm | None:
         """The fit with its blind spots damped, if the data can't tell the two apart."""
         is_final = not (self.objective.ridge or best.is_unfinished[0])
         if not (found := is_final and blind_spots.damped(self.objective, best)):
@@ -134,9 +141,8 @@ class CommonGapsSearch(ObservedSearch):
         if rise < -1:  # the spike had trapped the fit, whose error then overstated the noise
             return self._without_spikes(calm) or (self.objective, calm)
         must_arrive = aside.stopping.target_error is not None or self.has_arrived(best)
-        return (
-            (objective, calm) if rise < 1 and (self.has_arrived(calm) or not must_arrive) else None
-        )
+        is_as_good = rise < 1 and (self.has_arrived(calm) or not must_arrive)
+        return (objective, calm) if is_as_good else None
 
     def _algebraic_starts(self, count: int, draw: int) -> Factors:
         rows = self.minors.starts(count, self.runner.random("algebraic", draw))
