@@ -59,6 +59,14 @@ def test_held_out_entries_expose_noise_with_spikes():
     assert "held-out" in result.warnings[0]
 
 
+def test_held_out_entries_that_memory_rules_out_are_mentioned():
+    tensor = np.random.default_rng(0).standard_t(2, (9, 10, 11))
+    result = sopd_cli.decompose(tensor, rank="auto", max_memory=2 * tensor.nbytes)
+    assert result.details["rank_evidence"][0]["held_out"] is None
+    assert "without held-out entries" in result.warnings[-1]
+    assert "--max-memory" in result.warnings[-1]
+
+
 def test_an_entry_is_held_out_with_its_mirrors():
     hidden = _draw_hidden(parse_symmetry("ikii"), (8, 9, 8, 8), 0)
     assert (hidden == hidden.transpose(2, 1, 3, 0)).all() and 0.07 < hidden.mean() < 0.13

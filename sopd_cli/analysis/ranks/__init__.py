@@ -66,8 +66,7 @@ def _doubting(choice: Choice, method: str) -> Choice:
 
 
 def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
-    problem, settings, target = sweep.problem, sweep.settings, sweep.settings.target_error
-    first = _climb(sweep, freedom)
+    target, first = sweep.settings.target_error, _climb(sweep, freedom)
     rows = gather(sweep.models, freedom, {})
     if arrived := arrival(rows, freedom, target):
         return rows, arrived
@@ -79,7 +78,7 @@ def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
     if choice.is_clear or all(row.is_noise for row in rows):
         return rows, choice
     near = [row.rank for row in rows if row.rank <= choice.rank + HELD_OUT_BEYOND]
-    rows = gather(sweep.models, freedom, held_out_errors(problem, near, settings, sweep.monitor))
+    rows = gather(sweep.models, freedom, held_out_errors(sweep, near))
     return rows, choose(rows, freedom, target)
 
 

@@ -7,14 +7,15 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import Symmetry
-from sopd_cli.errors import SopdError
+from sopd_cli.analysis.ranks.sweep import Sweep
+from sopd_cli.errors import MemoryShortage, SopdError
 from sopd_cli.models import cp
-from sopd_cli.models.cp.settings import CpSettings
-from sopd_cli.models.problem import Problem, prepare
+from sopd_cli.models.problem import prepare
 from sopd_cli.models.relay import Relay
 from sopd_cli.monitor import Interrupted, Monitor
 from sopd_cli.status import Status
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.site import Site
 
 HIDDEN_SHARE = 0.1
 FEWEST_HIDDEN = 30
@@ -22,10 +23,9 @@ LARGEST = 2_000_000  # entries; a fit with gaps costs many times one without
 LOOSE_TOL = 1e-5
 
 
-def held_out_errors(
-    problem: Problem, ranks: Iterable[int], settings: CpSettings, monitor: Monitor
-) -> dict[int, float]:
+def held_out_errors(sweep: Sweep, ranks: Iterable[int]) -> dict[int, float]:
     """By rank, from new fits that owe nothing to those of all entries. Empty where it can't be."""
+    problem, settings, monitor = sweep.problem, sweep.settings, sweep.monitor
     tensor, spec = problem.given, problem.symmetry.spec
     if tensor.size > LARGEST or (tensor.coverage < 1 and tensor.observed is None):
         return {}
@@ -45,16 +45,18 @@ def held_out_errors(
         tol=LOOSE_TOL,
         target_error=None,
     )
-    errors = {}
+    errors, site = {}, Site(settings.resources.max_memory, held=tensor.budget.held)
     try:
-        training = prepare(Data(entries, observed & ~hidden), settings)
+        training = prepare(Data(entries, observed & ~hidden, site=site), settings)
         for rank in ranks:
             model = cp.fit_rank(training, rank, replace(settings, rank=rank), _aside(monitor, rank))
             if model.status == Status.INTERRUPTED:
                 raise Interrupted
             misses = np.nan_to_num(model.to_tensor()[hidden]) - entries[hidden]
             errors[rank] = float(np.linalg.norm(misses) / np.linalg.norm(entries[hidden]))
-    except SopdError:  # a constraint that can't be fitted with gaps
+    except SopdError as error:  # or else a constraint that can't be fitted with gaps
+        if isinstance(error, MemoryShortage):
+            sweep.warnings.append(f"The rank was chosen without held-out entries: {error}.")
         return {}
     return errors
 
