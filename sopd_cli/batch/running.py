@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from sopd_cli.batch.plan import Plan
 from sopd_cli.batch.resources import use_threads
 from sopd_cli.batch.stopping import Stop
 from sopd_cli.batch.watching import Watcher
+from sopd_cli.errors import MemoryShortage
 from sopd_cli.files.atomic import is_stream
 from sopd_cli.files.hdf5_library import require_sound_hdf5
 from sopd_cli.models.result import model_module
@@ -51,19 +53,27 @@ def _run_here(plan: Plan, stop: Stop, watcher: Watcher) -> list[Job]:
 def _map_pieces(
     plan: Plan, stop: Stop, data: Data, function: Callable, pieces: Sequence
 ) -> Iterator:
-    """The workers that a lone input leaves idle take its pieces, the blocks of --each."""
+    """The workers that a lone input leaves idle take its pieces, the blocks of --each.
+
+    Where a piece is refused its worker's share of the memory, half as many workers go on.
+    """
     from sopd_cli.batch.worker import FORKS, spread
-    from sopd_cli.models.each import blocks_side_by_side
+    from sopd_cli.models.each import blocks_side_by_side, room_beside
 
     workers = min(plan.workers_for(len(pieces)), blocks_side_by_side(data, plan.memory))
-    if workers < 2 or not FORKS:
-        return map(function, pieces)
+    done = 0
 
     def work(piece: object) -> object:
         use_threads(plan.cpus.threads_among(workers))
-        return function(piece)
+        return function(piece, room_beside(data, plan.memory) // workers)
 
-    return spread(work, pieces, workers, stop)
+    while workers > 1 and FORKS and done < len(pieces):
+        with suppress(MemoryShortage):
+            for value in spread(work, pieces[done:], workers, stop):
+                done += 1
+                yield value
+        workers //= 2
+    yield from map(function, pieces[done:])
 
 
 def review(plan: Plan, outcomes: Sequence[Outcome]) -> list[str]:

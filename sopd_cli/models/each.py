@@ -58,14 +58,14 @@ def fit_each(
     pending = np.arange(count)
     if resume is not None:
         pending = pending[np.isin(resume.status, UNFINISHED)]
-    spare = Budget(settings.resources.max_memory, data.budget().held).spare
+    spare = room_beside(data, settings.resources.max_memory)
     affordable = max(spare // (8 * BLOCK_COPIES), NARROW_BLOCK_ENTRIES) // size
     step = max(min(width, affordable if settings.in_lockstep else ALONE_TENSORS), 1)
     blocks = [pending[at : at + step] for at in range(0, len(pending), step)]
     done = count - len(pending)
     monitor.report(Progress("each", done=done, total=count, unit="tensors"))
     try:
-        for block, parts in zip(blocks, monitor.map(stacker.fit_block, blocks), strict=True):
+        for block, parts in zip(blocks, monitor.map(stacker.fit_within, blocks), strict=True):
             stacker.keep(parts)
             done += len(block)
             monitor.report(Progress("each", done=done, total=count, unit="tensors"))
@@ -84,9 +84,12 @@ def fit_each(
 def blocks_side_by_side(data: Data, limit: int | None) -> int:
     """How many processes, each with a block of its own, the memory beside a stack holds."""
     count, size = data.entries.shape[0], prod(data.entries.shape[1:])
-    held = data.budget().held + 8 * count * size * data.is_sparse
     block = max(min(BLOCK_ENTRIES, size * min(count, BLOCK_TENSORS)), size)
-    return Budget(limit, held).spare // (PROCESS_BYTES + 8 * BLOCK_COPIES * block)
+    return room_beside(data, limit) // (PROCESS_BYTES + 8 * BLOCK_COPIES * block)
+
+
+def room_beside(data: Data, limit: int | None) -> int:
+    return Budget(limit, data.budget().held + 8 * prod(data.entries.shape) * data.is_sparse).spare
 
 
 class _Stacker:
@@ -111,6 +114,14 @@ class _Stacker:
         self.settings = settings
         self.whole = None if resume is None else _map_arrays(_writable_copy, resume)
         self.failures: dict[int, str] = {}
+        self.share: int | None = None
+
+    def fit_within(self, members: Array, share: int | None = None) -> list[Part]:
+        """A worker changes its own copy of this object, to keep to its share of the memory."""
+        if share is not None:
+            resources = replace(self.settings.resources, max_memory=share)
+            self.settings, self.share = replace(self.settings, resources=resources), share
+        return self.fit_block(members)
 
     def fit_block(self, members: Array) -> list[Part]:
         """What is finished before any request to stop. It may run in another process."""
@@ -180,6 +191,8 @@ class _Stacker:
             raise Interrupted
         began, settings = perf_counter(), replace(self._settings_for(member), each=False)
         data = self.data.member(member, settings.resources.max_memory)
+        if self.share is not None:
+            data.site.held = 0  # the stack is outside the shares
         try:
             result = self.model.fit(data, settings, self.monitor, None)
         except UsageError, MemoryShortage:  # no fault of this tensor

@@ -16,7 +16,7 @@ from sopd_cli.batch import job, resources
 from sopd_cli.batch.outcome import Outcome, exit_code
 from sopd_cli.batch.resources import Cpus
 from sopd_cli.files.container import blaming
-from sopd_cli.models import each
+from sopd_cli.models import cp, each
 from sopd_cli.status import Status
 
 forked = pytest.mark.skipif(sys.platform != "linux", reason="only forked workers inherit a patch")
@@ -204,3 +204,21 @@ def test_blocks_of_many_tensors_spread_over_workers(sopd, monkeypatch):
     np.testing.assert_array_equal(sopd_cli.load("one.h5").weights, sopd_cli.load("two.h5").weights)
     Path("doomed").touch()
     assert "killed" in sopd("decompose many.npy --each -r 2 -j 2").lines[0]["error"]
+
+
+@forked
+def test_a_block_that_outgrows_its_workers_share_runs_alone(sopd, monkeypatch):
+    def fit(data, settings, *rest, fit=cp.fit):
+        limit = settings.resources.max_memory
+        with Path("limits").open("a") as file:
+            print(limit, file=file)
+        machine.require_memory(600_000_000 * int(data.entries.max() == 9), "this block", limit)
+        return fit(data, settings, *rest)
+
+    monkeypatch.setattr(each, "BLOCK_TENSORS", 2)
+    monkeypatch.setattr(cp, "fit", fit)
+    np.save("many.npy", np.arange(10.0).repeat(8).reshape(10, 2, 2, 2) + 2)
+    run = sopd("decompose many.npy --each -r 1 -j 2 --max-memory 1GB")
+    assert run.lines[0]["counts"] == {"converged": 10}
+    limits = np.loadtxt("limits")
+    assert (limits[:-2] < 500_000_000).all() and (limits[-2:] == 1_000_000_000).all()
