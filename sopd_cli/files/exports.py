@@ -28,6 +28,9 @@ def find_export(result: Result, what: str, in_pieces: bool = False) -> Export:
 
     With `in_pieces`, a tensor may come as a `StoredArray`, which `write_array` takes.
     """
+    for rank, model in result.ranks.items():
+        if what.startswith(group := f"ranks/{rank}/"):
+            return find_export(model, what.removeprefix(group), in_pieces)
     if in_pieces and what == "tensor" and result.model in EXPANDABLE and not result.each:
         return Export(result, {"tensor": ModelArray(result)}, (), "npy")  # type: ignore[dict-item]
     kind, _, letter = what.partition("/")

@@ -124,3 +124,10 @@ def test_real_pipes_carry_results_and_tensors(sopd, model, format):
     output, errors = inspect.communicate()
     assert export.wait() == inspect.returncode == 0, errors
     assert json.loads(output)["norm"] == pytest.approx(np.linalg.norm(model.to_tensor()))
+
+
+def test_a_path_may_lead_into_a_rank_range(sopd, model):
+    np.save("t.npy", model.to_tensor())
+    sopd("decompose t.npy -r 1-2")
+    run = sopd("export t.sopd.h5 ranks/1/factors/i")
+    assert (run.exit_code, run.stdout) == (0, sopd("export t.sopd.h5::ranks/1 factors/i").stdout)
