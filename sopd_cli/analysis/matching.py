@@ -83,6 +83,9 @@ def _check_comparable(first: Result, second: Result, ours: Components, theirs: C
             f"the results hold {len(ours.sizes)} and {len(theirs.sizes)} models; "
             "compare equally many, or many with one"
         )
+    members = [result.labels.get("member", []) for result in (first, second)]
+    if members[0] != members[1] and sorted(members[0]) == sorted(members[1]):
+        raise SopdError("the results hold the same tensors in another order; fit them in one")
     for own, other in [*zip(first.symmetry, second.symmetry, strict=False), ("channel",) * 2]:
         names = first.labels.get(own), second.labels.get(other)
         if None not in names and names[0] != names[1]:

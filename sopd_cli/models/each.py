@@ -18,7 +18,6 @@ from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.algebra.trees import map_leaves, take
 from sopd_cli.errors import MemoryShortage, SopdError, UsageError
 from sopd_cli.machine import PROCESS_BYTES, Budget, require_memory
-from sopd_cli.models.problem import labels_by_letter
 from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import SCALARS, Result
 from sopd_cli.models.settings import Settings
@@ -114,6 +113,7 @@ class _Stacker:
         self.settings = settings
         self.whole = None if resume is None else _map_arrays(_writable_copy, resume)
         self.failures: dict[int, str] = {}
+        self.doubts: dict[str, list[int]] = {}  # the tensors that gave each warning
         self.share: int | None = None
 
     def fit_within(self, members: Array, share: int | None = None) -> list[Part]:
@@ -132,7 +132,8 @@ class _Stacker:
         with suppress(Interrupted):
             if together.any():
                 chosen = members[together]
-                block, settings = Data(self._block(chosen).entries), self._settings_for(chosen)
+                block = Data(self._block(chosen).entries, labels=self.data.labels)
+                settings = self._settings_for(chosen)
                 parts.append((chosen, self.model.fit(block, settings, self.monitor, None)))
             for member in members[~together]:
                 parts.append((np.array([member]), self._fit_alone(int(member))))
@@ -144,6 +145,8 @@ class _Stacker:
                 self.failures[int(members[0])] = part
             else:
                 self._file(members, part)
+                for text in part.warnings if len(members) == 1 else ():
+                    self.doubts.setdefault(text, []).append(int(members[0]))
 
     def result(self) -> Result:
         if self.whole is None:
@@ -151,7 +154,6 @@ class _Stacker:
             raise SopdError(f"no tensor could be fitted; for tensor {first}, {reason}")
         whole = replace(self.whole, options=self.options)
         whole.status[list(self.failures)] = Status.FAILED.value
-        whole.labels = labels_by_letter(self.data, parse_symmetry(whole.symmetry), each=True)
         if 0 in self.data.labels:
             whole.labels["member"] = self.data.labels[0]
         notes = [
@@ -163,7 +165,8 @@ class _Stacker:
             for status in UNCONVERGED
             if (tally := int((whole.status == status.value).sum()))
         ]
-        whole.warnings = [*self.data.warnings, *earlier, *notes, *tallies, *_caveats(whole)]
+        caveats = _caveats(whole, self.doubts)
+        whole.warnings = [*self.data.warnings, *earlier, *notes, *tallies, *caveats]
         return whole
 
     def _block(self, members: Array) -> Data:
@@ -191,6 +194,7 @@ class _Stacker:
             raise Interrupted
         began, settings = perf_counter(), replace(self._settings_for(member), each=False)
         data = self.data.member(member, settings.resources.max_memory)
+        data.labels = {mode - 1: names for mode, names in self.data.labels.items() if mode}
         if self.share is not None:
             data.site.held = 0  # the stack is outside the shares
         try:
@@ -235,7 +239,7 @@ def _measured_spec(data: Data, settings: Settings, width: int) -> str:
     return commonest_symmetry(data, settings).spec
 
 
-def _caveats(whole: Result) -> list[str]:
+def _caveats(whole: Result, doubts: dict[str, list[int]]) -> list[str]:
     """What the tensors that were fitted alone would each have warned of."""
     has_nan = [np.isnan(factor).any(axis=(1, 2)) for factor in whole.factors.values()]
     has_blank_row = np.any(has_nan, axis=0) & np.isfinite(whole.relative_error)
@@ -245,11 +249,18 @@ def _caveats(whole: Result) -> list[str]:
         findings["entries of a factor that the gaps hide, which are drawn toward zero"] = is_damped
     if whole.options.get("nonnegative") and whole.weights is not None:
         findings["a component that --nonnegative left at weight 0"] = (whole.weights == 0).any(1)
+    is_tallied = np.any(list(findings.values()), axis=0)
+    advice = {status.advice(whole.model) for status in UNCONVERGED}
+    others = [
+        f"Tensor {first}{f' and {len(rest)} more' * bool(rest)}: {text}"
+        for text, (first, *rest) in doubts.items()
+        if text not in advice and not is_tallied[[first, *rest]].all()
+    ]
     return [
         f"{found.sum()} of {len(found)} tensors, first tensor {found.argmax()}, have {what}."
         for what, found in findings.items()
         if found.any()
-    ]
+    ] + others[:NAMED_FAILURES]
 
 
 def _arrays(result: Result) -> dict:

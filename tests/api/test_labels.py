@@ -110,3 +110,23 @@ def test_each_keeps_the_labels_of_its_members(tmp_path):
     result = sopd_cli.decompose(stack, rank=1, each=True)
     sopd_cli.save(result, tmp_path / "a.h5")
     assert sopd_cli.load(tmp_path / "a.h5").labels == {"member": ["Ana", "Ben"]}
+
+
+def test_each_keeps_the_labels_of_subjects_that_come_first():
+    stack = xarray.concat([TENSOR, TENSOR], "study").assign_coords(day=list("wxyz"))
+    result = sopd_cli.indscal(stack.transpose("study", "day", ...), each=True, **BRIEF)
+    assert result.labels == {"i": NAMES, "k": list("wxyz")}
+
+
+def test_each_matches_a_basis_by_name():
+    basis = TENSOR[:, :3, 0].to_pandas().iloc[ORDER]
+    options = {"symmetry": "iik", "basis": {"i": basis}, **BRIEF}
+    result = sopd_cli.decompose([TENSOR, TENSOR], each=True, **options)
+    assert_allclose(result.relative_error, sopd_cli.decompose(TENSOR, **options).relative_error)
+
+
+def test_stacks_whose_tensors_differ_in_order_are_not_compared():
+    stack = xarray.concat([TENSOR, 2 * TENSOR], "study").assign_coords(study=["u", "v"])
+    fits = [sopd_cli.decompose(own, each=True, **BRIEF) for own in (stack, stack[::-1])]
+    with pytest.raises(SopdError, match="another order"):
+        sopd_cli.compare(*fits)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sopd_cli import Monitor, decompose, generate
+from sopd_cli import Monitor, decompose, generate, indscal
 from sopd_cli.api.fitting import fit
 from sopd_cli.models import each
 from sopd_cli.models.cp.settings import CpSettings
@@ -69,3 +69,11 @@ def test_a_checkpoint_has_the_labels_of_the_members():
     data = Data(np.ones((2, 3, 3, 3)), labels={0: ["Ana", "Ben"]})
     fit(data, CpSettings(rank=1, each=True), monitor)
     assert saved == [{"member": ["Ana", "Ben"]}]
+
+
+def test_the_warnings_of_tensors_that_are_fitted_alone_are_kept():
+    places = np.random.default_rng(0).random((4, 6, 1))
+    stack = np.abs(places - places.mT)
+    stack[[1, 3], 0, 1] = stack[[1, 3], 1, 0] = 0
+    (warning,) = indscal(stack, rank=1, each=True).warnings
+    assert warning.startswith("Tensor 1 and 1 more: 2 entries off the diagonal are 0")
