@@ -18,6 +18,7 @@ from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.algebra.trees import map_leaves, take
 from sopd_cli.errors import MemoryShortage, SopdError, UsageError
 from sopd_cli.machine import PROCESS_BYTES, Budget, require_memory
+from sopd_cli.models.problem import label_places
 from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import SCALARS, Result
 from sopd_cli.models.settings import Settings
@@ -110,7 +111,11 @@ class _Stacker:
             settings = replace(settings, symmetry=_measured_spec(data, settings, width))
         if settings.symmetry is not None:
             parse_symmetry(settings.symmetry).sizes(data.entries.shape[1:])
-        self.settings = settings
+        self.settings, self.init_order = settings, None
+        if isinstance(settings.init, Result):
+            order = label_places(data.labels.get(0, []), settings.init.labels.get("member", []))
+            if sorted(order) == list(range(len(data.entries))):
+                self.init_order = np.array(order)
         self.whole = None if resume is None else _map_arrays(_writable_copy, resume)
         self.failures: dict[int, str] = {}
         self.doubts: dict[str, list[int]] = {}  # the tensors that gave each warning
@@ -165,7 +170,7 @@ class _Stacker:
             for status in UNCONVERGED
             if (tally := int((whole.status == status.value).sum()))
         ]
-        caveats = _caveats(whole, self.doubts)
+        caveats = [text for text in _caveats(whole, self.doubts) if text not in earlier]
         whole.warnings = [*self.data.warnings, *earlier, *notes, *tallies, *caveats]
         return whole
 
@@ -195,6 +200,7 @@ class _Stacker:
         began, settings = perf_counter(), replace(self._settings_for(member), each=False)
         data = self.data.member(member, settings.resources.max_memory)
         data.labels = {mode - 1: names for mode, names in self.data.labels.items() if mode}
+        data.has_uneven_sums = self.data.has_uneven_sums
         if self.share is not None:
             data.site.held = 0  # the stack is outside the shares
         try:
@@ -216,6 +222,8 @@ class _Stacker:
             return self.settings
         if len(init.status) != len(self.data.entries):
             raise SopdError(f"--init holds {len(init.status)} models; give one, or one per tensor")
+        if self.init_order is not None:
+            members = self.init_order[members]
         return replace(self.settings, init=_map_arrays(lambda array: take(array, members), init))
 
     def _file(self, members: Array, part: Result) -> None:

@@ -130,3 +130,22 @@ def test_stacks_whose_tensors_differ_in_order_are_not_compared():
     fits = [sopd_cli.decompose(own, each=True, **BRIEF) for own in (stack, stack[::-1])]
     with pytest.raises(SopdError, match="another order"):
         sopd_cli.compare(*fits)
+
+
+def test_held_out_entries_match_a_basis_by_name():
+    values = np.random.default_rng(0).standard_t(2, (5, 12, 12))
+    tensor = xarray.DataArray(values, {"row": NAMES}, ("row", "column", "day"))
+    basis = tensor[:, :3, 0].to_pandas()
+    fits = [
+        sopd_cli.decompose(tensor, rank="auto", basis={"i": own}, max_iterations=5)
+        for own in (basis, basis.iloc[ORDER])
+    ]
+    assert_allclose(*(fit.details["rank_evidence"][0]["held_out"] for fit in fits))
+
+
+def test_each_starts_every_tensor_from_the_model_of_its_name():
+    values, _ = sopd_cli.generate("iik", (5, 5, 4), 2, count=2)
+    stack = xarray.DataArray(values, {"study": ["u", "v"]}, ("study", "row", "column", "day"))
+    init = sopd_cli.decompose(stack, rank=2, each=True)
+    result = sopd_cli.decompose(stack[::-1], rank=2, each=True, init=init, max_iterations=1)
+    assert (result.relative_error < 1e-9).all()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sopd_cli import Monitor, decompose, generate, indscal
+from sopd_cli import Monitor, SopdError, decompose, generate, indscal
 from sopd_cli.api.fitting import fit
 from sopd_cli.models import each
 from sopd_cli.models.cp.settings import CpSettings
@@ -77,3 +77,8 @@ def test_the_warnings_of_tensors_that_are_fitted_alone_are_kept():
     stack[[1, 3], 0, 1] = stack[[1, 3], 1, 0] = 0
     (warning,) = indscal(stack, rank=1, each=True).warnings
     assert warning.startswith("Tensor 1 and 1 more: 2 entries off the diagonal are 0")
+
+
+def test_dissimilarities_that_a_list_added_up_are_refused_in_a_stack_too():
+    with pytest.raises(SopdError, match="average"):
+        indscal(Data(np.stack([1 - np.eye(4)] * 2), has_uneven_sums=True), rank=1, each=True)

@@ -48,6 +48,7 @@ def held_out_errors(sweep: Sweep, ranks: Iterable[int]) -> dict[int, float]:
     errors, site = {}, Site(settings.resources.max_memory, held=tensor.budget.held)
     try:
         training = prepare(Data(entries, observed & ~hidden, site=site), settings)
+        training = training._replace(labels=problem.labels)  # by which a basis is matched
         for rank in ranks:
             model = cp.fit_rank(training, rank, replace(settings, rank=rank), _aside(monitor, rank))
             if model.status == Status.INTERRUPTED:
