@@ -70,6 +70,9 @@ def _with_empty_rows(samples: Array, source: Source, layout: Layout) -> Array:
     empty = layout.separator * (layout.width - 1) + "\n"
     places, count, waiting = [], 0, 0
     with blaming(source), open_text(seekable_path(source.path)) as file:
+        if empty not in file:  # a much quicker pass
+            return samples
+        file.seek(0)
         for position, line in enumerate(file):
             if line == empty:
                 waiting += bool(count or layout.header)  # or else it is a margin
