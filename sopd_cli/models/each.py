@@ -111,11 +111,10 @@ class _Stacker:
             settings = replace(settings, symmetry=_measured_spec(data, settings, width))
         if settings.symmetry is not None:
             parse_symmetry(settings.symmetry).sizes(data.entries.shape[1:])
-        self.settings, self.init_order = settings, None
-        if isinstance(settings.init, Result):
-            order = label_places(data.labels.get(0, []), settings.init.labels.get("member", []))
-            if sorted(order) == list(range(len(data.entries))):
-                self.init_order = np.array(order)
+        self.settings, self.init = settings, None
+        if isinstance(settings.init, Result) and settings.init.each:
+            self.init = _in_order(settings.init, data)
+            self.settings = replace(settings, init="auto")  # for tensors that it has no model of
         self.whole = None if resume is None else _map_arrays(_writable_copy, resume)
         self.failures: dict[int, str] = {}
         self.doubts: dict[str, list[int]] = {}  # the tensors that gave each warning
@@ -134,6 +133,8 @@ class _Stacker:
         together = np.zeros(len(members), bool)
         if self.settings.in_lockstep:
             together = self._are_plain(members)
+        if self.init is not None:
+            together &= np.isfinite(self.init.relative_error[members])
         with suppress(Interrupted):
             if together.any():
                 chosen = members[together]
@@ -217,14 +218,9 @@ class _Stacker:
         return _map_arrays(lambda array: array[None], result)
 
     def _settings_for(self, members: Array | int) -> Settings:
-        init = self.settings.init
-        if not isinstance(init, Result) or not init.each:
+        if self.init is None or not np.isfinite(self.init.relative_error[members]).all():
             return self.settings
-        if len(init.status) != len(self.data.entries):
-            raise SopdError(f"--init holds {len(init.status)} models; give one, or one per tensor")
-        if self.init_order is not None:
-            members = self.init_order[members]
-        return replace(self.settings, init=_map_arrays(lambda array: take(array, members), init))
+        return replace(self.settings, init=_members_of(self.init, members))
 
     def _file(self, members: Array, part: Result) -> None:
         if self.whole is None:
@@ -236,6 +232,18 @@ class _Stacker:
                 if target.shape[1:] != source.shape[1:]:
                     raise UsageError("--each needs the same rank for every tensor; give one --rank")
                 target[members] = source
+
+
+def _in_order(init: Result, data: Data) -> Result:
+    if len(init.status) != len(data.entries):
+        raise SopdError(f"--init holds {len(init.status)} models; give one, or one per tensor")
+    order = label_places(data.labels.get(0, []), init.labels.get("member", []))
+    is_matched = sorted(order) == list(range(len(data.entries)))
+    return _members_of(init, np.array(order)) if is_matched else init
+
+
+def _members_of(stack: Result, members: Array | int) -> Result:
+    return _map_arrays(lambda array: take(array, members), stack)
 
 
 def _measured_spec(data: Data, settings: Settings, width: int) -> str:

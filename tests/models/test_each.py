@@ -82,3 +82,9 @@ def test_the_warnings_of_tensors_that_are_fitted_alone_are_kept():
 def test_dissimilarities_that_a_list_added_up_are_refused_in_a_stack_too():
     with pytest.raises(SopdError, match="average"):
         indscal(Data(np.stack([1 - np.eye(4)] * 2), has_uneven_sums=True), rank=1, each=True)
+
+
+def test_a_tensor_that_init_has_no_model_of_starts_afresh():
+    stack, _ = generate("iik", (5, 5, 4), 2, count=3)
+    init = decompose(stack * np.reshape([1, np.nan, 1], (3, 1, 1, 1)), rank=2, each=True)
+    assert (decompose(stack, rank=2, each=True, init=init).relative_error < 1e-8).all()
