@@ -1,5 +1,6 @@
 """Tables that are a matrix, with or without names for its rows and columns."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from sopd_cli.files.table_layout import Layout
 from sopd_cli.files.table_numbers import any_number
 from sopd_cli.files.triangles import with_diagonal
 from sopd_cli.tensors.data import Data
+
+_IDENTIFIER = re.compile(r"(.*[ _.])?(id|key)|index|subject|participant|sample", re.IGNORECASE)
 
 
 def read_matrix_table(path: Path, layout: Layout, columns: list[int], options: ReadOptions) -> Data:
@@ -30,6 +33,11 @@ def read_matrix_table(path: Path, layout: Layout, columns: list[int], options: R
         data.labels[1] = [layout.header[index] for index in columns]
     if has_row_names:
         _refuse_totals([labels[-1] for labels in data.labels.values()])
+    elif not options.columns and _is_named_as_identifiers(data):
+        data.warnings.append(
+            f"The first column, {shown(data.labels[1][0])}, was read as data. "
+            "If it names the rows, leave it out with --columns 2-."
+        )
     data = with_diagonal(data, path, layout)
     return _aligned(_without_notes(data)) if len(data.labels) == 2 else data
 
@@ -56,6 +64,15 @@ def begins_with_numbering(data: Data) -> bool:
         for column in data.entries.T[:2]
     )
     return bool(first and not second and data.entries.shape[0] != data.entries.shape[1])
+
+
+def _is_named_as_identifiers(data: Data) -> bool:
+    """For distinct whole numbers that `begins_with_numbering` doesn't point out."""
+    if 1 not in data.labels or not _IDENTIFIER.fullmatch(data.labels[1][0]):
+        return False
+    first = data.entries[:, 0]
+    are_distinct = (np.floor(first) == first).all() and len(np.unique(first)) == len(first)
+    return bool(are_distinct) and not begins_with_numbering(data)
 
 
 def _blank_columns(layout: Layout, columns: list[int], has_row_names: bool) -> list[int]:

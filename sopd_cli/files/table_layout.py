@@ -252,6 +252,7 @@ def _numbers_in(row: Row) -> int:
 
 def _quotes_names(line: str, following: str) -> bool:
     """R puts quotes around names even if they are numbers, and none around values."""
+    line, following = (text.strip("".join(SEPARATORS)) for text in (line, following))
     return bool(_QUOTED.fullmatch(line)) and not following.endswith('"')
 
 

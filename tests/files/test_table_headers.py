@@ -131,3 +131,71 @@ def test_the_layout_settles_a_doubtful_header_without_a_corner(text, full, refus
     name = text("7,3,5\n1,4,1,3\n2,2,9,5\n3,7,7,1\n4,6,2,8\n")
     assert "--layout" in refusal(name, layout="matrix")
     assert full(name, layout="framed").shape == (4, 3)
+
+
+SPECTRA = "161.3,570.2,433.8,120.4\n242.9,894.1,702.5,260.6\n201.7,718.3,655.2,205.8\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "layout", "shape"),
+    [
+        ("240.13,244.88,249.85,255.04\n" + SPECTRA, "headed", (3, 4)),
+        ("dose,.1,.25,1\nAna,.996,.229,.819\nBen,.558,.741,.399\n", "headed", (2, 3)),
+        ("916,440,810\n0,3188,1381\n3188,0,4749\n1381,4749,0\n", "headed", (3, 3)),
+        ("18,75,24\n,,\n31,,\n60,12,\n", "headed", (3, 3)),
+        ("628,799,524,319\n" + COUNTS, "headed", (3, 4)),
+        ("0,495,382,308\n761,3,1,4\n204,1,5,2\n859,2,6,5\n", "framed", (3, 3)),
+        ("0.,1.,2.,3.\n1.,0.,9.,5.\n2.,9.,0.,8.\n3.,5.,8.,0.\n", "framed", (3, 3)),
+        ("dose,.5,.1,.25\n7,3,1,4\n2,1,5,9\n", "framed", (2, 3)),
+        ("Ana,1,2,3,4\nBen,2,4,6,8\nCleo,3,6,9,12\n", "plain", (3, 4)),
+    ],
+)
+def test_a_first_row_is_neither_gained_nor_lost_in_silence(
+    text, full, refusal, content, layout, shape
+):
+    assert "--layout plain" in refusal(text(content), layout="matrix")
+    assert full("table.csv", layout=layout).shape == shape
+
+
+@pytest.mark.parametrize(
+    ("content", "shape"),
+    [
+        ("NA,400,405,410\n250,17.2,63.5,18.3\n260,28.5,91.7,28.1\n270,23.4,80.2,23.2\n", (3, 3)),
+        (
+            "0,240.13,244.88,249.85,255.04\n"
+            + "".join(f"{300.1 + 2.03 * n:.2f},{row}\n" for n, row in enumerate(SPECTRA.split())),
+            (3, 4),
+        ),
+        ("0,2015,2016,2017\n2015,0,1,1\n2016,1,0,0\n2017,1,0,0\n", (3, 3)),
+        ("subject,1,5,45,52\nAna,,7,12,14\nBen,7,,6,9\nCleo,12,6,,6\nDirk,14,9,6,\n", (4, 4)),
+        ("Ana,2973,4400,5358,6078\nBen,2319,3462,4230,\nCleo,2276,3370,,\nDirk,3172,,,\n", None),
+        ("9000,7400,8100\n900,1100,700\n60,90,80\n7,4,9\n", (4, 3)),
+        ('"934","987","750"\n2,6,6\n0,8,1\n', (2, 3)),
+        (",4,18\n4,,6\n18,6,\n", (3, 3)),
+        (
+            ",1.111,1.893,2.691\n1.111,,1.337,2.155\n1.893,1.337,,2.686\n2.691,2.155,2.686,\n",
+            (4, 4),
+        ),
+    ],
+)
+@pytest.mark.parametrize("margins", ["{}\n", ",{}\n", ",{},\n"])
+def test_a_matrix_is_the_same_between_margins(text, full, refusal, content, shape, margins):
+    name = text("".join(map(margins.format, content.splitlines())))
+    if shape:
+        assert full(name, layout="matrix").shape == shape
+    else:
+        assert "--layout plain" in refusal(name, layout="matrix")
+
+
+def test_pandas_column_numbers_add_nothing_to_an_entry(text, full):
+    name = text("0,1,2\n0,0,4\n0,1,1\n1,0,9\n1,1,8\n")
+    assert full(name, layout="long", symmetry="ij").tolist() == [[4, 1], [9, 8]]
+
+
+def test_a_column_that_is_named_as_identifiers_is_pointed_out(text):
+    def warnings(corner, **options):
+        name = text(f"{corner},x,y\n310,.2,.1\n118,.9,.3\n836,.4,.8\n")
+        return read(name, ReadOptions(layout="matrix", **options)).warnings
+
+    assert "--columns 2-" in warnings("Sample ID")[0]
+    assert not warnings("acid") and not warnings("id", columns="1-")
