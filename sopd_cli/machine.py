@@ -3,9 +3,11 @@
 import os
 import resource
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from sopd_cli.errors import MemoryShortage
 
@@ -67,6 +69,22 @@ class Budget:
         """For arrays that last as long as the fit, and take `briefly` more while they are made."""
         self.require(needed + briefly, what)
         self.held += needed
+
+
+def blas_threads() -> int:
+    """The CPUs that this fit may use, as the size of NumPy's thread pool states them."""
+    return max((library["num_threads"] for library in _blas().info()), default=1)
+
+
+def one_blas_thread() -> AbstractContextManager:
+    return _blas().limit(limits=1)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def format_bytes(count: int) -> str:

@@ -3,11 +3,13 @@
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from sopd_cli.api.fitting import fit
 from sopd_cli.batch.earlier import REPLACES, Earlier, Wanted, find_earlier, note_origin
@@ -18,6 +20,7 @@ from sopd_cli.errors import MemoryShortage, SopdError, UsageError
 from sopd_cli.files import reading, results
 from sopd_cli.files.atomic import OutputExists, is_stream
 from sopd_cli.files.sources import DEFAULTS, ReadOptions, Source
+from sopd_cli.machine import one_blas_thread
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import Resources, Settings
 from sopd_cli.monitor import Interrupted, Monitor, Progress
@@ -28,6 +31,8 @@ type Reader = Callable[[Source, ReadOptions], Data]
 
 CHECKPOINT_SHARE = 0.05  # of a fit's time, at most, unless the user sets the interval
 CHECKPOINT_SECONDS = 30.0
+THREADED_WORK, THREADED_RANK = 2_500_000, 50  # entries × rank, or a rank, from which threads pay
+USUAL_RANK = 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Task:
     force: bool = False
     resume: bool = False
     checkpoint_every: float | None = None
+    states_threads: bool = False
     map: Callable[[Data, Callable, Sequence], Iterator] | None = None  # runs a fit's pieces
 
     @cached_property
@@ -128,11 +134,19 @@ class _Attempt(Monitor):
 
     def _fit(self, unfinished: Result | None) -> Result:
         try:
-            return fit(self.data, self.task.settings, self, unfinished)
+            with one_blas_thread() if self._wants_one_thread() else nullcontext():
+                return fit(self.data, self.task.settings, self, unfinished)
         except MemoryShortage as shortage:
             if shortage.partial is not None and not self.streamed:
                 self.save_checkpoint(shortage.partial)
             raise
+
+    def _wants_one_thread(self) -> bool:
+        """More gain a small fit nothing, and slow it many times over where the CPUs are busy."""
+        entries, asked = self.data.entries, getattr(self.task.settings, "rank", None)
+        rank = USUAL_RANK if isinstance(asked, str | None) else np.max(asked)
+        is_small = isinstance(entries, np.ndarray) and entries.size * rank < THREADED_WORK
+        return bool(is_small and rank < THREADED_RANK and not self.task.states_threads)
 
     def _read(self) -> Data:
         if self.job.slices is None:

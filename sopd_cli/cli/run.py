@@ -105,6 +105,7 @@ class Run:
             shared["force"],
             shared["resume"],
             shared.get("checkpoint_every"),
+            states_threads=self.cpus.threads is not None,
         )
         names = ("files_from", "dataset", "join", "output", "shard")
         request = Request(

@@ -21,10 +21,11 @@ from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import gaussian_probes, on_modes
 from sopd_cli.algebra.products import contract_components
 from sopd_cli.algebra.symmetry import Symmetry, format_shape
+from sopd_cli.machine import blas_threads
 from sopd_cli.monitor import Interrupted, Progress
 from sopd_cli.tensors import tallies
 from sopd_cli.tensors.base import Memo, Tensor, rows_but
-from sopd_cli.tensors.blocks import BlockSource, blas_threads, sweep
+from sopd_cli.tensors.blocks import BlockSource, sweep
 from sopd_cli.tensors.boxes import Box, extents
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.site import Site

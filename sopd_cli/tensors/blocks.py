@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import format_shape
-from sopd_cli.machine import require_memory
+from sopd_cli.machine import blas_threads, one_blas_thread, require_memory
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.boxes import Box, extents
 from sopd_cli.tensors.dense import DenseTensor
@@ -120,7 +120,7 @@ def sweep(
         # A pass with nothing to do returns the block itself, whose buffer is about to be reused.
         return [part.copy() if block.owns(part) else part for part in parts]
 
-    with _blas().limit(limits=1), np.errstate(all="ignore"):
+    with one_blas_thread(), np.errstate(all="ignore"):
         for box, parts in zip(boxes, in_order(measure, boxes, threads), strict=True):
             for tally, total, part in zip(tallies, totals, parts, strict=True):
                 tally.add(total, tally.place(box), part)
@@ -135,7 +135,7 @@ def pieces(array: StoredArray) -> Iterator[tuple[Box, Array]]:
     def read(box: Box) -> tuple[Box, Array]:
         return box, Block(BlockSource(array), box, Scratch()).entries
 
-    with _blas().limit(limits=1):
+    with one_blas_thread():
         yield from in_order(read, boxes, threads)
 
 
@@ -161,15 +161,3 @@ def in_order(work: Callable[[Box], Any], boxes: Sequence[Box], threads: int) -> 
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def blas_threads() -> int:
-    """The CPUs that this fit may use, as the size of NumPy's thread pool states them."""
-    return max((library["num_threads"] for library in _blas().info()), default=1)
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")

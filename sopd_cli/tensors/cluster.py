@@ -23,8 +23,8 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError, UsageError
-from sopd_cli.machine import format_bytes, memory_limit
-from sopd_cli.tensors.blocks import Block, BlockSource, Scratch, blas_threads, sweep
+from sopd_cli.machine import blas_threads, format_bytes, memory_limit
+from sopd_cli.tensors.blocks import Block, BlockSource, Scratch, sweep
 from sopd_cli.tensors.boxes import Box
 from sopd_cli.tensors.tallies import ALL, Tally
 from sopd_cli.version import VERSION

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import sparse
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import sopd_cli
 from sopd_cli import machine
@@ -72,11 +72,27 @@ def test_memory_decides_what_runs_side_by_side(sopd, plant, monkeypatch, memory,
 
     plant(*NAMES[:2])
     before_each_fit(monkeypatch, record)
+    monkeypatch.setattr(job, "THREADED_WORK", 0)
     monkeypatch.setattr(resources, "available_cpus", lambda: 4)
     sopd(
         f"decompose data -r 2 --max-memory {memory}", env=dict.fromkeys(resources.THREAD_VARIABLES)
     )
     assert Path("data/0.npy.saw").read_text() == f"{overlap:d} {threads}"
+
+
+@pytest.mark.parametrize(
+    ("options", "threads"),
+    [("-r 2", 1), ("-r 1-3", 1), ("-r auto", 1), ("-r 2 --threads 2", 2), ("-r 50", 2)],
+)
+def test_a_small_fit_gets_one_thread_unless_more_are_stated(
+    sopd, plant, monkeypatch, options, threads
+):
+    plant(NAMES[0])
+    seen = []
+    before_each_fit(monkeypatch, lambda _: seen.append(machine.blas_threads()))
+    with threadpool_limits(2):
+        sopd(f"decompose {NAMES[0]} --max-iterations 1 {options}")
+        assert (seen, machine.blas_threads()) == ([threads], 2)
 
 
 @forked
