@@ -13,10 +13,12 @@ import numpy as np
 
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import TINY, Array, Shape, by_member, inner
+from sopd_cli.algebra.namespaces import namespace
 
 # A Gram matrix resolves directions down to this share of the strongest one's energy.
 GRAM_REACH = 1e-7
 SLICE_WORK = 1_000_000  # multiplications, from which slice by slice is faster than one tall product
+NARROW, NARROW_ABOVE = 4, 100_000  # entries after a mode, and in all
 SMALL_SVD = 300  # entries, up to which the SVD itself is fastest
 SMALL_GRAM = 14  # rows, up to which all eigenvectors cost no more than a power step
 SKETCHED_GRAM = 80  # rows, beyond which a few thin products cost less than the Gram matrix
@@ -58,10 +60,23 @@ def _scattered(shape: tuple[int, ...], count: int) -> tuple[Array, ...]:
 
 def mode_product(stack: Array, matrices: Array, mode: int) -> Array:
     view, is_last, shape = _product_layout(stack.shape, matrices.shape[1], mode)
-    if len(view) > 3:
+    if len(view) > 3 and view[3] <= NARROW and stack.size > NARROW_ABOVE:
+        # BLAS idles on such narrow matrices, as of an image's colours, so zeros fill one product.
+        matrices, is_last = _for_each_entry(matrices, view[3]), True
+        view = (view[0], -1, matrices.shape[2])
+    elif len(view) > 3:
         matrices = matrices[:, None]
     stack = stack.reshape(view)
     return (stack @ matrices.mT if is_last else matrices @ stack).reshape(shape)
+
+
+def _for_each_entry(matrices: Array, count: int) -> Array:
+    """The Kronecker products with an identity, in a tenth of the time of `numpy.kron`."""
+    fits, height, size = matrices.shape
+    spread = namespace(matrices).zeros((fits, height, count, size, count))
+    for entry in range(count):
+        spread[:, :, entry, :, entry] = matrices
+    return spread.reshape(fits, height * count, size * count)
 
 
 @lru_cache(maxsize=1024)

@@ -20,20 +20,25 @@ import numpy as np
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import TINY, Array, Factors, inner
 from sopd_cli.algebra.blocks import Blocks
-from sopd_cli.algebra.multilinear import on_modes, orthonormal_rows
+from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.objectives.tucker import Subspaces, TuckerObjective, rounding
 from sopd_cli.solvers.gauss_newton import conjugate_gradients
 from sopd_cli.solvers.hooi import TuckerMethod, TuckerState
 from sopd_cli.solvers.method import State
-from sopd_cli.tensors.partial import Partial
+from sopd_cli.tensors.partial import OpenPair
 
+UNSEEN = 100  # times what a solve's residual shows, which flat directions may still gain
 RIDGE = 1e-12  # of N's trace, for rows that the core doesn't use
 
 
 class GrassmannNewton(TuckerMethod):
     name = "newton"
+
+    def __init__(self, tol: float = 0.0) -> None:
+        """No solve goes on for a gain far below `tol`."""
+        self.tol = tol
 
     def first_memory(self, at: Subspaces) -> Array:
         """The radius is a change of the model, so it starts below both model and residual."""
@@ -42,7 +47,7 @@ class GrassmannNewton(TuckerMethod):
     def step(self, objective: TuckerObjective, state: TuckerState) -> TuckerState:
         old, radius = state.at, state.memory
         model = QuadraticModel(objective, old)
-        step = model.best_step(radius)
+        step = model.best_step(radius, self.tol)
         predicted = -inner(step, 2 * model.gradient + model.hessian(step))  # in error²
         moves = model.blocks.unpack(step)
         trial = objective.evaluate(
@@ -71,7 +76,7 @@ class QuadraticModel:
             for mode in range(len(spec))
             if mode != kept
         }
-        self.partials = {pair: Partial(objective.tensor, self._bases_but(pair)) for pair in pairs}
+        self.partials = {pair: OpenPair(objective.tensor, self._bases_but(pair)) for pair in pairs}
         self.opened, self.cores, self.normals, slopes = {}, {}, {}, {}
         for letter, rows in at.factors.items():
             other = 0 if objective.kept[letter] else 1
@@ -100,7 +105,7 @@ class QuadraticModel:
     def metric(self, vector: Array) -> Array:
         return self._times(self.metrics, vector)
 
-    def best_step(self, radius: Array) -> Array:
+    def best_step(self, radius: Array, tol: float) -> Array:
         inverses = {letter: batched.inv(metric) for letter, metric in self.metrics.items()}
 
         def room(step: Array, direction: Array) -> Array:
@@ -110,11 +115,13 @@ class QuadraticModel:
             return (np.sqrt(along**2 + square * left) - along) / square
 
         slope = np.sqrt(inner(self.gradient, self._times(inverses, self.gradient)))
+        superlinear = np.clip(np.sqrt(slope / (self.error + TINY)), 1e-4, 0.1)
+        enough = np.fmin(np.sqrt(tol / UNSEEN) * self.error / (slope + TINY), 0.5)
         return conjugate_gradients(
             self.hessian,
             lambda vector: self._times(inverses, vector),
             -self.gradient,
-            np.clip(np.sqrt(slope / (self.error + TINY)), 1e-4, 0.1),
+            np.fmax(superlinear, enough),
             room=room,
         )
 
@@ -124,8 +131,7 @@ class QuadraticModel:
     def _opened(self, letter: str, mode: int, rows: Array) -> Array:
         """The letter's unfolded Y, of the tensor at unit norm, with these rows for another mode."""
         kept = self.objective.kept[letter]
-        bases = on_modes(rows, [mode], len(self.bases))
-        stack = self.partials[frozenset((kept, mode))].project(bases)
+        stack = self.partials[frozenset((kept, mode))].along(mode, rows)
         return unfold(stack, [kept]) / self.objective.norms[:, None, None]
 
     def _tangent(self, moves: Factors) -> Array:

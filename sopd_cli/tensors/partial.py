@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
-from sopd_cli.algebra.multilinear import in_shrinking_order, mode_product, multilinear
+from sopd_cli.algebra.multilinear import in_shrinking_order, mode_product, multilinear, on_modes
 from sopd_cli.algebra.namespaces import namespace
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
@@ -54,3 +54,27 @@ class Partial:
         mode, _, product = self._onward
         pending[mode] = None
         return multilinear(product, pending)
+
+
+class OpenPair(Partial):
+    """Projected on all modes but two, for many products along either of those.
+
+    They are held as the first and the last mode, so that each product is a single one of matrices.
+    """
+
+    def __init__(self, tensor: Tensor, bases: Sequence[Array | None]) -> None:
+        super().__init__(tensor, bases)
+        self.first, last = (mode for mode, basis in enumerate(bases) if basis is None)
+        done = [mode + 1 for mode, basis in enumerate(bases) if basis is not None]
+        self.axes = [0, self.first + 1, *done, last + 1]
+        self.back = [*map(self.axes.index, range(len(self.axes)))]
+        if self.held is not None:
+            turned = namespace(self.held).ascontiguousarray(self.held.transpose(self.axes))
+            self.held = turned.transpose(self.back)
+
+    def along(self, mode: int, rows: Array) -> Array:
+        order = len(self.bases)
+        if self.held is None:
+            return self.project(on_modes(rows, [mode], order))
+        place = 0 if mode == self.first else order - 1
+        return mode_product(self.held.transpose(self.axes), rows, place).transpose(self.back)

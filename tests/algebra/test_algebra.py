@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.cubic import minimise_quartic
+from sopd_cli.algebra.multilinear import mode_product
 from sopd_cli.algebra.packing import packing
 from sopd_cli.algebra.products import contract_components, khatri_rao
 from sopd_cli.algebra.symmetry import parse_symmetry
@@ -91,3 +92,12 @@ def test_leading_rows_of_a_very_tall_matrix_are_orthonormal(weakest):
     rows = batched.leading_rows(matrix[None], 4)[0][0]
     assert np.abs(rows @ rows.T - np.eye(4)).max() < 1e-13
     assert np.linalg.norm(matrix - rows.T @ (rows @ matrix)) < 1e-9
+
+
+@pytest.mark.parametrize("shape", [(300, 200, 3), (30, 20, 90, 2), (200, 150, 2, 2)])
+@pytest.mark.parametrize(("members", "fits"), [(1, 1), (1, 2), (2, 1), (2, 2)])
+def test_a_product_before_a_narrow_end_equals_einsum(shape, members, fits):
+    random, mode = np.random.default_rng(0), 2 if shape[2] == 90 else 1
+    stack, rows = random.random((members, *shape)), random.random((fits, 4, shape[mode]))
+    expected = np.einsum("f...n,frn->f...r", np.moveaxis(stack, mode + 1, -1), rows)
+    np.testing.assert_allclose(mode_product(stack, rows, mode), np.moveaxis(expected, -1, mode + 1))

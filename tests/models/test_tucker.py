@@ -429,3 +429,12 @@ def test_a_long_mode_is_finished_on_a_stand_in_with_the_same_optimum(
     monkeypatch.setattr("sopd_cli.models.tucker.long_mode.SHRINKAGE", np.inf)
     plain = sopd_cli.tucker(tensor, rank=4)
     assert result.relative_error == pytest.approx(plain.relative_error, rel=1e-6)
+
+
+@pytest.mark.parametrize(("seed", "is_trapped"), [(0, True), (1, False)])
+def test_a_compressed_races_winner_goes_on_only_if_it_beat_the_first_fit(seed, is_trapped):
+    tensor = sopd_cli.generate("ijk", (48, 50, 52), 16, noise=0.1, seed=seed)[0]
+    first, result = sopd_cli.tucker(tensor, rank=5, starts=1), sopd_cli.tucker(tensor, rank=5)
+    assert len(result.starts["status"]) > 4
+    assert (checked_error(tensor, result) < (1 - 1e-4) * first.relative_error) == is_trapped
+    assert ("newton" in result.convergence["stage"]) == is_trapped

@@ -27,7 +27,8 @@ from sopd_cli.models.tucker import hosvd, starts
 from sopd_cli.models.tucker.doubt import is_doubtful
 from sopd_cli.models.tucker.growth import grown
 from sopd_cli.models.tucker.outcome import orthonormalised
-from sopd_cli.models.tucker.plans import METHODS, SLIGHT_WORK
+from sopd_cli.models.tucker.plans import METHODS
+from sopd_cli.models.tucker.rivals import SLIGHT_WORK
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker

@@ -1,0 +1,111 @@
+"""The search for a better Tucker model than a first fit that leaves doubt.
+
+Random starts race by HOOI. Those of a large tensor run on its compression to about twice the ranks,
+which favours no fit but adds to every error. So the first fit is measured there too, and the winner
+goes on to the whole tensor only if it did better.
+"""
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Factors
+from sopd_cli.algebra.multilinear import orthonormal_rows
+from sopd_cli.algebra.trees import join
+from sopd_cli.machine import array_room
+from sopd_cli.models.result import Result
+from sopd_cli.models.tucker import hosvd, starts
+from sopd_cli.models.tucker.settings import TuckerSettings
+from sopd_cli.objectives.tucker import CORE, TuckerObjective
+from sopd_cli.solvers.hooi import Hooi, Hosvd
+from sopd_cli.solvers.loop import Fits, unfinished
+from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, for_ranking, race
+from sopd_cli.solvers.runner import Runner
+from sopd_cli.tensors.dense import DenseTensor
+
+HEAT_SWEEPS, FEW_SWEEPS = 40, 12
+RACE_ENTRIES = 100_000  # a larger tensor is compressed for the race
+HEAT_WORK = 20_000_000  # multiplications in one pass of a heat
+SLIGHT_WORK = 50_000  # in one pass of a start, below which its calls cost more
+DEAR_RANK = 32  # from which a start's eigenproblems cost more than its passes, and four must do
+SKETCH_COPIES = 3  # of `TuckerObjective.memory`, while the race's core is found
+
+
+def are_wanted(settings: TuckerSettings) -> bool:
+    """Whether doubt calls for a search: the number of starts is left to us."""
+    return settings.starts is None and not isinstance(settings.init, Result)
+
+
+def is_svd(objective: TuckerObjective) -> bool:
+    """Whether the model is a matrix's truncated SVD, which has no other local optimum."""
+    return objective.symmetry.order == 2 and not objective.symmetry.shared
+
+
+def finalists(
+    whole: TuckerObjective, first: Fits, settings: TuckerSettings, runner: Runner
+) -> Fits:
+    """The best fit of each tensor, or where a compressed one judged, `first` and any rival."""
+    if not are_wanted(settings) and (settings.starts or 1) == 1:
+        return first
+    if are_wanted(settings) and is_svd(whole):
+        return _from_wider(whole, hosvd.hosvd(_roomier(whole, settings), runner), first, runner)
+    if whole.tensor.work <= RACE_ENTRIES or runner.count > 1:
+        return unfinished(_race(whole, None, first, settings.starts, runner))
+    bases = hosvd.hosvd(_roomier(whole, settings), runner)
+    core = DenseTensor(np.ascontiguousarray(bases[CORE]))
+    arena = TuckerObjective(core, whole.symmetry, whole.ranks, whole.norms)
+    winner = _race(arena, bases, None, settings.starts, runner)
+    if winner.loss[0] > (1 - SAME_OPTIMUM) * _loss_near(first, arena, bases, runner):
+        return first
+    return join(first, unfinished(winner._replace(factors=hosvd.lifted(winner.factors, bases))))
+
+
+def _roomier(whole: TuckerObjective, settings: TuckerSettings) -> TuckerObjective:
+    """About twice the ranks, or less where memory is short."""
+    tensor = whole.tensor
+    spare = array_room(settings.resources.max_memory) - 8 * tensor.size * tensor.is_array
+    for part in (1, 2, 4, 8):
+        roomy = whole.at_ranks({name: r + (r + 4) // part for name, r in whole.ranks.items()})
+        if SKETCH_COPIES * roomy.memory <= spare:
+            break
+    return roomy
+
+
+def _from_wider(whole: TuckerObjective, wide: Factors, first: Fits, runner: Runner) -> Fits:
+    """A matrix needs no race, but a wider sketch may reach past its cluster of equal values."""
+    rows = {name: wide[name][first.owners, :rank] for name, rank in whole.ranks.items()}
+    rival = runner.run(Hosvd(), whole, runner.enter(rows, first.owners))
+    return unfinished(join(first, rival).best())
+
+
+def _race(
+    arena: TuckerObjective,
+    bases: Factors | None,
+    first: Fits | None,
+    wanted: int | None,
+    runner: Runner,
+) -> Fits:
+    """The best fit of each tensor. `bases` lead from a compressed arena back to the whole."""
+    lift = None if bases is None else lambda model, _: hosvd.lifted(model, bases)
+    work = arena.tensor.work * min(arena.ranks.values()) * runner.count
+    widest, sweeps = int(np.clip(HEAT_WORK // work, 1, 16)), HEAT_SWEEPS
+    if not wanted and sorted(arena.ranks[name] for name in arena.symmetry.spec)[-2] >= DEAR_RANK:
+        widest, sweeps = 1, FEW_SWEEPS
+    opening = 8 if work <= SLIGHT_WORK else min(4, widest)
+    effort = Effort(opening, widest, least=min(12, 4 * widest), most=min(28, 4 * widest))
+
+    def run_heat(heat: Heat) -> Fits:
+        factors = starts.random_start(
+            arena.ranks, arena.sizes, runner, len(heat.members), heat.number + 1, heat.width
+        )
+        stopping = heat.stopping._replace(stage_iterations=sweeps)
+        fits = runner.enter(factors, heat.owners)
+        return runner.run(Hooi(), arena, fits, stopping, lift=lift, record=heat.record)
+
+    effort = Effort.exactly(wanted - 1, widest) if wanted else effort
+    return race(runner, run_heat, effort, first, None if first is None else first.owners).best()
+
+
+def _loss_near(fit: Fits, arena: TuckerObjective, bases: Factors, runner: Runner) -> float:
+    """That of the compressed tensor's optimum which lies nearest to a fit of the whole."""
+    aside = runner.aside(for_ranking(runner.stopping)._replace(stage_iterations=FEW_SWEEPS))
+    rows = {name: orthonormal_rows(fit.factors[name] @ bases[name].mT) for name in arena.sizes}
+    return aside.run(Hooi(), arena, aside.enter(rows)).loss[0]
