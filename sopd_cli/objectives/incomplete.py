@@ -72,10 +72,18 @@ class IncompleteObjective(Objective):
         return super().unit_point(factors | seen)
 
     def _evaluate(self, point: Array, factors: Factors, memo: Memo, slope: bool) -> Evaluation:
-        normal = self._normals(self.linear, factors, memo, self.mask)
-        target = self._target(self.linear, factors, memo)
-        linear = factors[self.linear] = self._solve(self.linear, normal, target)
-        sizes = component_sizes(self.symmetry, factors)
+        normal, target = self.equations(self.linear, factors, memo)
+        factors[self.linear] = self._solve(self.linear, normal, target)
+        evaluation = self.measure(point, factors, normal, target)
+        return self._with_slope(evaluation, factors, memo) if slope else evaluation
+
+    def equations(self, name: str, factors: Factors, memo: Memo) -> tuple[Array, Array]:
+        """The normal matrices and targets of an unshared factor's rows, given the other factors."""
+        return self._normals(name, factors, memo, self.mask), self._target(name, factors, memo)
+
+    def measure(self, point: Array, factors: Factors, normal: Array, target: Array) -> Evaluation:
+        """The errors of whole models, from the `equations` of their eliminated factor."""
+        linear, sizes = factors[self.linear], component_sizes(self.symmetry, factors)
         squared_weights = np.vecdot(sizes, sizes)
         penalty = (sizes[..., None] ** 2 * self.ridge).sum(axis=(1, 2)) if self._is_ridged else 0
         squared_norm = (self.tensor.norms > 0) + self.lost  # 1, but for zeros or a stand-in
@@ -86,8 +94,7 @@ class IncompleteObjective(Objective):
             squares = self.tensor.residual_squares([first * self.norms, *rest])
             squared_error = (np.sqrt(squares) / (self.tensor.norms + TINY)) ** 2 + self.lost
             squared_loss = squared_error + penalty
-        evaluation = Evaluation(point, linear, np.sqrt(squared_error), np.sqrt(squared_loss))
-        return self._with_slope(evaluation, factors, memo) if slope else evaluation
+        return Evaluation(point, linear, np.sqrt(squared_error), np.sqrt(squared_loss))
 
     def _with_slope(self, evaluation: Evaluation, factors: Factors, memo: Memo) -> Evaluation:
         gradients, normals, echo = {}, {}, None
@@ -105,8 +112,7 @@ class IncompleteObjective(Objective):
         return evaluation._replace(gradient=self.pack(gradients), normals=normals)
 
     def best_factor(self, letter: str, factors: Factors, memo: Memo) -> Array:
-        normal = self._normals(letter, factors, memo, self.mask)
-        return self._solve(letter, normal, self._target(letter, factors, memo))
+        return self._solve(letter, *self.equations(letter, factors, memo))
 
     def diagonal(self, evaluation: Evaluation) -> Array:
         diagonal = np.empty_like(evaluation.point)

@@ -109,3 +109,29 @@ def test_a_race_on_the_stand_in_ends_at_the_tensors_optimum(missing, monkeypatch
     result = sopd_cli.decompose(given, rank=3, nonnegative="ijk")
     assert made and min(factor.min() for factor in result.factors.values()) >= 0
     assert result.relative_error == pytest.approx(plain.relative_error, rel=1e-6)
+
+
+def overlapping():
+    """Eight components, to be fitted by five, whose factors then have 2500 entries."""
+    random = np.random.default_rng(0)
+    whole = expand([random.random((1, 8, size)) ** 3 for size in (480, 9, 11)])[0]
+    return whole + 0.1 * whole.std() * random.standard_normal(whole.shape)
+
+
+@pytest.mark.parametrize("ridge", [0.0, 0.01])
+def test_a_race_by_hals_ends_where_one_by_lbfgs_does(ridge, monkeypatch):
+    given, options = overlapping(), {"rank": 5, "nonnegative": "ijk", "ridge": ridge}
+    result = sopd_cli.decompose(given, **options)
+    assert "hals" in result.convergence["stage"] and result.status == "converged"
+    assert min(factor.min() for factor in result.factors.values()) >= 0
+    error = np.linalg.norm(given - result.to_tensor()) / np.linalg.norm(given)
+    assert result.relative_error == pytest.approx(error, rel=1e-10)
+    monkeypatch.setattr(nonnegative, "MANY_UNKNOWNS", np.inf)
+    assert error == pytest.approx(sopd_cli.decompose(given, **options).relative_error, rel=1e-5)
+
+
+def test_hals_logs_its_best_model_and_needs_no_help_to_converge():
+    result = sopd_cli.decompose(overlapping(), rank=5, nonnegative="ijk", starts=2)
+    stages, errors = result.convergence["stage"], result.convergence["relative_error"]
+    assert (np.diff(errors[stages == "hals"]) < 1e-12).all()
+    assert errors[stages == "hals"][-1] == pytest.approx(result.relative_error, rel=1e-6)

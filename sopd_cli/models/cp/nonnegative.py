@@ -6,6 +6,8 @@ Otherwise L-BFGS takes over. A component that the bounds zero explains nothing, 
 to give way to a non-negative term of the residual. It stays at zero only if there is none.
 
 A large tensor's starts race on a stand-in (`tensors.thin`), and the best few meet on the tensor.
+Where the factors are large and all non-negative, HALS runs the race and refines its winner. It
+converges only linearly, so L-BFGS still takes the last steps.
 """
 
 from sopd_cli.algebra.arrays import Factors
@@ -14,6 +16,7 @@ from sopd_cli.models.cp import named
 from sopd_cli.models.cp.common_gaps import CommonGapsSearch
 from sopd_cli.models.cp.observed import ObservedSearch
 from sopd_cli.models.cp.plentiful import FAITHFUL
+from sopd_cli.models.cp.room import within_memory
 from sopd_cli.models.cp.search import CHEAP_WORK, in_race
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
@@ -23,14 +26,18 @@ from sopd_cli.objectives.nonnegative import NonnegativeObjective, NonnegativeTer
 from sopd_cli.objectives.spanned import SpannedObjective
 from sopd_cli.solvers.active_set import ActiveSet
 from sopd_cli.solvers.bounded import BoundedLbfgs
+from sopd_cli.solvers.hals import Hals
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import finalists, for_ranking
+from sopd_cli.solvers.racing import Effort, finalists, for_ranking
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.incomplete import MaskedTensor
 from sopd_cli.tensors.refilling import refilled_with
 from sopd_cli.tensors.thin import ThinTensor
 
 NEWTON_STEPS = 8
+MANY_UNKNOWNS = 2500  # from which a step of HALS costs a fraction of one of L-BFGS
+HALS_STEPS, HALS_HEAT = 600, 8
+SMALL_ERROR = 0.005  # below which L-BFGS needs far fewer steps
 DEAR_WORK = 1_000_000  # multiplications per pass, from which a stand-in may pay
 FINALISTS = 3
 VECTORS = 10  # that a step keeps, each with every factor padded to the longest
@@ -44,10 +51,18 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     workspace.whole = SpannedObjective(*given, bases) if bases else NonnegativeObjective(*given)
     if settings.method == "auto":
         search = CommonGapsSearch.if_suited(workspace, BoundedLbfgs)
-        return (search or _BoundedSearch(workspace, BoundedLbfgs)).run(init, settings.starts)
+        kind = _AlternatingSearch if _suits_hals(workspace, letters) else _BoundedSearch
+        return (search or kind(workspace, BoundedLbfgs)).run(init, settings.starts)
     if settings.method == "als" and symmetry.shared:
         raise SopdError("als can't keep a factor shared under --nonnegative; use --method auto")
     return named.plan(workspace, init, BoundedLbfgs if settings.method == "lbfgs" else None)
+
+
+def _suits_hals(workspace: Workspace, letters: str) -> bool:
+    """It takes more steps than L-BFGS, so not where their passes are what costs."""
+    tensor, symmetry = workspace.tensor, workspace.symmetry
+    is_plain = len(letters) == symmetry.order and not (tensor.has_gaps or tensor.streamed)
+    return is_plain and workspace.rank * sum(tensor.shape) >= MANY_UNKNOWNS
 
 
 class _BoundedSearch(ObservedSearch):
@@ -98,3 +113,24 @@ class _BoundedSearch(ObservedSearch):
         entries = VECTORS * self.rank * len(self.objective.sizes) * max(self.tensor.shape)
         is_affordable = not self.tensor.has_gaps and entries < max(self.tensor.work, CHEAP_WORK)
         return is_affordable and self.objective.clipped_share(factors) < CLIPPED
+
+
+class _AlternatingSearch(_BoundedSearch):
+    def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
+        if best.error[0] > SMALL_ERROR:
+            self.racer = Hals
+        return super().resolve(best, init, wanted)
+
+    def effort(self, wanted: int | None = None) -> Effort:
+        """A sweep's calls cost little more for several starts than for one."""
+        effort = super().effort(wanted)
+        if wanted or self.racer is not Hals:
+            return effort
+        widest = within_memory(self.workspace, self.tensor, max(effort.widest_heat, HALS_HEAT))
+        return effort._replace(widest_heat=widest)
+
+    def refine(self, fits: Fits) -> Fits:
+        if self.racer is Hals:
+            stopping = self.runner.stopping._replace(stage_iterations=HALS_STEPS)
+            fits = self.runner.run(Hals(gives_up=True), self.objective, fits, stopping)
+        return super().refine(fits)

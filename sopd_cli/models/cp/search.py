@@ -38,6 +38,7 @@ class Search:
         self.lift = None if objective is workspace.whole else workspace.compression.lift
         self.swaps: Factors = {}  # starts for the first heat that `settle` may leave
         self.track = objective  # where trials and races run: it may be a cheaper stand-in
+        self.racer = method  # likewise
 
     @property
     def work(self) -> int:
@@ -75,7 +76,8 @@ class Search:
         """In turns, where the memory doesn't hold all of a single tensor's fits at once."""
 
         def run(own: Fits) -> Fits:
-            method = self.method(stopping.tol, gives_up=True)
+            kind = self.racer if stopping.patience else self.method
+            method = kind(stopping.tol, gives_up=True)
             return self.runner.run(method, self.track, own, stopping, lift=self.lift, record=record)
 
         count = len(fits.ids)
