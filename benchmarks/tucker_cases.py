@@ -31,6 +31,14 @@ def plant(shape: Sequence[int], ranks: Sequence[int], noise: float, seed: int = 
     return tensor + draws * (noise * np.linalg.norm(tensor) / np.linalg.norm(draws)), factors
 
 
+def image(height: int, width: int) -> np.ndarray:
+    """Like a photograph: amplitudes fall as 1 / frequency, and the three colours are much alike."""
+    frequencies = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width))
+    noise = np.fft.rfft2(np.random.default_rng(0).standard_normal((4, height, width)))
+    grey, *tints = np.fft.irfft2(noise / (frequencies + 1 / width), (height, width))
+    return np.stack([3 * grey.std() + grey + 0.3 * tint for tint in tints], axis=-1)
+
+
 def subspace_error(tensor: np.ndarray, factors: Sequence[np.ndarray]) -> float:
     """The error under the best core. It has no true digits below 1e-7."""
     core = multiply(tensor, [np.linalg.qr(factor)[0] for factor in factors])

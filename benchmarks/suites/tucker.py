@@ -8,7 +8,7 @@ import numpy as np
 import sopd_cli
 from benchmarks.harness import Skipped, reference_cases, shared_data
 from benchmarks.race import Race, race_suite
-from benchmarks.tucker_cases import plant, refined_error, result_error, tucker_peers
+from benchmarks.tucker_cases import image, plant, refined_error, result_error, tucker_peers
 
 NOISE = 0.1
 PLANTED = [
@@ -29,6 +29,7 @@ def cases() -> dict:
         }
         for shape, ranks in PLANTED
     }
+    named["300×400×3 image, rank 25,25,3"] = {"image": (300, 400), "rank": (25, 25, 3)}
     with suppress(Skipped):
         named |= {
             name: case for name, case in reference_cases().items() if case["model"] == "tucker"
@@ -39,6 +40,9 @@ def cases() -> dict:
 def prepare(case: dict) -> Race:
     if "file" in case:
         tensor, target = np.load(shared_data() / case["file"]).astype(float), case["target"]
+    elif "image" in case:
+        tensor = image(*case["image"])
+        target = 1.0001 * sopd_cli.tucker(tensor, rank=case["rank"], starts=16).relative_error
     else:
         tensor, factors = plant(case["shape"], case["rank"], NOISE)
         target = 1.0001 * refined_error(tensor, factors)

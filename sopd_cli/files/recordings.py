@@ -1,5 +1,6 @@
 """Reading a recording from any format, with `--columns` choosing among its channels."""
 
+import re
 from dataclasses import replace
 from itertools import islice
 
@@ -67,14 +68,14 @@ def _with_empty_rows(samples: Array, source: Source, layout: Layout) -> Array:
     """A row of empty cells is a missing sample, as pandas writes one; a blank line is none."""
     if layout.separator is None:
         return samples
-    empty = layout.separator * (layout.width - 1) + "\n"
+    is_empty = re.compile(re.escape(layout.separator).join(['[ "]*'] * layout.width) + "\n").match
     places, count, waiting = [], 0, 0
     with blaming(source), open_text(seekable_path(source.path)) as file:
-        if empty not in file:  # a much quicker pass
+        if not any(map(is_empty, file)):  # a much quicker pass
             return samples
         file.seek(0)
         for position, line in enumerate(file):
-            if line == empty:
+            if is_empty(line):
                 waiting += bool(count or layout.header)  # or else it is a margin
             elif position < layout.skip:
                 waiting = 0

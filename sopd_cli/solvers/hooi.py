@@ -230,11 +230,15 @@ def sweep(
     return Sweep(factors, core, found, promised)
 
 
+def exact_rows(letter: str, matrices: Array, count: int) -> Array:
+    return singular_rows(matrices, count)
+
+
 def truncate(
     stack: Array,
     symmetry: Symmetry,
     ranks: dict[str, int],
-    choose: Callable[[str, Array, int], Array] = lambda _, *given: singular_rows(*given),
+    choose: Callable[[str, Array, int], Array] = exact_rows,
     known: Factors | None = None,
 ) -> Factors:
     """The sequentially truncated HOSVD of tensors in memory.

@@ -110,10 +110,11 @@ def test_columns_of_remarks_and_empty_ones_are_left_out(sopd, recording):
 
 
 @pytest.mark.parametrize("header", [["title,,,", ",,,", "a,b,c,d"], []])
-def test_a_row_of_empty_cells_is_a_missing_sample(sopd, recording, header):
+@pytest.mark.parametrize("comma", [",", ", "])
+def test_a_row_of_empty_cells_is_a_missing_sample(sopd, recording, header, comma):
     samples = recording.astype(float)
     samples[[0, 1, 700, 701] if header else [700]] = np.nan
-    rows = [",".join(map(str, row)).replace("nan", "") for row in samples]
+    rows = [comma.join(map(str, row)).replace("nan", "") for row in samples]
     lines = [",,,", *header, *rows[:500], "", "# a remark", *rows[500:], ",,,", ""]
     Path("a.csv").write_text("\r\n".join(lines))
     expected = sopd_cli.separate(samples).arrays["sources"]

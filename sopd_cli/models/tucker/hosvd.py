@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import Array, Factors, inner, row_norms
 from sopd_cli.algebra.multilinear import (
     ROUGH_SINE,
@@ -30,7 +31,7 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.machine import require_memory
 from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
-from sopd_cli.solvers.hooi import sweep, truncate
+from sopd_cli.solvers.hooi import exact_rows, sweep, truncate
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.base import Tensor, rows_but
 from sopd_cli.tensors.compression import SKETCH_ABOVE, compress, copy_limit
@@ -174,15 +175,20 @@ def _found(
     return factors, is_clear
 
 
-def hosvd(objective: TuckerObjective, runner: Runner) -> Factors:
-    """Factors and core."""
+def hosvd(objective: TuckerObjective, runner: Runner, is_coarse: bool = False) -> Factors:
+    """Factors and core. If `is_coarse`, what a Gram matrix blurs may come in any order."""
     runner.announce("hosvd")
     symmetry = objective.symmetry
     if is_direct(objective):
-        return truncate(objective.tensor.as_stack(), symmetry, _by_size(objective))
+        choose = _gram_rows if is_coarse else exact_rows
+        return truncate(objective.tensor.as_stack(), symmetry, _by_size(objective), choose)
     roomy = _with_spares(objective)
     sketch = _sketch(roomy, runner)
     return lifted(truncate(sketch[CORE], symmetry, _by_size(objective)), sketch)
+
+
+def _gram_rows(letter: str, matrices: Array, count: int) -> Array:
+    return batched.leading_rows(matrices, count)[0]
 
 
 def _by_size(objective: TuckerObjective) -> dict[str, int]:
@@ -252,7 +258,7 @@ def hosvd_within(
             basis = 8 * vectors * max(whole.tensor.shape)
             needed += whole.tensor.budget.held + int(BASIS_COPIES * basis)
         require_memory(needed, f"a core for the error {target:g}", max_memory)
-        model = hosvd(objective, runner)
+        model = hosvd(objective, runner, is_coarse=target**2 > GRAM_FLOOR)
         if objective.ranks == whole.at_ranks(whole.sizes).ranks:
             error = float(np.sqrt(whole.lost[0]))
             break
