@@ -19,6 +19,7 @@ from sopd_cli.algebra.namespaces import namespace
 GRAM_REACH = 1e-7
 SLICE_WORK = 1_000_000  # multiplications, from which slice by slice is faster than one tall product
 NARROW, NARROW_ABOVE = 4, 100_000  # entries after a mode, and in all
+SLIGHT_PADDING = 1 << 21  # entries, for which there is always memory
 SMALL_SVD = 300  # entries, up to which the SVD itself is fastest
 SMALL_GRAM = 14  # rows, up to which all eigenvectors cost no more than a power step
 SKETCHED_GRAM = 80  # rows, beyond which a few thin products cost less than the Gram matrix
@@ -60,7 +61,7 @@ def _scattered(shape: tuple[int, ...], count: int) -> tuple[Array, ...]:
 
 def mode_product(stack: Array, matrices: Array, mode: int) -> Array:
     view, is_last, shape = _product_layout(stack.shape, matrices.shape[1], mode)
-    if len(view) > 3 and view[3] <= NARROW and stack.size > NARROW_ABOVE:
+    if len(view) > 3 and view[3] <= NARROW and _pads_cheaply(stack, matrices, view[3]):
         # BLAS idles on such narrow matrices, as of an image's colours, so zeros fill one product.
         matrices, is_last = _for_each_entry(matrices, view[3]), True
         view = (view[0], -1, matrices.shape[2])
@@ -68,6 +69,11 @@ def mode_product(stack: Array, matrices: Array, mode: int) -> Array:
         matrices = matrices[:, None]
     stack = stack.reshape(view)
     return (stack @ matrices.mT if is_last else matrices @ stack).reshape(shape)
+
+
+def _pads_cheaply(stack: Array, matrices: Array, count: int) -> bool:
+    room = max(min(stack.size, SLIGHT_PADDING), stack.size // 8)
+    return stack.size > NARROW_ABOVE and matrices.size * count**2 <= room
 
 
 def _for_each_entry(matrices: Array, count: int) -> Array:
