@@ -37,7 +37,7 @@ from sopd_cli.tensors.thin import ThinTensor
 NEWTON_STEPS = 8
 MANY_UNKNOWNS = 2500  # from which a step of HALS costs a fraction of one of L-BFGS
 HALS_STEPS, HALS_HEAT = 600, 8
-SMALL_ERROR = 0.005  # below which L-BFGS needs far fewer steps
+SMALL_ERROR = 0.03  # below which L-BFGS needs far fewer steps
 DEAR_WORK = 1_000_000  # multiplications per pass, from which a stand-in may pay
 FINALISTS = 3
 VECTORS = 10  # that a step keeps, each with every factor padded to the longest

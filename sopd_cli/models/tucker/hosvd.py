@@ -48,6 +48,7 @@ START_GAP = 0.3  # a ratio of singular values in a sketch, which chance doesn't 
 SETTLED_SINE = 2e-4  # a bound on the angle of rows that a sweep needn't revisit
 TALL_RATIO = 100  # of one mode to all others, from which a sweep's Y can rival the tensor
 FIRST_SKETCH = 16
+FULL_CORE = 20  # times a core's entries, up to which a tensor is as well taken at its full ranks
 CORE_COPIES = 5  # that choosing the ranks holds at once
 BASIS_COPIES = 2.2  # of a long mode's basis, while it is found
 ROUNDING = 1e-15  # kept between the chosen error and the target
@@ -249,9 +250,10 @@ def hosvd_within(
     symmetry, size = whole.symmetry, FIRST_SKETCH
     while True:
         objective = whole.at_ranks(dict.fromkeys(whole.sizes, size))
-        if is_direct(objective):
-            objective = whole.at_ranks(whole.sizes)
         entries = prod(objective.ranks[letter] for letter in symmetry.spec)
+        if is_direct(objective) and whole.tensor.size <= max(FULL_CORE * entries, SKETCH_ABOVE):
+            objective = whole.at_ranks(whole.sizes)
+            entries = prod(objective.ranks[letter] for letter in symmetry.spec)
         needed = 8 * CORE_COPIES * entries
         if _is_tall(whole.tensor):
             vectors = max(objective.ranks.values()) + 2 * SPARE_VECTORS  # `compress` adds its own

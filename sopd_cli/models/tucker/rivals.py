@@ -2,7 +2,7 @@
 
 Random starts race by HOOI. Those of a large tensor run on its compression to about twice the ranks,
 which favours no fit but adds to every error. So the first fit is measured there too, and the winner
-goes on to the whole tensor only if it did better.
+goes on to the whole tensor only if it did better, or if the user asked for its start.
 """
 
 import numpy as np
@@ -53,7 +53,8 @@ def finalists(
     core = DenseTensor(np.ascontiguousarray(bases[CORE]))
     arena = TuckerObjective(core, whole.symmetry, whole.ranks, whole.norms)
     winner = _race(arena, bases, None, settings.starts, runner)
-    if winner.loss[0] > (1 - SAME_OPTIMUM) * _loss_near(first, arena, bases, runner):
+    bar = np.inf if settings.starts else _loss_near(first, arena, bases, runner)
+    if winner.loss[0] > (1 - SAME_OPTIMUM) * bar:
         return first
     return join(first, unfinished(winner._replace(factors=hosvd.lifted(winner.factors, bases))))
 
