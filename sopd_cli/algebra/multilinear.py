@@ -77,7 +77,7 @@ def _pads_cheaply(stack: Array, matrices: Array, count: int) -> bool:
 
 
 def _for_each_entry(matrices: Array, count: int) -> Array:
-    """The Kronecker products with an identity, in a tenth of the time of `numpy.kron`."""
+    """The Kronecker products with an identity. `numpy.kron` would compute each zero."""
     fits, height, size = matrices.shape
     spread = namespace(matrices).zeros((fits, height, count, size, count))
     for entry in range(count):

@@ -38,7 +38,7 @@ class Search:
         self.lift = None if objective is workspace.whole else workspace.compression.lift
         self.swaps: Factors = {}  # starts for the first heat that `settle` may leave
         self.track = objective  # where trials and races run: it may be a cheaper stand-in
-        self.racer = method  # likewise
+        self.racer = method  # for descents that may drop losers: it may be a rougher one
 
     @property
     def work(self) -> int:
