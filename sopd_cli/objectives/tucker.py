@@ -75,9 +75,13 @@ class TuckerObjective:
         return TuckerObjective(self.tensor, self.symmetry, usable(self.symmetry, ranks), self.norms)
 
     @property
+    def core_entries(self) -> int:
+        return prod([self.ranks[letter] for letter in self.symmetry.spec])
+
+    @property
     def memory(self) -> int:
         """Bytes for the largest Y, its unfolding and its singular vectors."""
-        core = prod([self.ranks[letter] for letter in self.symmetry.spec])
+        core = self.core_entries
         return 24 * max([core // self.ranks[letter] * size for letter, size in self.sizes.items()])
 
     def open_at(self, letter: str, factors: Factors) -> Array:

@@ -23,7 +23,7 @@ class Als(CpMethod):
         for letter in letters_in_turn(objective):
             factors[letter] = unit_rows(objective.best_factor(letter, factors, memo))
         evaluation = objective.evaluate(factors, memo, slope=False)
-        return State(evaluation, relative_change(state.at, evaluation))
+        return State(evaluation, relative_change(state.at.loss, evaluation.loss))
 
 
 def letters_in_turn(objective: Objective) -> tuple[str, ...]:

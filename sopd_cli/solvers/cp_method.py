@@ -35,8 +35,8 @@ class CpMethod(Method[Evaluation]):
         return crawls & (sizes.max(axis=1) > RUNAWAY_SIZE)
 
 
-def relative_change(before: Evaluation, after: Evaluation) -> Array:
-    return np.abs(before.loss - after.loss) / (after.loss + TINY)
+def relative_change(before: Array, after: Array) -> Array:
+    return np.abs(before - after) / (after + TINY)
 
 
 class Measure(CpMethod):

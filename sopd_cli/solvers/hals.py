@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sopd_cli.algebra import rowwise
-from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, is_all
+from sopd_cli.algebra.arrays import Array, Factors, inner, is_all
 from sopd_cli.algebra.trees import prefer
 from sopd_cli.solvers.als import letters_in_turn
-from sopd_cli.solvers.cp_method import CpMethod, CpState
+from sopd_cli.solvers.cp_method import CpMethod, CpState, relative_change
 from sopd_cli.solvers.method import State, first_state
 from sopd_cli.tensors.base import Memo
 
@@ -62,8 +62,7 @@ class Hals(CpMethod):
         fell = at.loss <= old.loss
         limit = np.where(fell, np.minimum(RELAXATION * old.limit, 1), old.reach)
         reach = np.where(fell, np.minimum(GROWTH * old.reach, limit), old.reach / RETREAT)
-        gain = np.abs(old.loss - at.loss) / (at.loss + TINY)
-        gain = np.fmax(gain, np.minimum(state.gain, 1) / FADING)
+        gain = np.fmax(relative_change(old.loss, at.loss), np.minimum(state.gain, 1) / FADING)
         memory = Momentum(found, prefer(fell, ahead, found), at.loss, reach, limit)
         return State(prefer(at.loss <= state.loss, at, state.at), gain, memory)
 

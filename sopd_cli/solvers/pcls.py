@@ -88,7 +88,7 @@ class PclsPower(CpMethod):
             factors[letter] = rows
         _redraw_lost_rows(objective, factors, int(steps[0]))
         evaluation = objective.evaluate(factors, slope=False)
-        return State(evaluation, relative_change(state.at, evaluation), steps)
+        return State(evaluation, relative_change(state.at.loss, evaluation.loss), steps)
 
     def fit_rows(self, matrices: Array, rows: Array) -> Array:
         return unit_rows(np.matvec(matrices, rows))

@@ -250,11 +250,10 @@ def hosvd_within(
     symmetry, size = whole.symmetry, FIRST_SKETCH
     while True:
         objective = whole.at_ranks(dict.fromkeys(whole.sizes, size))
-        entries = prod(objective.ranks[letter] for letter in symmetry.spec)
-        if is_direct(objective) and whole.tensor.size <= max(FULL_CORE * entries, SKETCH_ABOVE):
+        is_near_full = whole.tensor.size <= max(FULL_CORE * objective.core_entries, SKETCH_ABOVE)
+        if is_near_full and is_direct(objective):
             objective = whole.at_ranks(whole.sizes)
-            entries = prod(objective.ranks[letter] for letter in symmetry.spec)
-        needed = 8 * CORE_COPIES * entries
+        needed = 8 * CORE_COPIES * objective.core_entries
         if _is_tall(whole.tensor):
             vectors = max(objective.ranks.values()) + 2 * SPARE_VECTORS  # `compress` adds its own
             basis = 8 * vectors * max(whole.tensor.shape)

@@ -18,7 +18,7 @@ from sopd_cli.objectives.tucker import CORE, TuckerObjective
 from sopd_cli.solvers.hooi import Hooi, Hosvd
 from sopd_cli.solvers.loop import Fits, unfinished
 from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, for_ranking, race
-from sopd_cli.solvers.runner import Runner
+from sopd_cli.solvers.runner import Lift, Runner
 from sopd_cli.tensors.dense import DenseTensor
 
 HEAT_SWEEPS, FEW_SWEEPS = 40, 12
@@ -48,11 +48,11 @@ def finalists(
     if are_wanted(settings) and is_svd(whole):
         return _from_wider(whole, hosvd.hosvd(_roomier(whole, settings), runner), first, runner)
     if whole.tensor.work <= RACE_ENTRIES or runner.count > 1:
-        return unfinished(_race(whole, None, first, settings.starts, runner))
+        return unfinished(_race(whole, settings.starts, runner, first=first))
     bases = hosvd.hosvd(_roomier(whole, settings), runner)
     core = DenseTensor(np.ascontiguousarray(bases[CORE]))
     arena = TuckerObjective(core, whole.symmetry, whole.ranks, whole.norms)
-    winner = _race(arena, bases, None, settings.starts, runner)
+    winner = _race(arena, settings.starts, runner, lift=lambda fit, _: hosvd.lifted(fit, bases))
     bar = np.inf if settings.starts else _loss_near(first, arena, bases, runner)
     if winner.loss[0] > (1 - SAME_OPTIMUM) * bar:
         return first
@@ -79,19 +79,14 @@ def _from_wider(whole: TuckerObjective, wide: Factors, first: Fits, runner: Runn
 
 def _race(
     arena: TuckerObjective,
-    bases: Factors | None,
-    first: Fits | None,
     wanted: int | None,
     runner: Runner,
+    *,
+    first: Fits | None = None,
+    lift: Lift | None = None,
 ) -> Fits:
-    """The best fit of each tensor. `bases` lead from a compressed arena back to the whole."""
-    lift = None if bases is None else lambda model, _: hosvd.lifted(model, bases)
-    work = arena.tensor.work * min(arena.ranks.values()) * runner.count
-    widest, sweeps = int(np.clip(HEAT_WORK // work, 1, 16)), HEAT_SWEEPS
-    if not wanted and sorted(arena.ranks[name] for name in arena.symmetry.spec)[-2] >= DEAR_RANK:
-        widest, sweeps = 1, FEW_SWEEPS
-    opening = 8 if work <= SLIGHT_WORK else min(4, widest)
-    effort = Effort(opening, widest, least=min(12, 4 * widest), most=min(28, 4 * widest))
+    """The best fit of each tensor."""
+    effort, sweeps = _effort(arena, wanted, runner.count)
 
     def run_heat(heat: Heat) -> Fits:
         factors = starts.random_start(
@@ -101,8 +96,19 @@ def _race(
         fits = runner.enter(factors, heat.owners)
         return runner.run(Hooi(), arena, fits, stopping, lift=lift, record=heat.record)
 
-    effort = Effort.exactly(wanted - 1, widest) if wanted else effort
     return race(runner, run_heat, effort, first, None if first is None else first.owners).best()
+
+
+def _effort(arena: TuckerObjective, wanted: int | None, count: int) -> tuple[Effort, int]:
+    """How many starts to draw for each of `count` tensors, and the sweeps that each may take."""
+    work = arena.tensor.work * min(arena.ranks.values()) * count
+    widest, sweeps = int(np.clip(HEAT_WORK // work, 1, 16)), HEAT_SWEEPS
+    if wanted:
+        return Effort.exactly(wanted - 1, widest), sweeps
+    if sorted(arena.ranks[name] for name in arena.symmetry.spec)[-2] >= DEAR_RANK:
+        widest, sweeps = 1, FEW_SWEEPS
+    opening = 8 if work <= SLIGHT_WORK else min(4, widest)
+    return Effort(opening, widest, least=min(12, 4 * widest), most=min(28, 4 * widest)), sweeps
 
 
 def _loss_near(fit: Fits, arena: TuckerObjective, bases: Factors, runner: Runner) -> float:
