@@ -27,7 +27,7 @@ _ENDS = re.compile(
     r"ego|alter|head|tail|[abuvij])(?![a-z])|[^a-z]"
 )
 _QUOTES = str.maketrans("‘’“”–—", "''\"\"--")
-_VALUES = re.compile("(count|value|weight|amount|freq|frequency|score|rating)s?", re.IGNORECASE)
+VALUES = re.compile("(count|value|weight|amount|freq|frequency|score|rating)s?", re.IGNORECASE)
 # Dates that don't begin with their year, and the names of months and days.
 _CALENDAR = re.compile(
     r"\d\d?[-./]\d\d?[-./]\d\d.*|\d\d?[-./]\d{4}|"
@@ -39,7 +39,7 @@ _CALENDAR = re.compile(
 
 def values_last(layout: Layout, columns: list[int]) -> list[int]:
     """The values come last, unless the header calls another column by a name for values."""
-    named = [i for i in columns if _VALUES.fullmatch(layout.name(i)) and layout.is_numeric(i)]
+    named = [i for i in columns if VALUES.fullmatch(layout.name(i)) and layout.is_numeric(i)]
     if not named or named[-1] == columns[-1]:
         return columns
     if named == columns[:1]:
@@ -61,7 +61,7 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
             "numbers, put the values last with --columns, or give --count-rows if there are none"
         )
     check_order(len(modes), options)
-    values, cells = read_columns(path, layout, numbers, modes, options.max_memory)
+    values, cells, _ = read_columns(path, layout, numbers, modes, options.max_memory)
     groups = tied_modes(len(modes), options)
     if options.symmetry is None and not options.columns:
         _refuse_measurements(layout, modes, cells)
@@ -88,7 +88,7 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
     weights = np.ones(len(values)) if options.count_rows else values[:, 0]
     data = from_coordinates(coordinates, weights, shape, groups, options, labels)
     is_echoed = all(layout.name(i) in c.labels for i, c in zip(modes, cells, strict=True))
-    if is_echoed and not _VALUES.fullmatch(name := layout.name(columns[-1])):
+    if is_echoed and not VALUES.fullmatch(name := layout.name(columns[-1])):
         data.warnings.append(f"The row that ends in {shown(name)} was read as the header.")
     if totals := [label for column in cells for label in column.labels if is_total(label)]:
         data.warnings.append(f"Rows labelled {shown(totals[0])} were read as data like the others.")

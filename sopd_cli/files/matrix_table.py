@@ -23,10 +23,10 @@ def read_matrix_table(path: Path, layout: Layout, columns: list[int], options: R
     named, columns = (columns[:1], columns[1:]) if has_row_names else ([], columns)
     spare = set() if options.columns else set(_blank_columns(layout, columns, has_row_names))
     columns = sorted({*columns, *spare}) if spare else columns
-    values, row_names = read_columns(path, layout, columns, named, options.max_memory)
+    values, row_names, empty_rows = read_columns(path, layout, columns, named, options.max_memory)
     if empty := [n for n, i in enumerate(columns) if i in spare and np.isnan(values[:, n]).all()]:
         values, columns = np.delete(values, empty, axis=1), np.delete(columns, empty).tolist()
-    data = Data(values)
+    data = Data(values, notes={"empty_rows": empty_rows})
     for names in row_names:
         data.labels[0] = [names.labels[code] for code in names.codes.tolist()]
     if layout.header:
@@ -38,7 +38,7 @@ def read_matrix_table(path: Path, layout: Layout, columns: list[int], options: R
             f"The first column, {shown(data.labels[1][0])}, was read as data. "
             "If it names the rows, leave it out with --columns 2-."
         )
-    data = with_diagonal(data, path, layout)
+    data = with_diagonal(data, layout)
     return _aligned(_without_notes(data)) if len(data.labels) == 2 else data
 
 

@@ -1,12 +1,10 @@
 """Reading a recording from any format, with `--columns` choosing among its channels."""
 
-import re
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 from sopd_cli.files import wav
 from sopd_cli.files.container import blaming, shown
@@ -14,14 +12,7 @@ from sopd_cli.files.pipes import first_bytes, seekable_path
 from sopd_cli.files.reading import describe_header, read_matrix
 from sopd_cli.files.sources import ReadOptions, Source
 from sopd_cli.files.table_header import NO_OPTION
-from sopd_cli.files.table_layout import (
-    COMMENTS,
-    Layout,
-    find_layout,
-    first_lines,
-    open_text,
-    pick_columns,
-)
+from sopd_cli.files.table_layout import Layout, find_layout, first_lines, open_text, pick_columns
 from sopd_cli.models.separation.channels import listing, time_axis_of
 from sopd_cli.tensors.data import Data
 
@@ -34,7 +25,10 @@ def read_recording(source: Source, options: ReadOptions, time_axis: int | None =
     if layout is not None:
         data = _read_table(source, options, layout)
         if time_axis == 0 or len(data.entries) >= layout.width:
-            entries = _with_empty_rows(data.entries, source, layout)
+            # An empty row is a missing sample, as pandas writes one, unless it is a margin.
+            inside = range(0 if layout.header else 1, len(data.entries))
+            gaps = [row for row in data.notes.get("empty_rows", []) if row in inside]
+            entries = np.insert(data.entries, gaps, np.nan, axis=0) if gaps else data.entries
             return replace(data, entries=entries, notes={"time_axis": 0})
         if not options.columns:
             return data
@@ -62,29 +56,6 @@ def _read_table(source: Source, options: ReadOptions, layout: Layout) -> Data:
     names = (shown(name) if (name := layout.name(column)) else column + 1 for column in remarks)
     data.warnings.append(f"Left out as text: column {listing(names)}.")
     return data
-
-
-def _with_empty_rows(samples: Array, source: Source, layout: Layout) -> Array:
-    """A row of empty cells is a missing sample, as pandas writes one; a blank line is none."""
-    if layout.separator is None:
-        return samples
-    is_empty = re.compile(re.escape(layout.separator).join(['[ "]*'] * layout.width) + "\n").match
-    places, count, waiting = [], 0, 0
-    with blaming(source), open_text(seekable_path(source.path)) as file:
-        if not any(map(is_empty, file)):  # a much quicker pass
-            return samples
-        file.seek(0)
-        for position, line in enumerate(file):
-            if is_empty(line):
-                waiting += bool(count or layout.header)  # or else it is a margin
-            elif position < layout.skip:
-                waiting = 0
-            elif not (line.isspace() or line.lstrip().startswith(COMMENTS)):
-                places += [count] * waiting
-                count, waiting = count + 1, 0
-    if not places or count != len(samples):  # cells with line breaks would put the gaps elsewhere
-        return samples
-    return np.insert(samples, places, np.nan, axis=0)
 
 
 def _is_wide(source: Source, layout: Layout) -> bool:

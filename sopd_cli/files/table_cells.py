@@ -39,18 +39,22 @@ class Column:
 
 def read_columns(
     path: Path, layout: Layout, numbers: list[int], labels: list[int], max_memory: int | None
-) -> tuple[Array, list[Column]]:
-    """The columns `numbers` as one matrix, and each of the columns `labels`."""
+) -> tuple[Array, list[Column], list[int]]:
+    """The columns `numbers` as one matrix, each of the columns `labels`, and the empty rows.
+
+    A row of empty cells is left out, and given as the count of rows above it. A blank line is none.
+    """
     parser = _BlockParser(layout, numbers, labels)
     blocks, nbytes = [], 0
     for first_line, text in text_blocks(path, layout.skip):
         blocks.append(parser.parse(text, first_line))
+        parser.rows_read += len(blocks[-1][0])
         nbytes += sum(array.nbytes for array in blocks[-1])
         require_memory(WORKING_COPIES * nbytes, "the first part of this table", max_memory)
     if not nbytes:
         raise SopdError("holds no tensor: it has no rows of data")
     values, *codes = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-    return values, [book.column(rows) for book, rows in zip(parser.books, codes, strict=True)]
+    return values, list(map(_CodeBook.column, parser.books, codes, strict=True)), parser.empty_rows
 
 
 def text_blocks(path: Path, skip: int) -> Iterator[tuple[int, str]]:
@@ -64,8 +68,7 @@ def text_blocks(path: Path, skip: int) -> Iterator[tuple[int, str]]:
                 if '"' not in text or text.count('"') % 2 == 0:
                     break
                 text += read_line(file)
-            if not text.isspace():
-                yield first_line, text
+            yield first_line, text
             first_line += text.count("\n")
 
 
@@ -103,6 +106,8 @@ def _not_data(row: Row, numbers: list[int]) -> str | None:
 class _BlockParser:
     def __init__(self, layout: Layout, numbers: list[int], labels: list[int]) -> None:
         self.layout, self.numbers, self.labels = layout, numbers, labels
+        self.rows_read = 0
+        self.empty_rows: list[int] = []
         self.books = [_CodeBook() for _ in labels]
         self.number_parser = NumberParser(layout.separator)
         self.converters: dict[Any, Callable[[str], float]] = {
@@ -115,7 +120,7 @@ class _BlockParser:
 
     def parse(self, text: str, first_line: int) -> list[Array]:
         # NumPy takes a quote after a space as part of the label.
-        if self.layout.separator is None or ' "' not in text:
+        if not text.isspace() and (self.layout.separator is None or ' "' not in text):
             try:
                 return self._parse_clean(text)
             except ValueError:
@@ -161,6 +166,8 @@ class _BlockParser:
                 if is_regular or self._is_data(row, line):
                     rows.append(row)
                     line_numbers.append(line)
+                elif len(row) >= width and not "".join(row).strip():
+                    self.empty_rows.append(self.rows_read + len(rows))
         except csv.Error as error:
             raise SopdError(f"line {following}: {error}; look for a stray quote") from None
         return rows, line_numbers

@@ -91,7 +91,7 @@ def _weigh_numbers(row: Row, below: list[Row]) -> tuple[str, int]:
             return "headed", 0
         doubt = UNSURE * (names != first and _is_foreign(names, cells))
         return "headed", max(doubt, _frame_points(corner, names, first, cells))
-    if _is_one_pattern(row, below):
+    if _is_one_pattern(row, below) or (names != first and _has_one_diagonal([row, *below])):
         return "plain", 0
     is_symmetric = names == first and cells == _transposed(cells)
     points = 0 if is_symmetric else _signs(row, below)
@@ -206,8 +206,11 @@ def _is_square(rows: list[Row]) -> bool:
         return False
     lower = [rows[i][j] for i in range(size) for j in range(i)]
     upper = [rows[j][i] for i in range(size) for j in range(i)]
-    has_one_diagonal = len({rows[i][i] for i in range(size)}) == 1
-    return (lower == upper and has_one_diagonal) or not (_finite(lower) and _finite(upper))
+    return (lower == upper and _has_one_diagonal(rows)) or not (_finite(lower) and _finite(upper))
+
+
+def _has_one_diagonal(rows: list[Row]) -> bool:
+    return len(rows) == len(rows[0]) and len({row[i] for i, row in enumerate(rows)}) == 1
 
 
 def _is_one_pattern(row: Row, below: list[Row]) -> bool:

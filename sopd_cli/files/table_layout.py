@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import TextIO
 
@@ -34,7 +34,7 @@ _NO_NAME = re.compile(r"Unnamed: 0|\.\.\.1")  # what pandas and readr call an un
 class Layout:
     separator: str | None  # None for runs of white space
     width: int
-    skip: int  # the lines above the first row of data
+    skip: int  # the lines of titles and the header
     header: Row | None = None
     sample: tuple[Row, ...] = ()  # the first rows of data
 
@@ -105,10 +105,15 @@ def find_layout(lines: dict[int, str], stated: str = "auto") -> Layout:
     for candidate in SEPARATORS if width == 1 else [separator]:  # no width wins in a triangle
         _refuse_ragged_triangle([_cells(line, candidate) for line in body[-4:]])
     rows = _with_one_margin(rows, width)
-    header, skip = _find_header(lines, rows, separator, width, stated)
+    regular = {
+        p: row for p, row in rows.items() if len(row) == width and not _is_comment(row, width)
+    }
+    start = _first_row(rows, list(regular.values()), width)
+    header, start = _find_header(lines, regular, start, separator, stated)
+    skip = max((p + 1 + line.count("\n") for p, line in lines.items() if p < start), default=0)
     if header and _NO_NAME.fullmatch(header[0]):
         header[0] = ""
-    sample = tuple(row for position, row in rows.items() if position >= skip and len(row) == width)
+    sample = tuple(row for position, row in regular.items() if position >= skip)
     if not any(map(any, sample)):
         raise SopdError("holds no tensor: it has no rows of data")
     return Layout(separator, width, skip, header, sample)
@@ -136,13 +141,13 @@ def pick_columns(choice: str, names: list[str], width: int) -> list[int]:
 
 
 def _unwrapped(lines: dict[int, str]) -> dict[int, str]:
-    """Puts a row on one line where its quoted cells hold line breaks, as wrapped headings do."""
+    """Joins the lines of a row whose quoted cells hold line breaks, as wrapped headings do."""
     lines = dict(lines)
     odd = [position for position, line in lines.items() if line.count('"') % 2]
     for first, last in zip(odd[::2], odd[1::2], strict=False):
         if _OPEN_QUOTE.search(lines[first]):
             rest = [lines.pop(position) for position in list(lines) if first < position <= last]
-            lines[first] = " ".join([lines[first], *rest])
+            lines[first] += "\n" * (last - first) + " ".join(rest)
     return lines
 
 
@@ -193,29 +198,36 @@ def _has_spaced_decimals(line: str) -> bool:
 
 
 def _find_header(
-    lines: dict[int, str], rows: dict[int, Row], separator: str | None, width: int, stated: str
+    lines: dict[int, str], rows: dict[int, Row], start: int, separator: str | None, stated: str
 ) -> tuple[Row | None, int]:
-    """The header, if there is one, and the position at which the data start."""
-    regular = {
-        p: row for p, row in rows.items() if len(row) == width and not _is_comment(row, width)
-    }
-    start = _first_row(rows, list(regular.values()), width)
-    corner = start - (start in regular)  # the line that would be a header one cell short
-    body = [row for p, row in regular.items() if p > corner]
+    """The header, if there is one, and the position after it. `rows` are those of full width."""
+    corner = start - (start in rows)  # the line that would be a header one cell short
+    body = [row for p, row in rows.items() if p > corner]
     if body and _lacks_corner(lines.get(corner, ""), separator, body, stated):
-        return ["", *rows[corner]], corner + 1
-    if start not in regular:
+        return ["", *_cells(lines[corner], separator)], corner + 1
+    if start not in rows:
         return None, start
     row, *below = body
-    following = next((p for p in rows if p > start), start + 1)
-    is_guessed = stated in ("auto", "matrix", NO_OPTION)
-    if is_guessed and _quotes_names(lines[start], lines.get(following, '"')):
+    following = next((line for p, line in lines.items() if p > start), '"')
+    if stated in ("auto", "matrix", NO_OPTION) and _quotes_names(lines[start], following):
         stated = "headed"
-    if header := header_of(row, below, stated):
-        return header, following
-    above = next((lines[p] for p in reversed(rows) if p < start), "")
+    units = list(takewhile(lambda p: _are_units(rows[p], body[-1]), (p for p in rows if p > start)))
+    if header := header_of(row, below[len(units) :], stated):
+        return header, max([start, *units]) + 1
+    above = next((lines[p] for p in reversed(lines) if p < start), "")
     names = _cells(above[1:], separator) if above.startswith(COMMENTS) else []  # numpy.savetxt's
-    return header_of(names, [row, *below], "long") if len(names) == width else None, start
+    return header_of(names, body, "long") if len(names) == len(row) else None, start
+
+
+def _are_units(row: Row, data: Row) -> bool:
+    """Whether a row has only words, and each above a number, so that none is a row's name."""
+    words = [i for i, cell in enumerate(row) if cell]
+    return len(words) > 1 and all(
+        not re.match(r"[-+−<>#]|[\d.,]+\W*$", row[i])
+        and any_number(row[i]) is None
+        and any_number(data[i]) is not None
+        for i in words
+    )
 
 
 def _first_row(rows: dict[int, Row], regular: list[Row], width: int) -> int:
@@ -231,8 +243,9 @@ def _first_row(rows: dict[int, Row], regular: list[Row], width: int) -> int:
 
     body = [p for p, row in rows.items() if not is_title(row) and not _is_comment(row, width)]
     start, *later = body or [p for p, row in rows.items() if _numbers_in(row)] or [0]
-    if later and sum(map(bool, rows[start])) == 1 < len(usual) and not _numbers_in(rows[later[0]]):
-        return later[0]  # below a title that is a number
+    is_lone = later and sum(map(bool, rows[start])) == 1 < len(usual)
+    if is_lone and (len(rows[start]) < width - 1 or not _numbers_in(rows[later[0]])):
+        return later[0]  # below a title that is a number, such as a year or the count of rows
     for above in [p for p in reversed(rows) if p < start]:  # rows with gaps look like titles
         row, first = rows[above], rows[start]
         if len(row) != width or _is_comment(row, width) or not _numbers_in(first):

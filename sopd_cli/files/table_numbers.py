@@ -15,7 +15,7 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.files.container import shown
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", ".", "?"})
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!", "none", "missing", ".", "?"}
 WORDS = {**dict.fromkeys(MISSING, math.nan), "true": 1.0, "false": 0.0}
 OTHER_MARK = {".": ",", ",": "."}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import FLOAT, Container, Header, Variable
-from sopd_cli.files.long_table import read_long_table, values_last
+from sopd_cli.files.long_table import VALUES, read_long_table, values_last
 from sopd_cli.files.matrix_market import BANNER, market_variable
 from sopd_cli.files.matrix_table import (
     begins_with_numbering,
@@ -17,7 +17,7 @@ from sopd_cli.files.matrix_table import (
     names_the_rows,
     read_matrix_table,
 )
-from sopd_cli.files.sources import MATRIX_LAYOUTS
+from sopd_cli.files.sources import MATRIX_LAYOUTS, ReadOptions
 from sopd_cli.files.table_header import NO_OPTION
 from sopd_cli.files.table_layout import (
     COMMENTS,
@@ -77,8 +77,7 @@ class TextFile(Container):
         if not options.columns:
             columns = columns[1:] if _numbers_the_rows(layout, columns[0]) else columns
             columns = columns if options.count_rows else values_last(layout, columns)
-        load = partial(read_long_table, self.path, layout, columns, options)
-        return self._sized(load, listed=True)
+        return self._sized(partial(self._read_long, layout, columns, stated), listed=True)
 
     def _sized(self, load: Callable[[], Data], listed: bool) -> Variable:
         characters = self.path.stat().st_size * (COMPRESSION if self.path.suffix == ".gz" else 1)
@@ -92,20 +91,31 @@ class TextFile(Container):
             return True
         if is_headed_by_numbers(layout):
             is_unnamed = layout.header == list(map(str, range(layout.width)))  # by pandas
-            is_listed = len(options.symmetry or "") > 2 or _fills_a_grid(layout, columns[:-1])
-            return (
-                is_unnamed
-                and is_listed
-                and _lists_entries(replace(layout, header=None), columns, options.symmetry)
-            )
-        has_row_names = names_the_rows(layout, columns[0])
+            is_listed = len(options.symmetry or "") > 2 or _fills_a_grid(layout, columns)
+            bare = replace(layout, header=None)
+            return is_unnamed and is_listed and _lists_entries(bare, columns, options)
+        if not names_the_rows(layout, columns[0]):
+            return _lists_entries(layout, columns, options)
         names = layout.column(columns[0])
         is_square = set(names) <= set(layout.header or ())  # whose names may repeat
-        if has_row_names and (is_square or len(set(names)) == len(names)):
-            if _numbers_the_rows(layout, columns[0]):
-                return _lists_entries(layout, columns[1:], options.symmetry)
-            return False
-        return has_row_names or _lists_entries(layout, columns, options.symmetry)
+        if not is_square and len(set(names)) < len(names):
+            return True
+        return _numbers_the_rows(layout, columns[0]) and _lists_entries(
+            layout, columns[1:], options
+        )
+
+    def _read_long(self, layout: Layout, columns: list[int], stated: str) -> Data:
+        options = self.options
+        data = read_long_table(self.path, layout, columns, options)
+        is_guessed = stated == "auto" and not (options.symmetry or options.columns)
+        are_counts = all(cell.isdecimal() for i in columns for cell in layout.column(i))
+        is_evident = VALUES.fullmatch(layout.name(columns[-1])) or _fills_a_grid(layout, columns)
+        if is_guessed and are_counts and not is_evident:
+            data.warnings.append(
+                "These whole numbers were read as coordinates, with a value in the last column. "
+                "If they are a matrix, give --layout matrix."
+            )
+        return data
 
     def _read_matrix(self, layout: Layout, columns: list[int]) -> Data:
         data = read_matrix_table(self.path, layout, columns, self.options)
@@ -135,32 +145,28 @@ def _numbers_the_rows(layout: Layout, first: int) -> bool:
 
 
 def _fills_a_grid(layout: Layout, columns: list[int]) -> bool:
-    """Whether the rows are distinct combinations of these columns' labels, and most of them."""
-    labels = [layout.column(index) for index in columns]
+    """Whether the rows are distinct combinations of the leading columns, and most of them."""
+    labels = [layout.column(index) for index in columns[:-1]]
     combinations = math.prod(len(set(column)) for column in labels)
     return 3 < len(layout.sample) == len(set(zip(*labels, strict=True))) > combinations / 2
 
 
-def _lists_entries(layout: Layout, columns: list[int], symmetry: str | None) -> bool:
+def _lists_entries(layout: Layout, columns: list[int], options: ReadOptions) -> bool:
     """Whether a table of nothing but numbers is a long table rather than a matrix."""
-    if len(columns) < 3:
+    order = len(options.symmetry) + options.each if options.symmetry else 0
+    if len(columns) < 3 or order > 2:
+        return len(columns) > 2
+    is_too_wide = order == 2 and len(columns) > 3 and not VALUES.fullmatch(layout.name(columns[-1]))
+    if is_too_wide or len(layout.sample) == len(columns):
         return False
-    if symmetry is not None and len(symmetry) > 2:
-        return True
-    if len(layout.sample) == len(columns):
-        return False
-    *leading, last = ([any_number(cell) for cell in layout.column(i)] for i in columns)
-
-    def are_indices(values: list[float | None]) -> bool:
-        return all(v is not None and 0 <= v < math.inf and v == int(v) for v in values)
-
-    if all(map(are_indices, leading)):
-        if layout.header or not are_indices(last):
-            return True
-    elif not layout.header:
-        return False
-    elif all(are_indices(values) or 2 * len(set(values)) <= len(values) for values in leading):
-        return True
+    values = [list(map(any_number, layout.column(index))) for index in columns]
+    is_whole = [all(v is not None and v >= 0 and v.is_integer() for v in own) for own in values]
+    if layout.header:
+        is_mode = [is_whole[n] or 2 * len(set(own)) <= len(own) for n, own in enumerate(values)]
+        if len(set(is_mode[:-1])) == 1:
+            return is_mode[0]
+    elif not all(is_whole):
+        return all(is_whole[:-1])
     raise SopdError(
         "could be a matrix, or a list of coordinates with a value in its last column; "
         "give --layout matrix or --layout long"

@@ -69,7 +69,7 @@ def read_frostt(
     check_order(order, options)
     table = np.empty((0, layout.width))
     if count != 0:
-        table, _ = read_columns(path, layout, list(range(layout.width)), [], options.max_memory)
+        table = read_columns(path, layout, list(range(layout.width)), [], options.max_memory)[0]
     if count not in (None, len(table)):
         raise SopdError(f"declares {count:,} entries but lists {len(table):,}; save it again")
     coordinates = [whole_numbers(column) for column in table.T[:order]]

@@ -4,15 +4,13 @@ Its empty row and column look like margins, or were left out. Without them, each
 belong to another pair.
 """
 
-from pathlib import Path
-
 import numpy as np
 
-from sopd_cli.files.table_layout import Layout, open_text
+from sopd_cli.files.table_layout import Layout
 from sopd_cli.tensors.data import Data
 
 
-def with_diagonal(data: Data, path: Path, layout: Layout) -> Data:
+def with_diagonal(data: Data, layout: Layout) -> Data:
     """The whole square, if the names or the empty edges show that `data` is such a triangle."""
     if max(data.entries.shape) > min(data.entries.shape) + 1:
         return data
@@ -31,18 +29,9 @@ def with_diagonal(data: Data, path: Path, layout: Layout) -> Data:
             return data
     if len(rows or columns or range(min(size, layout.width))) != size:
         return data
-    if not (rows or _has_empty_edges(path, layout, is_lower)):
+    empty_row, empty_column = (0, -1) if is_lower else (len(is_filled), 0)
+    if not rows and (empty_row not in data.notes["empty_rows"] or any(layout.column(empty_column))):
         return data
     square = np.full((size, size), np.nan)
     (square[1:, :-1] if is_lower else square[:-1, 1:])[:] = data.entries[inside]
     return Data(square, labels={mode: names for mode, names in enumerate((rows, columns)) if names})
-
-
-def _has_empty_edges(path: Path, layout: Layout, is_lower: bool) -> bool:
-    """Whether the first row and the last column are empty, or else the last and the first."""
-    empty = (layout.separator or " ") * (layout.width - 1)
-    with open_text(path) as file:
-        rows = {p: line.rstrip("\n") == empty for p, line in enumerate(file) if line != "\n"}
-    if is_lower:
-        return rows.get(layout.skip - 1, False) and not any(layout.column(-1))
-    return rows[max(rows)] and not any(layout.column(0))

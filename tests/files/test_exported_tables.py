@@ -1,0 +1,87 @@
+"""Tables as statistics packages and instruments export them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from sopd_cli.files import table_cells
+from sopd_cli.files.reading import read
+from sopd_cli.files.recordings import read_recording
+from sopd_cli.files.sources import DEFAULTS, ReadOptions, Source
+
+NAN = np.nan
+COUNTS = "7,2,9,4\n3,8,1,6\n5,5,0,2\n"
+
+
+@pytest.mark.parametrize("block", [2**18, 1])
+@pytest.mark.parametrize("separator", ",\t")
+def test_empty_rows_keep_their_place_among_cells_with_line_breaks(
+    text, monkeypatch, block, separator
+):
+    monkeypatch.setattr(table_cells, "BLOCK_CHARACTERS", block)
+    content = (
+        '"Fz\n\n(mV)",Cz,note\n,,\n1.5,2,"eyes\n,,\nshut"\n,,\n\n3,4,ok\n,,\n5,6,ok\n7,8,ok\n,,\n'
+    )
+    data = read_recording(Source(text(content.replace(",", separator))), DEFAULTS)
+    assert_array_equal(data.entries[:, 0], [NAN, 1.5, NAN, 3, NAN, 5, 7])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "0,1397,2144,2408,1156\n56,0,188,212,76\n33,79,0,138,70\n39,85,165,0,77\n28,66,114,114,0\n",
+        "0,1\n0,0\n",
+        COUNTS + "1,1,3,9\n# true, class, by, row\n",
+    ],
+)
+def test_a_bare_square_of_counts_is_a_matrix(text, full, content):
+    name = text(content)
+    assert_array_equal(full(name), np.loadtxt(name, delimiter=","))
+
+
+@pytest.mark.parametrize("header", ["", "oak,ash,elm,fir\n"])
+def test_two_letters_make_a_matrix_of_what_is_too_wide_for_a_list(text, full, header):
+    assert full(text(header + COUNTS), symmetry="ij").shape == (3, 4)
+
+
+def test_two_letters_leave_a_long_table_long(text, full, refusal):
+    assert "3 modes" in refusal(text("from,to,day,count\n" + COUNTS), symmetry="ij")
+    assert "--layout" in refusal(text("1,2,5\n2,1,7\n"), symmetry="ij")
+    assert full(text(COUNTS), symmetry="ij", each=True).shape == (3, 3, 3)
+
+
+def test_counts_that_were_taken_for_coordinates_are_pointed_out(text):
+    def warnings(content, **options):
+        return read(text(content), ReadOptions(**options)).warnings
+
+    assert "--layout matrix" in warnings("oak,ash,elm,fir\n" + COUNTS)[0]
+    assert not warnings("oak,ash,elm,fir\n" + COUNTS, symmetry="ijk")
+    assert not warnings("user,item,day,count\n" + COUNTS)
+    assert not warnings("x,y,n\n1,1,5\n1,2,3\n2,1,4\n2,2,9\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,y,z\n1.5,2.25,3\n4.5, ,6\n",
+        "x\ty\tz\n1,5\t2,25\t3\n4,5\t#NULL!\t6\n",
+        "'time','I','II'\n's','mV','mV'\n1.5,2.25,3\n4.5,,6\n",
+        "Wavelength,250,245,240\nnm,uA,uA,uA\n,S1,S1,S1\n300,1.5,2.25,3\n302,4.5,,6\n",
+    ],
+)
+def test_measurements_are_read_without_an_option(text, full, content):
+    assert_array_equal(full(text(content)), [[1.5, 2.25, 3], [4.5, NAN, 6]])
+
+
+def test_phylips_count_of_rows_is_a_title(text, full):
+    assert full(text("  3\nAna 0 .7 .2\nBen .7 0 .4\nCleo .2 .4 0\n")).shape == (3, 3)
+
+
+@pytest.mark.parametrize("row", ["<0.1,<0.1,<0.1", "#REF!,#REF!,#REF!", "5%,7%,2%", "n.d.,1,n.d."])
+def test_spoilt_values_do_not_pass_for_units(text, refusal, row):
+    content = f"x,y,z\n{row}\n" + "".join(f"{n}.5,{n}.25,3\n" for n in range(4))
+    assert "line 2" in refusal(text(content), layout="matrix")
+
+
+def test_a_comment_of_the_tables_width_does_not_make_a_list_a_matrix(text, full):
+    assert full(text("1 1 .5\n1 2 1.5\n# second row\n2 1 1.5\n2 2 .1\n")).shape == (2, 2)
