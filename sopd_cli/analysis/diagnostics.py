@@ -15,7 +15,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, TINY, Array, unit_rows
 from sopd_cli.analysis.kruskal import SEARCH_WORK, kruskal_rank
-from sopd_cli.analysis.residuals import slice_errors
+from sopd_cli.analysis.residuals import EXACT_FIT, slice_errors
 from sopd_cli.models.result import Result
 from sopd_cli.status import Status
 
@@ -43,6 +43,10 @@ def has_rank_one_terms(result: Result) -> bool:
         and set(result.factors) == set(result.symmetry)
         and bool(np.isfinite(result.weights).all())
     )
+
+
+def tensor_adds_slices(result: Result) -> bool:
+    return result.model in MEASURABLE and not result.each and result.relative_error > EXACT_FIT
 
 
 def _starts(result: Result) -> Figures:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sopd_cli.analysis.diagnostics import MEASURABLE, Figures, has_rank_one_terms, measure
+from sopd_cli.analysis.diagnostics import Figures, has_rank_one_terms, measure, tensor_adds_slices
 from sopd_cli.analysis.kruskal import QUICK_SEARCH_WORK, SEARCH_WORK
 from sopd_cli.analysis.residuals import EXACT_FIT
 from sopd_cli.models.result import Result
@@ -153,7 +153,7 @@ def _agreement(result: Result, figures: Figures) -> Iterator[str]:
 
 def _slices(result: Result, figures: Figures) -> Iterator[str]:
     if not figures["worst_slices"]:
-        if result.model in MEASURABLE and result.starts and result.relative_error > EXACT_FIT:
+        if result.starts and tensor_adds_slices(result):
             yield (
                 "The error by slice isn't stored, to save time; `sopd inspect RESULT --tensor "
                 "INPUT` finds the slices that fit worst."

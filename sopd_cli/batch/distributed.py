@@ -31,22 +31,16 @@ QUEUED = 4  # jobs per worker thread, so that none idles while this process look
 CALL_SECONDS = 0.5  # between a running job's words with the scheduler
 
 
-def spreads(plan: Plan) -> bool:
-    """Whether the plan is one tensor whose blocks the workers can read."""
-    job, task = plan.jobs[0], plan.task
-    return len(plan.jobs) == 1 and reading.would_stream(job.sources[0], task.read_options)
-
-
 def run_on_cluster(plan: Plan, stop: Stop, watcher: Watcher) -> list[Job]:
     """Return the jobs that a request to stop left unstarted."""
     if any(is_stream(source.path) for job in plan.jobs for source in job.sources):
         raise UsageError("a cluster's workers can't read a pipe; save the input as a file")
-    if not spreads(plan):
+    job, task = plan.jobs[0], plan.task
+    if len(plan.jobs) > 1 or not reading.would_stream(job.sources[0], task.read_options):
         if any(is_stream(job.output) for job in plan.jobs):
             raise UsageError("a cluster's workers can't write to a pipe; give --output a file")
         with _connected(plan, stop, plan.workers) as cluster:
             return _Dispatch(plan, cluster, stop, watcher).run()
-    (job,), task = plan.jobs, plan.task
     with _connected(plan, stop, plan.cpus.workers(plan.cpus.available)) as cluster:
         resources = replace(task.settings.resources, scheduler=cluster.client.scheduler.address)
         task = replace(task, settings=replace(task.settings, resources=resources))

@@ -9,7 +9,6 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -46,18 +45,11 @@ class Earlier:
     partial_is_spent: bool = False
 
 
-class _Verdict(Enum):
-    ABSENT = auto()
-    CURRENT = auto()
-    OUTDATED = auto()
-    FOREIGN = auto()
-
-
 @dataclass(frozen=True)
 class _Found:
-    verdict: _Verdict
-    summary: Any = None  # of a current result
-    objection: str = ""
+    exists: bool = True
+    current: results.Summary | None = None  # of a result of this input and these options
+    objection: str = ""  # to replacing somebody's other work
 
 
 def note_origin(source: Source, output: str) -> dict[str, str]:
@@ -70,34 +62,30 @@ def note_origin(source: Source, output: str) -> dict[str, str]:
 
 def find_earlier(output: str, wanted: Wanted, force: bool) -> Earlier:
     whole, partial = _judge(output, wanted), _judge(partial_of(output), wanted)
-    current = partial.verdict is _Verdict.CURRENT
-    if whole.verdict is _Verdict.CURRENT and not _may_go_further(whole.summary, wanted):
-        return Earlier(finished=whole.summary, partial_is_spent=current)
-    replace = force or whole.verdict is not _Verdict.ABSENT
-    may_replace = force or (current and partial.summary.options.get(REPLACES))
-    if current and (may_replace or whole.verdict is not _Verdict.FOREIGN):
+    if whole.current and not _may_go_further(whole.current, wanted):
+        return Earlier(finished=whole.current, partial_is_spent=partial.current is not None)
+    replace = force or whole.exists
+    if partial.current and (force or partial.current.options.get(REPLACES) or not whole.objection):
         return Earlier(unfinished=results.load(Source(partial_of(output))), replace=replace)
-    for found in (whole, partial):
-        if found.verdict is _Verdict.FOREIGN and not force:
-            raise UsageError(f"{found.objection}; choose another output, or add --force to redo it")
-    continued = results.load(Source(output)) if whole.verdict is _Verdict.CURRENT else None
+    if (objection := whole.objection or partial.objection) and not force:
+        raise UsageError(f"{objection}; choose another output, or add --force to redo it")
+    continued = results.load(Source(output)) if whole.current else None
     return Earlier(unfinished=continued, replace=replace)
 
 
 def _judge(path: str, wanted: Wanted) -> _Found:
     if not Path(path).exists():
-        return _Found(_Verdict.ABSENT)
+        return _Found(exists=False)
     try:
         summary = results.read_summary(Source(path))
     except SopdError:
-        return _Found(_Verdict.FOREIGN, objection=f"{path} exists and is no readable result")
+        return _Found(objection=f"{path} exists and is no readable result")
     if changes := _changes(summary, wanted):
-        return _Found(_Verdict.FOREIGN, objection=f"{path} was made with {changes}")
+        return _Found(objection=f"{path} was made with {changes}")
     if summary.source_digest == wanted.digest:
-        return _Found(_Verdict.CURRENT, summary)
-    if other := _other_input(summary, path, wanted):
-        return _Found(_Verdict.FOREIGN, objection=f"{path} is the result of {other}")
-    return _Found(_Verdict.OUTDATED)
+        return _Found(current=summary)
+    other = _other_input(summary, path, wanted)
+    return _Found(objection=f"{path} is the result of {other}" if other else "")
 
 
 def _changes(summary: results.Summary, wanted: Wanted) -> str:

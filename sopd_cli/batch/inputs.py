@@ -111,6 +111,17 @@ def find_inputs(
             yield replace(item, source=Source(item.source.path, name))
 
 
+def slice_labels(inputs: list[Input]) -> tuple[str, ...]:
+    """The shortest kind of name that tells the inputs apart."""
+    one_file = len({item.source.path for item in inputs}) == 1
+    datasets = [item.source.dataset or item.stem for item in inputs]
+    short = [[name.rpartition("/")[2] for name in datasets], datasets] if one_file else []
+    for labels in (*short, [item.stem for item in inputs], [str(item.source) for item in inputs]):
+        if len(set(labels)) == len(inputs):
+            return tuple(label.encode(errors="replace").decode() for label in labels)
+    raise UsageError("--join has an input twice; name each input once")
+
+
 def _find_files(source: Source, wanted: Callable[[str], bool]) -> Iterator[Input]:
     if _is_folder(source):
         root, matches = source.path, [source.path]

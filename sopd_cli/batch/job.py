@@ -13,6 +13,7 @@ import numpy as np
 
 from sopd_cli.api.fitting import fit
 from sopd_cli.batch.earlier import REPLACES, Earlier, Wanted, find_earlier, note_origin
+from sopd_cli.batch.joining import read_joined
 from sopd_cli.batch.outcome import Outcome, explain, summarise
 from sopd_cli.batch.outputs import partial_of
 from sopd_cli.batch.stopping import Abandoned, Stop
@@ -115,7 +116,9 @@ class _Attempt(Monitor):
         if earlier.finished is not None:
             return self._reuse(earlier)
         self.replaces = earlier.replace
-        result = self._signed(self._fit(earlier.unfinished))
+        return self._write(self._signed(self._fit(earlier.unfinished)))
+
+    def _write(self, result: Result) -> Outcome:
         facts = summarise(result)
         if facts["status"] == Status.FAILED and not result.each:
             raise SopdError(" ".join(result.warnings) or Status.FAILED.advice())
@@ -124,7 +127,7 @@ class _Attempt(Monitor):
             self._save_partial(result)
             return Outcome(self.job.name, self.partial, facts)
         try:
-            results.save(result, self.job.output, replace=earlier.replace)
+            results.save(result, self.job.output, replace=self.replaces)
         except OutputExists:
             if self.task.resume and (overlapping := self._earlier()).finished is not None:
                 return self._reuse(overlapping)
@@ -151,9 +154,7 @@ class _Attempt(Monitor):
     def _read(self) -> Data:
         if self.job.slices is None:
             return self.task.reader(self.job.sources[0], self.task.read_options)
-        from sopd_cli.batch.joining import read_joined
-
-        return read_joined(self.job, self.task)
+        return read_joined(self.job.sources, self.job.slices, self.task.read_options)
 
     @cached_property
     def digest(self) -> str:

@@ -2,58 +2,59 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import format_shape
-from sopd_cli.batch.job import Job, Task
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
-from sopd_cli.files.reading import read_mask
+from sopd_cli.files.reading import read, read_mask
+from sopd_cli.files.sources import ReadOptions, Source
 from sopd_cli.machine import require_memory
 from sopd_cli.models.problem import label_places
 from sopd_cli.tensors.data import Data
 
 
-def read_joined(job: Job, task: Task) -> Data:
+def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOptions) -> Data:
     """Slices with labels are matched by label, and span all the labels that any of them has."""
-    mask, unmasked = task.read_options.observed, replace(task.read_options, observed=None)
-    first = task.reader(job.sources[0], unmasked)
+    mask, unmasked = options.observed, replace(options, observed=None)
+    first = read(sources[0], unmasked)
     if not first.is_sparse:
-        _require_room((*first.entries.shape, len(job.sources)), task)
-    slices = [first, *(task.reader(source, unmasked) for source in job.sources[1:])]
+        _require_room((*first.entries.shape, len(sources)), options)
+    slices = [first, *(read(source, unmasked) for source in sources[1:])]
     for part in slices[1:]:
         part.labels = {
             mode: _respelled(own, first.labels.get(mode, [])) for mode, own in part.labels.items()
         }
-    _require_alike(job, slices, mask is not None)
-    labels = {mode: _all_labels(job, slices, mode) for mode in first.labels}
+    _require_alike(sources, slices, mask is not None)
+    labels = {mode: _all_labels(sources, slices, mode) for mode in first.labels}
     sizes = [len(labels.get(mode, range(size))) for mode, size in enumerate(first.entries.shape)]
     shape = (*sizes, len(slices))
     places = [_places(part, labels) for part in slices]
     joined = replace(
         first,
-        labels=labels | {len(sizes): list(job.slices or ())},
+        labels=labels | {len(sizes): list(names)},
         has_uneven_sums=any(part.has_uneven_sums for part in slices),
         warnings=list(dict.fromkeys(warning for part in slices for warning in part.warnings)),
     )
     if all(part.is_sparse for part in slices):
         joined.entries = _join_sparse(slices, places, shape)
     else:
-        _require_room(shape, task)
-        unlisted_zero = task.read_options.unlisted == "zero"
-        joined.entries = _join_dense(slices, places, shape, 0.0 if unlisted_zero else np.nan)
+        _require_room(shape, options)
+        unlisted = 0.0 if options.unlisted == "zero" else np.nan
+        joined.entries = _join_dense(slices, places, shape, unlisted)
         joined.unlisted_missing = False
     if mask is not None:
-        joined.observed = read_mask(mask, joined, task.read_options, joined=True)
+        joined.observed = read_mask(mask, joined, options, joined=True)
     return joined
 
 
-def _require_room(shape: tuple[int, ...], task: Task) -> None:
+def _require_room(shape: tuple[int, ...], options: ReadOptions) -> None:
     what = f"the joined {format_shape(shape)} tensor"
-    require_memory(8 * math.prod(shape), what, task.read_options.max_memory)
+    require_memory(8 * math.prod(shape), what, options.max_memory)
 
 
 def _respelled(names: list[str], model: list[str]) -> list[str]:
@@ -62,35 +63,35 @@ def _respelled(names: list[str], model: list[str]) -> list[str]:
     return [model[at] for at in places] if sorted(places) == list(range(len(model))) else names
 
 
-def _require_alike(job: Job, slices: list[Data], is_masked: bool) -> None:
+def _require_alike(sources: Sequence[Source], slices: list[Data], is_masked: bool) -> None:
     def outline(part: Data) -> list[int | None]:
         sizes = enumerate(part.entries.shape)
         return [None if mode in part.labels and not is_masked else n for mode, n in sizes]
 
     first = slices[0]
-    for source, part in zip(job.sources, slices, strict=True):
+    for source, part in zip(sources, slices, strict=True):
         if part.labels.keys() != first.labels.keys():
             raise SopdError(
-                f"only one of {job.sources[0]} and {source} has labels, so their rows can't be "
+                f"only one of {sources[0]} and {source} has labels, so their rows can't be "
                 "matched; join inputs of one kind"
             )
         if outline(part) != outline(first):
             raise SopdError(
-                f"{source} is {format_shape(part.entries.shape)}, but {job.sources[0]} is "
+                f"{source} is {format_shape(part.entries.shape)}, but {sources[0]} is "
                 f"{format_shape(first.entries.shape)}; --join needs slices of one shape"
             )
         if is_masked and part.labels != first.labels:
             raise SopdError(
-                f"{job.sources[0]} and {source} have different labels, so one --observed mask "
+                f"{sources[0]} and {source} have different labels, so one --observed mask "
                 "can't serve both; mark the gaps in each input instead"
             )
 
 
-def _all_labels(job: Job, slices: list[Data], mode: int) -> list[str]:
+def _all_labels(sources: Sequence[Source], slices: list[Data], mode: int) -> list[str]:
     lists = [part.labels[mode] for part in slices]
     if all(names == lists[0] for names in lists):
         return lists[0]  # two rows may then have one name, as both sides of a brain do
-    for source, names in zip(job.sources, lists, strict=True):
+    for source, names in zip(sources, lists, strict=True):
         if len(set(names)) < len(names):
             raise SopdError(
                 f"{source} has the label {shown(Counter(names).most_common(1)[0][0])} twice, so "

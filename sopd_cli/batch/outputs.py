@@ -20,6 +20,7 @@ RESULT_SUFFIX = ".sopd.h5"
 PARTIAL_SUFFIX = ".partial"
 NAME_BYTES = 255  # the most that the usual file systems take
 OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".npy", ".npz", ".mat", ".tns", ".wav")
+PLOT_FORMATS = (".png", ".svg", ".pdf", ".html")
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,6 @@ class Naming:
     @classmethod
     def choose(cls, output: str | None, many: bool, fields: Mapping[str, str]) -> Naming:
         """Interpret `--output`. `many` says that the inputs come from a folder, pattern or list."""
-        if output == "":
-            raise UsageError("--output is empty; give a file, a folder, a template or -")
         if output is None:
             return cls("{stem}" + RESULT_SUFFIX, fields)
         _status(output)  # refuses a name that the system can't take
@@ -102,10 +101,10 @@ def _remedy(one: Source, other: Source) -> str:
 
 def refuse_misnamed(outputs: Iterable[str]) -> None:
     for output in outputs:
-        if output.lower().endswith(OTHER_FORMATS):
+        if output.lower().endswith(OTHER_FORMATS + PLOT_FORMATS):
             raise UsageError(
-                f"{output} would hold HDF5; end its name in .h5, and use `sopd export` for other "
-                "formats"
+                f"{output} would hold HDF5; end its name in .h5, and use `sopd export` or "
+                "`sopd plot` for other formats"
             )
 
 
@@ -145,6 +144,8 @@ def prepare_folders(outputs: Iterable[str], create: bool = False) -> None:
 
 def check_outputs(outputs: list[str], force: bool, inputs: Iterable[str] = ()) -> None:
     """Every refusal, for a command that writes a few named files."""
+    if folders := [output for output in outputs if output.endswith("/")]:
+        raise UsageError(f"{folders[0]} names a folder, and one file is written; add its name")
     if len({os.path.realpath(output) for output in outputs}) < len(outputs):
         raise UsageError(f"{outputs[-1]} is named for two outputs; give each its own")
     refuse_existing([output for output in outputs if not is_stream(output)], inputs, force)

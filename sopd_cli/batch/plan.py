@@ -15,6 +15,7 @@ from sopd_cli.batch.inputs import (
     is_tensor_file,
     parse_arguments,
     read_list,
+    slice_labels,
 )
 from sopd_cli.batch.job import Job, Task
 from sopd_cli.batch.outcome import Outcome
@@ -211,18 +212,7 @@ def _joined(sources: list[Source], inputs: list[Input], naming: Naming) -> tuple
     problems = (f"{item.source}: {item.problem}" for item in inputs if item.problem)
     whole = Input(first, stem, next(problems, None))
     parts = tuple(item.source for item in inputs)
-    return whole, Job(name, parts, naming.output_of(whole), _slice_labels(inputs))
-
-
-def _slice_labels(inputs: list[Input]) -> tuple[str, ...]:
-    """The shortest kind of name that tells the inputs apart."""
-    one_file = len({item.source.path for item in inputs}) == 1
-    datasets = [item.source.dataset or item.stem for item in inputs]
-    short = [[name.rpartition("/")[2] for name in datasets], datasets] if one_file else []
-    for labels in (*short, [item.stem for item in inputs], [str(item.source) for item in inputs]):
-        if len(set(labels)) == len(inputs):
-            return tuple(label.encode(errors="replace").decode() for label in labels)
-    raise UsageError("--join has an input twice; name each input once")
+    return whole, Job(name, parts, naming.output_of(whole), slice_labels(inputs))
 
 
 def _refuse_overwriting(jobs: list[Job], inputs: list[Input], request: Request, task: Task) -> None:

@@ -1,12 +1,15 @@
 """Signals and the time limit, turned into one request to stop."""
 
+import math
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGALRM, signal.SIGHUP)
+ECHO = 0.1  # seconds within which a wrapper such as `timeout` passes one Ctrl-C on again
 
 
 class Abandoned(BaseException):
@@ -20,13 +23,14 @@ class Stop:
         self.requested = False
         self.by_keyboard = False
         self._abrupt = False
+        self._echoes_end = math.inf
 
     @contextmanager
-    def listening(self, time_limit: float | None = None) -> Iterator[Stop]:
+    def listening(self, time_limit: float | None = None) -> Iterator[None]:
         previous = self.listen()
         signal.setitimer(signal.ITIMER_REAL, time_limit or 0)
         try:
-            yield self
+            yield
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             if not self.requested:  # otherwise a repeated TERM could replace the exit code
@@ -56,11 +60,12 @@ class Stop:
     def _receive(self, number: int, frame: FrameType | None) -> None:
         # Schedulers repeat TERM as a matter of course, but a second Ctrl-C means "now".
         if number == signal.SIGINT:
-            if self.by_keyboard:
+            if time.monotonic() > self._echoes_end:
                 if os.isatty(2):
                     os.write(2, b"\x1b[?25h\n")  # the live display hid the cursor
                 os._exit(130)
             self.by_keyboard = True
+            self._echoes_end = min(self._echoes_end, time.monotonic() + ECHO)
         self.requested = True
         if self._abrupt:
             self._abrupt = False

@@ -3,6 +3,8 @@
 import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import click
 
 from sopd_cli.batch.outcome import explain
+from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.text import say
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.version import VERSION
@@ -42,22 +45,13 @@ class Sopd(click.Group):
             return None
         return getattr(import_module(f"sopd_cli.cli.{name}"), name)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _explaining(ctx):  # --help and --version print here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
-            try:
-                return super().invoke(ctx)
-            finally:
-                sys.stdout.flush()  # while a failure can still be reported
-        except BrokenPipeError:
-            code = 141
-        except KeyboardInterrupt:
-            code = 130
-        except (SopdError, OSError, MemoryError) as error:
-            culprit = "stdout: " if _abandon_unwritable_output() else ""
-            say(f"error: {culprit}{explain(error)}")
-            code = 2 if isinstance(error, UsageError) else 1
-        _abandon_unwritable_output()
-        ctx.exit(code)
+        with _explaining(ctx):
+            return super().invoke(ctx)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as a program. Collecting garbage among imported modules only delays its exit."""
@@ -70,6 +64,21 @@ class Sopd(click.Group):
             return self.main(*args, **kwargs)
         finally:
             gc.freeze()
+
+
+@contextmanager
+def _explaining(ctx: click.Context) -> Iterator[None]:
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()  # while a failure can still be reported
+    except (BrokenPipeError, KeyboardInterrupt) as error:
+        _abandon_unwritable_output()
+        ctx.exit(141 if isinstance(error, BrokenPipeError) else 130)
+    except (SopdError, OSError, MemoryError) as error:
+        say(f"error: {'stdout: ' * _abandon_unwritable_output()}{explain(error)}")
+        ctx.exit(2 if isinstance(error, UsageError) else 1)
 
 
 def _abandon_unwritable_output() -> bool:
@@ -103,3 +112,4 @@ def main() -> None:
 
     `sopd COMMAND --help` lists a command's options.
     """
+    preset_threads()

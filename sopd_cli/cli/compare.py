@@ -4,10 +4,9 @@ import sys
 
 import click
 
-from sopd_cli.batch.resources import preset_threads
 from sopd_cli.cli.options import PATH
+from sopd_cli.cli.text import about
 from sopd_cli.cli.writing import show_facts
-from sopd_cli.errors import SopdError
 
 
 @click.command()
@@ -24,14 +23,11 @@ def compare(first: str, second: str, json: bool) -> None:
       sopd compare fit.sopd.h5 truth.h5
       sopd compare sweep.sopd.h5::ranks/3 sweep.sopd.h5::ranks/4
     """
-    preset_threads()
     from sopd_cli.api.compare import compare as match
     from sopd_cli.files.results import load
 
     results = load(first), load(second)
-    try:
+    with about(f"{first} and {second}"):
         facts = {"first": first, "second": second, **match(*results)}
-    except SopdError as error:
-        raise SopdError(f"{first} and {second}: {error}") from error
     is_for_people = sys.stdout.isatty() and not json
     show_facts(facts | {"scores": None} if is_for_people else facts, json)

@@ -5,13 +5,10 @@ from typing import Any
 import click
 
 from sopd_cli.batch.outputs import check_outputs
-from sopd_cli.batch.resources import preset_threads
-from sopd_cli.cli.options import OUTPUT_PATH, PATH
+from sopd_cli.cli.options import ALLOW_EXTERNAL, MAX_MEMORY, PATH, QUIET
 from sopd_cli.cli.signal_options import signal_options
-from sopd_cli.cli.text import naming, say
-from sopd_cli.cli.types import BYTES
-from sopd_cli.cli.writing import force_option, refuse_terminal, show_facts
-from sopd_cli.errors import SopdError
+from sopd_cli.cli.text import about, naming, say
+from sopd_cli.cli.writing import force_option, output_option, refuse_terminal, show_facts
 from sopd_cli.files.sources import STREAM, ReadOptions, Source
 
 
@@ -22,17 +19,8 @@ from sopd_cli.files.sources import STREAM, ReadOptions, Source
 @signal_options
 @click.option("--columns", metavar="LIST", help="The channels to read: 2-9, or names.")
 @click.option("--dataset", metavar="NAME", help="The dataset in the input.")
-@click.option("--allow-external", is_flag=True, help="Let HDF5 refer to files outside its folder.")
-@click.option("--max-memory", type=BYTES, help="Such as 8GB.  [default: what the job has]")
-@click.option(
-    "-o",
-    "--output",
-    type=OUTPUT_PATH,
-    default=STREAM,
-    help="A .npy, .h5 or .mat file.  [default: .npy on stdout]",
-)
+@output_option(default=STREAM, help="A .npy, .h5 or .mat file.  [default: .npy on stdout]")
 @force_option
-@click.option("-q", "--quiet", is_flag=True, help="Leave only errors on stderr.")
 def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any) -> None:
     """Turn a recording of samples × channels into a symmetric tensor.
 
@@ -40,7 +28,6 @@ def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any
       sopd cumulant ecg.csv --columns 2-9 --whiten | sopd decompose - -r 8 --orthogonal i
       sopd cumulant eeg.npy --windows 100 -o covariances.npy
     """
-    preset_threads()
     from sopd_cli.api.separate import checked_order, tensor_of
     from sopd_cli.batch.inputs import parse_arguments
     from sopd_cli.files.arrays import array_format, write_array
@@ -58,10 +45,8 @@ def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any
     refuse_terminal(output)
     check_outputs([output], force, [source.path])
     data = read_recording(source, reading, shaping.time_axis)
-    try:
+    with about(str(source)):
         tensor, warnings = tensor_of(data, order, whiten, shaping, reading.max_memory)
-    except SopdError as error:
-        raise SopdError(naming(str(source), str(error))) from None
     write_array(tensor, output, replace=force)
     if not quiet:
         for warning in warnings:
@@ -69,3 +54,6 @@ def cumulant(signals: str, output: str, force: bool, quiet: bool, **options: Any
     if output != STREAM:
         facts = {"input": str(source), "output": output, "shape": tensor.shape}
         show_facts(facts | {"warnings": warnings})
+
+
+cumulant.params += [ALLOW_EXTERNAL, MAX_MEMORY, QUIET]

@@ -3,10 +3,10 @@
 import click
 
 from sopd_cli.batch.outputs import check_outputs
-from sopd_cli.batch.resources import preset_threads
-from sopd_cli.cli.options import OUTPUT_PATH, PATH
-from sopd_cli.cli.writing import choose_format, force_option, refuse_terminal
-from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.cli.options import PATH
+from sopd_cli.cli.text import about
+from sopd_cli.cli.writing import choose_format, force_option, output_option, refuse_terminal
+from sopd_cli.errors import UsageError
 from sopd_cli.files.sources import STREAM, Source
 
 FORMATS = ("csv", "json", "npy", "mat", "h5", "ktensor", "wav")  # the keys of `WRITERS`
@@ -23,7 +23,7 @@ TEXT_FORMATS = ("csv", "json", "ktensor")
     type=click.Choice(FORMATS),
     help="[default: by the output's suffix; else csv, but npy for tensor and json for model]",
 )
-@click.option("-o", "--output", type=OUTPUT_PATH, default=STREAM, help="A file. [default: stdout]")
+@output_option(default=STREAM, help="A file. [default: stdout]")
 @force_option
 @click.option(
     "--sample-rate",
@@ -57,7 +57,6 @@ def export(
     if sample_rate and format != "wav":
         raise UsageError("--sample-rate is for WAV; drop it, or give --format wav")
     check_outputs([output], force, [source.path])
-    preset_threads()
     from sopd_cli.files.export_formats import WRITERS
     from sopd_cli.files.exports import find_export
     from sopd_cli.files.results import load
@@ -65,10 +64,8 @@ def export(
     loaded = load(source)
     if sample_rate:
         loaded.details["sample_rate"] = sample_rate
-    try:
+    with about(str(source)):
         part = find_export(loaded, what.strip("/"), in_pieces=format in (None, "npy", "h5"))
-    except SopdError as error:
-        raise SopdError(f"{source}: {error}") from error
     format = format or part.usual_format
     if format not in TEXT_FORMATS:
         refuse_terminal(output)

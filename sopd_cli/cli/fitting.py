@@ -1,13 +1,13 @@
 """`fitting_command`: the shared options, and the one path from inputs to results."""
 
 from collections.abc import Callable, Collection
+from copy import copy
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from sopd_cli.cli.options import PATH, SECTIONS
-from sopd_cli.cli.read_options import declare_read_options
 from sopd_cli.cli.run import Run
 
 
@@ -54,11 +54,8 @@ def fitting_command(
     def build(function: Callable[..., None]) -> FittingCommand:
         command = click.command(cls=FittingCommand)(function)
         command.params.append(click.Argument(["inputs"], nargs=-1, type=PATH, metavar=inputs))
-        for section, declarations in SECTIONS.items():
-            options = [click.Option(**declaration) for declaration in declarations]
-            if section == "Input":
-                options += declare_read_options()
-            command.share(section, [item for item in options if item.opts[-1] not in without])
+        for section, options in SECTIONS.items():
+            command.share(section, [copy(item) for item in options if item.opts[-1] not in without])
         for option in (option for options in command.sections.values() for option in options):
             option.help = (option.help or "").replace("{methods}", methods)
             name = option.opts[-1].lstrip("-").replace("-", "_")

@@ -5,10 +5,9 @@ from typing import Any
 import click
 
 from sopd_cli.batch.outputs import check_outputs
-from sopd_cli.batch.resources import preset_threads
-from sopd_cli.cli.options import OUTPUT_PATH
+from sopd_cli.cli.options import PATH, destination
 from sopd_cli.cli.types import SIZES
-from sopd_cli.cli.writing import force_option, refuse_terminal, show_facts
+from sopd_cli.cli.writing import force_option, output_option, refuse_terminal, show_facts
 from sopd_cli.files.sources import STREAM
 
 
@@ -28,15 +27,12 @@ from sopd_cli.files.sources import STREAM
 @click.option("--spread", default=1.0, help="The largest weight over the smallest.")
 @click.option("--count", type=int, metavar="N", help="Stack N tensors on a first axis, for --each.")
 @click.option("--seed", default=0, show_default=True, help="The same seed gives the same tensor.")
-@click.option(
-    "-o",
-    "--output",
-    type=OUTPUT_PATH,
+@output_option(
     default="planted.npy",
     show_default=True,
     help="A .npy, .h5 or .mat file, or - for .npy on stdout.",
 )
-@click.option("--truth", type=OUTPUT_PATH, help="Save the true model too, as a result.")
+@click.option("--truth", type=PATH, callback=destination, help="Save the true model as a result.")
 @force_option
 def generate(output: str, truth: str | None, force: bool, **recipe: Any) -> None:
     """Make a tensor from a random model.
@@ -45,7 +41,6 @@ def generate(output: str, truth: str | None, force: bool, **recipe: Any) -> None
       sopd generate -s iik --shape 17,17,18 -r 5 --noise 0.1 -o trial.npy --truth truth.h5
       sopd generate -s iiii --shape 8,8,8,8 -r 4 -o - | sopd decompose - -r 4
     """
-    preset_threads()
     from sopd_cli.api.generate import generate as plant
     from sopd_cli.files.arrays import array_format, write_array
     from sopd_cli.files.results import save

@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, Array
-from sopd_cli.models.result import Result
+from sopd_cli.files.results import load
 
 SHOWN = 12  # weights and shares
 BARS = "▁▂▃▄▅▆▇█"
 SPARKLINE_WIDTH = 32
 
 
-def at_a_glance(result: Result, diagnostics: dict[str, Any]) -> dict[str, Any]:
-    if result.each:
-        return {}
+def at_a_glance(facts: dict[str, Any]) -> dict[str, Any]:
+    if facts["kind"] != "result" or "counts" in facts:
+        return facts
+    result, diagnostics = load(facts["file"]), facts.pop("diagnostics", {"findings": []})
     shares = [f"{100 * share:.3g}%" for share in diagnostics.get("shares", [])]
-    return {
+    return facts | {
         "weights": _first([] if result.weights is None else result.weights.tolist()),
         "shares": _first(shares),
         "stages": list(dict.fromkeys(map(str, result.convergence.get("stage", ())))),

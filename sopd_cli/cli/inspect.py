@@ -7,16 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sopd_cli.batch.outcome import explain, summarise
-from sopd_cli.batch.resources import preset_threads
-from sopd_cli.cli.options import PATH
-from sopd_cli.cli.read_options import (
-    declare_read_options,
-    pop_read_options,
-    read_tensor,
-    tensor_option,
-)
+from sopd_cli.cli.options import FINDING, MAX_MEMORY, PATH, READING, TENSOR
+from sopd_cli.cli.read_options import read_fitted, read_options, read_tensor
 from sopd_cli.cli.text import naming, print_json, say
-from sopd_cli.cli.types import BYTES
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.sources import ReadOptions, Source
 
@@ -41,10 +34,6 @@ CSV_DIAGNOSTICS = ("uniqueness_shown", "condition_number", "core_consistency", "
     help="[default: table at a terminal, otherwise lines of JSON]",
 )
 @click.option("--json", is_flag=True, help="The same as --format json.")
-@click.option("--dataset", metavar="NAME", help="The dataset in every file, or a pattern.")
-@click.option("--files-from", type=PATH, metavar="LIST", help="More files, one a line; - is stdin.")
-@tensor_option
-@click.option("--max-memory", type=BYTES, help="Such as 8GB. [default: what the job has]")
 def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any) -> None:
     """Describe tensors and results.
 
@@ -60,9 +49,8 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
     if json and form not in (None, "json"):
         raise UsageError(f"--json and --format {form} contradict each other; give one")
     form = form or ("table" if sys.stdout.isatty() and not json else "json")
-    preset_threads()
-    options = pop_read_options(params, directed=True, max_memory=params["max_memory"])
-    tensor = params["tensor"] and read_tensor(params["tensor"], options)
+    options = read_options(params, directed=True, max_memory=params["max_memory"])
+    tensor = read_fitted(params["tensor"], options)
     rows = []
     for item in _find(files, params["files_from"], params["dataset"], options):
         rows.append(row := _describe(item, options, tensor))
@@ -84,7 +72,7 @@ def inspect(files: tuple[str, ...], form: str | None, json: bool, **params: Any)
     sys.exit(1 if any("error" in row for row in rows) else 0)
 
 
-inspect.params += declare_read_options()
+inspect.params += [*FINDING, TENSOR, MAX_MEMORY, *READING]
 
 
 def _find(
@@ -145,20 +133,12 @@ def _write_csv(rows: list[Facts]) -> None:
 
 
 def _show(rows: list[Facts]) -> None:
+    from sopd_cli.cli.glance import at_a_glance
     from sopd_cli.cli.tables import fact_sheet, fact_table, show
 
     if len(rows) == 1:
-        is_result = rows[0]["kind"] == "result"
-        glance = _at_a_glance(rows[0]) if is_result else {}
-        show(fact_sheet(rows[0] | glance))
+        show(fact_sheet(at_a_glance(rows[0])))
         return
     for kind, columns in TABLE_COLUMNS.items():
         if alike := [row for row in rows if row["kind"] == kind]:
             show(fact_table(alike, columns))
-
-
-def _at_a_glance(row: Facts) -> Facts:
-    from sopd_cli.cli.glance import at_a_glance
-    from sopd_cli.files.results import load
-
-    return at_a_glance(load(row["file"]), row.pop("diagnostics", {"findings": []}))

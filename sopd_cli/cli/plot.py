@@ -7,14 +7,19 @@ import click
 
 from sopd_cli.batch.outcome import summarise
 from sopd_cli.batch.outputs import check_outputs
-from sopd_cli.batch.resources import preset_threads
-from sopd_cli.cli.options import OUTPUT_PATH, PATH
-from sopd_cli.cli.read_options import declare_read_options, pop_tensor, tensor_option
-from sopd_cli.cli.text import format_fact, say
-from sopd_cli.cli.writing import choose_format, force_option, refuse_terminal, show_facts
-from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.cli.options import PATH, READING, TENSOR
+from sopd_cli.cli.read_options import read_fitted, read_options
+from sopd_cli.cli.text import about, format_fact, say
+from sopd_cli.cli.writing import (
+    choose_format,
+    force_option,
+    output_option,
+    refuse_terminal,
+    show_facts,
+)
+from sopd_cli.errors import UsageError
 from sopd_cli.files.atomic import open_output
-from sopd_cli.files.sources import STREAM, Source
+from sopd_cli.files.sources import STREAM, ReadOptions, Source
 
 FORMATS = ("png", "svg", "pdf", "html")
 # The keys of `analysis.plots.KINDS`.
@@ -43,12 +48,9 @@ KINDS = (
     help=f"One of {', '.join(KINDS)}; repeat it for more. "
     "[default: all that apply to one result; convergence for several]",
 )
-@click.option(
-    "-o", "--output", type=OUTPUT_PATH, help="A file, or - for stdout. [default: ./STEM.png]"
-)
+@output_option(help="A file, or - for stdout. [default: ./STEM.png]")
 @click.option("--format", type=click.Choice(FORMATS), help="[default: by the output's suffix]")
 @force_option
-@tensor_option
 def plot(
     results: tuple[str, ...],
     kinds: tuple[str, ...],
@@ -74,8 +76,10 @@ def plot(
     refuse_terminal(output)
     inputs = [*sources, Source.parse(reading["tensor"] or STREAM)]
     check_outputs([output], force, [source.path for source in inputs])
-    preset_threads()
-    tensor = pop_tensor(reading)
+    options = read_options(reading, directed=True)
+    if reading["tensor"] is None and options != ReadOptions(directed=True):
+        raise UsageError("the options for reading a tensor need one; give --tensor, or drop them")
+    tensor = read_fitted(reading["tensor"], options)
     with warnings.catch_warnings(record=True) as caught:
         content = _draw(results, kinds, format, tensor)
     if format in ("png", "pdf") and any("Glyph" in str(warning.message) for warning in caught):
@@ -86,7 +90,7 @@ def plot(
         show_facts({"output": output, "format": format})
 
 
-plot.params += declare_read_options()
+plot.params += [TENSOR, *READING]
 
 
 def _stem(sources: list[Source]) -> str:
@@ -106,10 +110,8 @@ def _draw(names: tuple[str, ...], kinds: tuple[str, ...], format: str, tensor: A
 
     results = {name: load(name) for name in names}
     for name, result in results.items():
-        try:
+        with about(name):
             results[name] = measured_against(result, tensor)
-        except SopdError as error:
-            raise SopdError(f"{name}: {error}") from error
     if format != "html":
         return canvas.render(figure_of(results, kinds), format)
     summaries = {name: summarise(result) for name, result in results.items()}

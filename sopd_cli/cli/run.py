@@ -15,7 +15,7 @@ from sopd_cli.batch.outputs import prepare_folders
 from sopd_cli.batch.resources import find_cpus, preset_threads
 from sopd_cli.batch.stopping import Abandoned, Stop
 from sopd_cli.cli.options import MODEL
-from sopd_cli.cli.read_options import files_by_letter, pop_read_options
+from sopd_cli.cli.read_options import files_by_letter, read_options
 from sopd_cli.cli.report import Style, open_report
 from sopd_cli.cli.text import say
 from sopd_cli.cli.writing import refuse_terminal
@@ -29,19 +29,17 @@ if TYPE_CHECKING:
     from sopd_cli.models.settings import Settings
     from sopd_cli.tensors.data import Data
 
-_MODEL_FIELDS = [item["param_decls"][-1][2:].replace("-", "_") for item in MODEL]
-
 
 class Run:
     """A command reads its side files through this, and then calls `fit` once."""
 
     def __init__(self, shared: dict[str, Any]) -> None:
         self.shared = shared
-        self.cpus = find_cpus(shared.get("jobs"), shared.get("threads"))
+        self.cpus = find_cpus(shared["jobs"], shared["threads"])
         self.stop = Stop()
         self.side_files: list[Source] = []
         self.exit_code = 0
-        if not shared["inputs"] and shared.get("files_from") is None:
+        if not shared["inputs"] and shared["files_from"] is None:
             raise click.UsageError("Give an input: a file, a folder, or - for stdin.")
         if shared["quiet"] and shared["verbose"]:
             raise UsageError("--quiet and --verbose contradict each other; give one")
@@ -55,7 +53,7 @@ class Run:
     @contextmanager
     def listening(self) -> Iterator[None]:
         preset_threads(self.cpus.threads_among(1))
-        with self.stop.listening(self.shared.get("time_limit")):
+        with self.stop.listening(self.shared["time_limit"]):
             try:
                 yield
             except Abandoned:
@@ -69,7 +67,7 @@ class Run:
         """A matrix that an option names, such as a basis."""
         from sopd_cli.files.reading import read_matrix
 
-        options = ReadOptions(allow_external=bool(self.shared.get("allow_external")))
+        options = ReadOptions(allow_external=self.shared["allow_external"])
         with self._side_file(path):
             return read_matrix(path, options)
 
@@ -131,22 +129,20 @@ class Run:
         with open_report(plan.total, style) as report:
             run_plan(plan, self.stop, report)
         report.conclude(review(plan, report.outcomes))
-        self.exit_code = exit_code(report.outcomes, self.shared.get("accept") or ())
+        self.exit_code = exit_code(report.outcomes, self.shared["accept"] or ())
 
     def _settings(self, settings_class: type[Settings], fields: dict[str, Any]) -> Settings:
         from sopd_cli.models.settings import INITS, Resources
 
         shared = self.shared
-        given = {name: shared.get(name) for name in _MODEL_FIELDS}
+        given = {item.name: shared.get(item.name) for item in MODEL}
         given = {name: value for name, value in given.items() if value is not False} | fields
         if isinstance(start := given["init"], str) and start not in INITS:
             try:
                 given["init"] = self.load_result(start)
             except UsageError as error:
                 raise UsageError(f"--init takes {', '.join(INITS)} or a result: {error}") from None
-        resources = Resources(
-            shared.get("max_memory"), shared.get("device", "cpu"), shared.get("scheduler")
-        )
+        resources = Resources(shared["max_memory"], shared["device"], shared["scheduler"])
         chosen = {name: value for name, value in given.items() if value is not None}
         return settings_class(resources=resources, **chosen)
 
@@ -171,7 +167,7 @@ class Run:
             "max_memory": settings.resources.max_memory,
             "in_place": "never" if self.shared.get("join") else settings.in_place,
         }
-        options = pop_read_options(dict(self.shared), **derived | own)
+        options = read_options(self.shared, **derived | own)
         self.side_files += map(Source, options.labels.values())
         self.side_files += [options.observed] if options.observed else []
         return options

@@ -1,11 +1,13 @@
 """Facts as plain text: lines of JSON for stdout, and messages for stderr."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
+from sopd_cli.errors import SopdError
 from sopd_cli.files.strict_json import strict_json
 from sopd_cli.machine import format_bytes
 
@@ -26,6 +28,14 @@ def say(message: str) -> None:
 def naming(name: str, message: str) -> str:
     """A message about an input, with its name once."""
     return message if message.startswith(f"{name}:") else f"{name}: {message}"
+
+
+@contextmanager
+def about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except SopdError as error:
+        raise SopdError(naming(name, str(error))) from None
 
 
 def print_json(facts: dict[str, Any]) -> None:

@@ -2,15 +2,18 @@
 
 import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from sopd_cli.cli.options import PATH, destination
 from sopd_cli.cli.text import print_json
 from sopd_cli.errors import UsageError
 from sopd_cli.files.sources import STREAM
 
+output_option = partial(click.option, "-o", "--output", type=PATH, callback=destination)
 force_option = click.option("--force", is_flag=True, help="Replace an existing file.")
 
 

@@ -56,7 +56,7 @@ def test_a_side_dataset_is_not_an_input_but_its_neighbours_are(sopd, inputs, exp
     assert [line["input"] for line in run.lines] == expected
 
 
-@pytest.mark.parametrize("option", ["--observed", "--columns"])
+@pytest.mark.parametrize("option", ["--observed", "--columns", "--dataset", "--scheduler"])
 def test_an_option_left_empty_is_refused(sopd, plant, option):
     plant("a.npy")
     run = sopd("decompose", "a.npy", "-r", 1, option, "")

@@ -7,13 +7,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
 import pytest
 
 import sopd_cli
-from sopd_cli.batch import job
+from sopd_cli.batch import job, stopping
 
 FIT = "decompose a.npy -r 3"
 
@@ -246,6 +247,15 @@ def test_a_signal_saves_every_running_fit(sopd, plant, wait_for, number, code):
         "a.sopd.h5.partial",
         "b.sopd.h5.partial",
     ]
+
+
+def test_only_a_later_ctrl_c_ends_at_once(sopd):
+    stop = stopping.Stop()
+    with stop.listening(), mock.patch.object(stopping, "os") as system:
+        for now, ends in ((7.0, False), (7.06, False), (7.12, True)):
+            with mock.patch.object(stopping.time, "monotonic", return_value=now):
+                signal.raise_signal(signal.SIGINT)
+            assert stop.requested and system._exit.called == ends
 
 
 def test_kill_leaves_a_checkpoint_and_no_worker(sopd, plant, wait_for):

@@ -50,6 +50,43 @@ def test_plot_takes_the_error_by_slice_from_the_tensor(sopd, fitted):
     assert "truth.h5: the tensor's norm" in sopd("plot truth.h5 --tensor other.npy").stderr
 
 
+def test_a_joined_fit_is_checked_against_its_folder(sopd, fitted):
+    Path("parts").mkdir()
+    for index, matrix in enumerate(np.load("a.npy").T):
+        np.save(f"parts/s{index + 5}.npy", matrix)
+    sopd("decompose parts --join -r 2")
+    for tensor in ("parts", "parts/*.npy"):
+        diagnostics = sopd(f"inspect parts.sopd.h5 --tensor {tensor}").lines[0]["diagnostics"]
+        assert diagnostics["core_consistency"] > 99
+        assert all(row["label"] for row in diagnostics["worst_slices"] if row["letter"] == "k")
+    assert sopd("plot parts.sopd.h5 -k slices --tensor parts").exit_code == 0
+    assert "--tensor x*: no file" in sopd("inspect parts.sopd.h5 --tensor x*").stderr
+
+
+def test_plot_asks_for_no_tensor_that_it_would_refuse(sopd, fitted):
+    sopd("indscal a.npy -r 2 --scalar-products -o space.h5")
+    message = sopd("plot space.h5 -k slices").stderr
+    assert "has no slices" in message and "--tensor" not in message
+
+
+@pytest.mark.parametrize(
+    ("command", "value", "words"),
+    [
+        ("plot a.sopd.h5 -o", "figures/", "names a folder"),
+        ("export a.sopd.h5 weights -o", "tables/", "names a folder"),
+        ("plot a.sopd.h5 -o", "", "--output is empty"),
+        ("export a.sopd.h5 weights -o", "", "--output is empty"),
+        ("plot a.sopd.h5 --tensor", "", "--tensor is empty"),
+        ("decompose a.npy -r 2 -o", "report.html", "would hold HDF5"),
+    ],
+)
+def test_a_name_that_cant_be_meant_is_refused(sopd, fitted, command, value, words):
+    before = set(Path().iterdir())
+    run = sopd(*command.split(), value)
+    assert run.exit_code == 2 and words in run.stderr
+    assert set(Path().iterdir()) == before
+
+
 def test_inspect_says_when_it_had_no_tensor_to_read(sopd, fitted):
     assert "add --tensor" in sopd("inspect truth.h5 --observed mask.npy").stderr
     assert not sopd("inspect truth.h5 --max-memory 1GB").stderr

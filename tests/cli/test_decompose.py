@@ -178,3 +178,11 @@ def test_a_table_survives_a_locale_without_its_signs(sopd):
         "inspect truth.h5 --format table", env=os.environ | {"PYTHONIOENCODING": "ascii"}
     )
     assert b"Kruskal" in run.communicate()[0] and run.returncode == 0
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_the_version_on_a_full_disk_is_no_traceback(sopd):
+    with Path("/dev/full").open("wb") as full:
+        run = sopd.start("--version", stdout=full)
+    assert run.communicate()[1] == b"sopd: error: stdout: No space left on device\n"
+    assert run.returncode == 1

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from matplotlib.figure import Figure
 
+from sopd_cli.analysis.diagnostics import tensor_adds_slices
 from sopd_cli.analysis.plots import convergence, factors, models, ranks
 from sopd_cli.analysis.plots.canvas import Panel, compose
 from sopd_cli.errors import SopdError
@@ -24,7 +25,8 @@ KINDS: dict[str, Callable[[Result], Panel | None]] = {
 
 def panels_of(result: Result) -> dict[str, Panel]:
     """Every kind that the result has something for."""
-    return {kind: panel for kind, plan in KINDS.items() if (panel := plan(result))}
+    plans = {kind: plan for kind, plan in KINDS.items() if result.each == (kind == "errors")}
+    return {kind: panel for kind, plan in plans.items() if (panel := plan(result))}
 
 
 def figure_of(results: dict[str, Result], kinds: tuple[str, ...] = ()) -> Figure:
@@ -39,7 +41,8 @@ def figure_of(results: dict[str, Result], kinds: tuple[str, ...] = ()) -> Figure
         for name, own in available.items():
             if kind not in own:
                 choices = f"give --kind {' or '.join(own)}" if own else "it holds no finite model"
-                choices += ", or its tensor as --tensor" * (kind == "slices")
+                if kind == "slices" and tensor_adds_slices(results[name]):
+                    choices += ", or its tensor as --tensor"
                 raise SopdError(f"{name} has no {kind} to plot; {choices}")
         if is_single:
             panels += [own[kind] for own in available.values()]

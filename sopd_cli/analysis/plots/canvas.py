@@ -22,6 +22,7 @@ MARKERS = "os^DvPX*"
 GREY = "#777777"
 PALE = "#9cc7e3"  # for areas on which lines are drawn
 MARKED_POINTS = 40  # a longer series has no marker on each
+ROOM = 60  # labels along an axis
 LONGEST_LINE = 3000  # points; a longer series is drawn as its envelope
 STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -95,16 +96,16 @@ def count_along(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
-def name_columns(axes: Axes, size: int, labels: Sequence[str] | None, room: int = 60) -> None:
+def name_columns(axes: Axes, size: int, labels: Sequence[str] | None) -> None:
     """Ticks for positions 1 to `size`: as many of the labels as there is room for."""
     axes.set_xlim(0.5, size + 0.5)
     if not labels:
         count_along(axes.xaxis)
         return
-    places = range(0, size, -(-size // (room if coordinates(labels) is None else 12)))
+    places = range(0, size, -(-size // (ROOM if coordinates(labels) is None else 12)))
     names = [text(labels[place]) for place in places]
-    is_crowded = len(names) * (max(map(len, names)) + 1) > 1.6 * room
-    slant = {"rotation": 90 if len(names) > room / 2 else 45, "rotation_mode": "anchor"}
+    is_crowded = len(names) * (max(map(len, names)) + 1) > 1.6 * ROOM
+    slant = {"rotation": 90 if len(names) > ROOM / 2 else 45, "rotation_mode": "anchor"}
     style: dict[str, Any] = {**slant, "ha": "right", "va": "center"} if is_crowded else {}
     axes.set_xticks([place + 1 for place in places], names, **style)
 

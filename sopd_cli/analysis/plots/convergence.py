@@ -88,7 +88,7 @@ def _finish(by_iteration: Axes, by_time: Axes, unit: str) -> None:
 
 def errors(result: Result) -> Panel | None:
     """The errors of a stack's tensors, by status."""
-    if not result.each or not (is_fitted := np.isfinite(result.relative_error)).any():
+    if not (is_fitted := np.isfinite(result.relative_error)).any():
         return None
     values = np.maximum(result.relative_error, EPSILON)[is_fitted]
     statuses = result.status[is_fitted]

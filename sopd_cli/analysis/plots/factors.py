@@ -16,9 +16,7 @@ MOST_LINES = 6
 MOST_BARS = 40  # more are drawn as one outline, since thin gaps print unevenly
 
 
-def factors(result: Result) -> Panel | None:
-    if result.each:
-        return None
+def factors(result: Result) -> Panel:
     if "mixing" in result.arrays:  # the factors themselves are those of the whitened signals
         columns = {"channel": result.arrays["mixing"]}
         return _columns("Mixing", columns, result.labels, None, noun="source")

@@ -22,7 +22,7 @@ EXCERPT = 1000  # samples
 
 def space(result: Result) -> Panel | None:
     """The first two dimensions, or the only one against each point's number."""
-    if result.each or not {"space", "subject_weights"} <= result.arrays.keys():
+    if not {"space", "subject_weights"} <= result.arrays.keys():
         return None
     rank = result.arrays["space"].shape[1]
 
@@ -75,7 +75,7 @@ def _name_points(axes: Axes, points: Array, labels: Sequence[str] | None) -> Non
 
 def relations(result: Result) -> Panel | None:
     """The relations between components, and the part of them that is one-sided."""
-    if result.each or (matrix := result.arrays.get("relations")) is None:
+    if (matrix := result.arrays.get("relations")) is None:
         return None
 
     def draw(figure: SubFigure) -> None:
@@ -101,7 +101,7 @@ def _write_entries(axes: Axes, matrix: Array) -> None:
 
 def core(result: Result) -> Panel | None:
     """A Tucker core, folded onto its first two modes, and the strength of each vector."""
-    if result.each or (entries := result.arrays.get("core")) is None:
+    if (entries := result.arrays.get("core")) is None:
         return None
     squares = (entries / (np.abs(entries).max() + TINY)) ** 2
     shares = 100 * squares / max(squares.sum(), TINY)
@@ -127,7 +127,7 @@ def core(result: Result) -> Panel | None:
 
 def sources(result: Result) -> Panel | None:
     """Each source on a line of its own, and of a long recording the beginning as well."""
-    if result.each or (signals := result.arrays.get("sources")) is None:
+    if (signals := result.arrays.get("sources")) is None:
         return None
     count, rate = min(signals.shape[1], SHOWN_SOURCES), result.details.get("sample_rate")
     spans = {"": len(signals)}

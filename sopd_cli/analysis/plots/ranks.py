@@ -28,12 +28,9 @@ def sweep(result: Result) -> Panel | None:
         name: np.array([row.get(name) for row in rows], str if name == "status" else float)
         for name in Evidence._fields
     }
-    views = [_error, _gain, _consistency, _agreement]
-    if np.isnan(table["consistency"]).all():
-        views.remove(_consistency)
-    if np.isnan(table["gain"]).all():
-        views.remove(_gain)
-
+    optional = {"gain": _gain, "consistency": _consistency}
+    known = [view for name, view in optional.items() if not np.isnan(table[name]).all()]
+    views = [_error, *known, _agreement]
     lowest, highest = table["rank"][[0, -1]]
     margin = max(0.5, 0.03 * (highest - lowest))
 
