@@ -57,8 +57,9 @@ def _components(result: Result) -> Components:
         scales, weights = result.arrays.get("scales"), result.weights
         columns = [result.factors.get(letter, scales) for letter in result.symmetry]
     rows = [matrix.reshape(-1, *matrix.shape[-2:]).mT for matrix in columns if matrix is not None]
-    shape = rows[0].shape[:2]
-    return Components(rows, np.ones(shape) if weights is None else np.abs(weights).reshape(shape))
+    if weights is None:
+        weights = np.where(np.isnan(rows[0]).all(axis=-1), np.nan, 1.0)  # NaN marks a failed fit
+    return Components(rows, np.abs(weights).reshape(rows[0].shape[:2]))
 
 
 def _on_common_rows(own: Components, other: Components) -> Components:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sopd_cli.errors import SopdError
@@ -31,8 +31,8 @@ COLUMNS = (
 @dataclass
 class Outcome:
     input: str
-    output: str | None = None  # the file that holds the model, which may be a partial result
-    facts: dict[str, Any] = field(default_factory=dict)  # see `summarise`
+    output: str | None  # the file that holds the model, which may be a partial result
+    facts: dict[str, Any]  # see `summarise`
     reused: bool = False
     error: str | None = None
     misuse: bool = False  # the error lies in the options
@@ -48,7 +48,7 @@ class Outcome:
     @classmethod
     def without_model(cls, name: str, status: Status, **rest: Any) -> Outcome:
         facts: dict[str, Any] = {**dict.fromkeys(COLUMNS), "status": status.value, "warnings": []}
-        return cls(name, facts=facts, **rest)
+        return cls(name, None, facts, **rest)
 
     @property
     def status(self) -> Status:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -61,9 +61,9 @@ class Plan:
     task: Task
     cpus: Cpus
     jobs: list[Job]
-    unlisted: list[Outcome] = field(default_factory=list)  # inputs that failed while being listed
-    makes_folders: bool = False
-    warnings: list[str] = field(default_factory=list)
+    unlisted: list[Outcome]  # inputs that failed while being listed
+    makes_folders: bool
+    warnings: list[str]
 
     @property
     def total(self) -> int:

@@ -147,25 +147,15 @@ class Run:
         return settings_class(resources=resources, **chosen)
 
     def _read_options(self, settings: Settings, own: dict[str, Any]) -> ReadOptions:
-        symmetry = settings.symmetry
-        if symmetry and self.shared.get("join"):
-            if symmetry[-1] in symmetry[:-1] or len(symmetry) < 3:
-                raise UsageError(
-                    f"--join adds a last mode with a letter of its own, which '{symmetry}' lacks; "
-                    "give a symmetry such as iik for joined symmetric matrices"
-                )
-            if symmetry[-1] in files_by_letter("--labels", self.shared["labels"]):
-                raise UsageError(
-                    f"--join labels the mode {symmetry[-1]} with the names of its inputs; "
-                    "drop its --labels"
-                )
-            symmetry = symmetry[:-1]
+        joins, symmetry = self.shared.get("join"), settings.symmetry
+        if joins and symmetry:
+            symmetry = _of_slices(symmetry, self.shared["labels"])
         derived = {
             "symmetry": symmetry,
             "each": settings.each,
             "directed": settings.symmetrize,
             "max_memory": settings.resources.max_memory,
-            "in_place": "never" if self.shared.get("join") else settings.in_place,
+            "in_place": "never" if joins else settings.in_place,
         }
         options = read_options(self.shared, **derived | own)
         self.side_files += map(Source, options.labels.values())
@@ -181,3 +171,17 @@ class Run:
                 yield
         except SopdError as error:
             raise UsageError(str(error)) from None
+
+
+def _of_slices(symmetry: str, labels: tuple[str, ...]) -> str:
+    """The symmetry of each input of --join."""
+    if symmetry[-1] in symmetry[:-1] or len(symmetry) < 3:
+        raise UsageError(
+            f"--join adds a last mode with a letter of its own, which '{symmetry}' lacks; "
+            "give a symmetry such as iik for joined symmetric matrices"
+        )
+    if symmetry[-1] in files_by_letter("--labels", labels):
+        raise UsageError(
+            f"--join labels the mode {symmetry[-1]} with the names of its inputs; drop its --labels"
+        )
+    return symmetry[:-1]

@@ -73,3 +73,12 @@ def test_unlike_models_are_refused():
         sopd_cli.compare(*named)
     with pytest.raises(SopdError, match="Tucker"):
         sopd_cli.compare(sopd_cli.tucker(model().to_tensor(), rank=(2, 2, 2)), model())
+
+
+def test_a_failed_dedicom_member_has_no_score(sopd):
+    relations = np.random.default_rng(0).random((4, 4))
+    np.save("stack.npy", [relations, np.nan * relations])
+    sopd("dedicom stack.npy --each -r 2")
+    (facts,) = sopd("compare stack.sopd.h5 stack.sopd.h5").lines
+    assert facts["scores"] == [pytest.approx(1), None]
+    assert facts["factor_match_score"] == pytest.approx(1)
