@@ -20,6 +20,7 @@ from sopd_cli.files.table_numbers import any_number, mostly_fractions
 from sopd_cli.tensors.data import Data
 
 FEW_LABELS = 5
+_CHOOSE_COLUMNS = "name the columns to read with --columns, the values last"
 
 # Words that tell the two ends of a pair apart. Without them, the ends' names are equal.
 _ENDS = re.compile(
@@ -46,10 +47,8 @@ def values_last(layout: Layout, columns: list[int]) -> list[int]:
         first, last = layout.column(columns[0]), layout.column(columns[-1])
         is_mode = mostly_fractions(last) and len(set(last)) > len(set(first))  # as a frequency is
         return columns if is_mode and 2 * len(set(last)) > len(last) else columns[1:] + named
-    raise SopdError(
-        f"has more columns after its values, {shown(layout.name(named[-1]))}; "
-        "name the columns to read with --columns, the values last"
-    )
+    title = layout.title(named[-1])
+    raise SopdError(f"has more columns after its values, {title}; {_CHOOSE_COLUMNS}")
 
 
 def read_long_table(path: Path, layout: Layout, columns: list[int], options: ReadOptions) -> Data:
@@ -102,20 +101,18 @@ def _refuse_measurements(layout: Layout, modes: list[int], cells: list[Column]) 
             continue
         numbers = [any_number(label) for label in column.labels[:SAMPLE_LINES]]
         if None not in numbers and any(number and number % 1 > 0 for number in numbers):
-            name = shown(layout.name(index)) if layout.header else index + 1
             raise SopdError(
-                f"column {name} holds values, as the last does; save the table with one value "
-                "a row, or name the columns to read with --columns, the values last"
+                f"column {layout.title(index)} holds values, as the last does; save the table "
+                f"with one value a row, or {_CHOOSE_COLUMNS}"
             )
 
 
 def _refuse_identifiers(layout: Layout, modes: list[int], first: Column) -> None:
     """A mode of the rows' own numbers would have one entry in each slice."""
     if len(modes) > 2 and len(first.labels) == len(first.codes) > FEW_LABELS:
-        name = shown(layout.name(modes[0])) if layout.header else modes[0] + 1
         raise SopdError(
-            f"column {name} has another label in every row, as an identifier does; name the "
-            "columns to read with --columns, the values last, and add --layout matrix for a matrix"
+            f"column {layout.title(modes[0])} has another label in every row, as an identifier "
+            f"does; {_CHOOSE_COLUMNS}, and add --layout matrix for a matrix"
         )
 
 

@@ -33,11 +33,6 @@ def read_matrix_table(path: Path, layout: Layout, columns: list[int], options: R
         data.labels[1] = [layout.header[index] for index in columns]
     if has_row_names:
         _refuse_totals([labels[-1] for labels in data.labels.values()])
-    elif not options.columns and _is_named_as_identifiers(data):
-        data.warnings.append(
-            f"The first column, {shown(data.labels[1][0])}, was read as data. "
-            "If it names the rows, leave it out with --columns 2-."
-        )
     data = with_diagonal(data, layout)
     return _aligned(_without_notes(data)) if len(data.labels) == 2 else data
 
@@ -55,24 +50,17 @@ def is_headed_by_numbers(layout: Layout) -> bool:
     return bool(names) and not is_series and None not in map(any_number, names)
 
 
-def begins_with_numbering(data: Data) -> bool:
-    """Whether the first column alone looks like identifiers. In a square it may be distances."""
-    if 0 in data.labels or len(data.entries) < 4 or data.entries.shape[1] < 2:
+def begins_with_identifiers(data: Data) -> bool:
+    """Whether the first column has distinct whole numbers, and is named so or alone in rising."""
+    height, width = data.entries.shape
+    if 0 in data.labels or width < 2:
         return False
-    first, second = (
-        (np.floor(column) == column).all() and (column[1:] > column[:-1]).all()
-        for column in data.entries.T[:2]
-    )
-    return bool(first and not second and data.entries.shape[0] != data.entries.shape[1])
-
-
-def _is_named_as_identifiers(data: Data) -> bool:
-    """For distinct whole numbers that `begins_with_numbering` doesn't point out."""
-    if 1 not in data.labels or not _IDENTIFIER.fullmatch(data.labels[1][0]):
-        return False
-    first = data.entries[:, 0]
-    are_distinct = (np.floor(first) == first).all() and len(np.unique(first)) == len(first)
-    return bool(are_distinct) and not begins_with_numbering(data)
+    leading = data.entries[:, :2]
+    are_whole = (np.floor(leading) == leading).all(axis=0)
+    if 1 in data.labels and _IDENTIFIER.fullmatch(data.labels[1][0]):
+        return bool(are_whole[0]) and len(np.unique(leading[:, 0])) == height
+    rising = are_whole & (leading[1:] > leading[:-1]).all(axis=0)
+    return rising.tolist() == [True, False] and 3 < height != width  # a square may hold distances
 
 
 def _blank_columns(layout: Layout, columns: list[int], has_row_names: bool) -> list[int]:

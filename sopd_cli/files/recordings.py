@@ -7,7 +7,7 @@ import numpy as np
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files import wav
-from sopd_cli.files.container import blaming, shown
+from sopd_cli.files.container import blaming
 from sopd_cli.files.pipes import first_bytes, seekable_path
 from sopd_cli.files.reading import describe_header, read_matrix
 from sopd_cli.files.sources import ReadOptions, Source
@@ -53,8 +53,7 @@ def _read_table(source: Source, options: ReadOptions, layout: Layout) -> Data:
         return read_matrix(source, options)
     kept = ",".join(str(column + 1) for column in filled if column not in remarks)
     data = read_matrix(source, replace(options, columns=kept))
-    names = (shown(name) if (name := layout.name(column)) else column + 1 for column in remarks)
-    data.warnings.append(f"Left out as text: column {listing(names)}.")
+    data.warnings.append(f"Left out as text: column {listing(map(layout.title, remarks))}.")
     return data
 
 

@@ -207,5 +207,4 @@ class _BlockParser:
             raise self._error(line_numbers[row], index, fault) from None
 
     def _error(self, line: int, index: int, fault: str) -> SopdError:
-        name = self.layout.name(index)
-        return SopdError(f"line {line}, column {shown(name) if name else index + 1}: {fault}")
+        return SopdError(f"line {line}, column {self.layout.title(index)}: {fault}")

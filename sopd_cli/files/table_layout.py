@@ -44,6 +44,10 @@ class Layout:
     def name(self, index: int) -> str:
         return self.header[index] if self.header else ""
 
+    def title(self, index: int) -> str:
+        """What a message calls a column."""
+        return shown(name) if (name := self.name(index)) else str(index + 1)
+
     def is_numeric(self, index: int) -> bool:
         return mostly_numbers(self.column(index))
 
@@ -113,7 +117,9 @@ def find_layout(lines: dict[int, str], stated: str = "auto") -> Layout:
     skip = max((p + 1 + line.count("\n") for p, line in lines.items() if p < start), default=0)
     if header and _NO_NAME.fullmatch(header[0]):
         header[0] = ""
-    sample = tuple(row for position, row in regular.items() if position >= skip)
+    # A label may begin as a comment does: `% fat,1.5`.
+    kept = (p for p, row in rows.items() if p in regular or (separator and _numbers_in(row[-1:])))
+    sample = tuple(rows[p] for p in kept if p >= skip and len(rows[p]) == width)
     if not any(map(any, sample)):
         raise SopdError("holds no tensor: it has no rows of data")
     return Layout(separator, width, skip, header, sample)
@@ -220,10 +226,10 @@ def _find_header(
 
 
 def _are_units(row: Row, data: Row) -> bool:
-    """Whether a row has only words, and each above a number, so that none is a row's name."""
+    """Whether a row has only words, each above a number. `<LOD` and `5%` are spoilt values."""
     words = [i for i, cell in enumerate(row) if cell]
     return len(words) > 1 and all(
-        not re.match(r"[-+−<>#]|[\d.,]+\W*$", row[i])
+        not re.match(r"[<>#]|\W*\d[\d\W]*$", row[i])
         and any_number(row[i]) is None
         and any_number(data[i]) is not None
         for i in words
@@ -239,7 +245,8 @@ def _first_row(rows: dict[int, Row], regular: list[Row], width: int) -> int:
         is_alone = len(filled) == 1 and any(sum(map(bool, other)) > 1 for other in regular)
         if len(row) == width and all(row[i] for i in usual[1:]) and (usual[1:] or not is_alone):
             return False
-        return not filled or any_number(filled[0]) is None
+        is_overfull = len(row) > width > 2 and _numbers_in(row[1 - width :]) == width - 1
+        return not filled or (any_number(filled[0]) is None and not is_overfull)
 
     body = [p for p, row in rows.items() if not is_title(row) and not _is_comment(row, width)]
     start, *later = body or [p for p, row in rows.items() if _numbers_in(row)] or [0]

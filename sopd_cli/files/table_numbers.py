@@ -8,6 +8,7 @@ the rest. Where all the numbers go against that custom and could be thousands, w
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -93,6 +94,7 @@ def parse_number(cell: str, mark: str) -> float | None:
         return None
 
 
+@lru_cache(maxsize=2**15)  # the first rows are judged many times over
 def any_number(cell: str) -> float | None:
     """A cell's value under whichever decimal mark suits it."""
     value = parse_number(cell, ".")

@@ -12,7 +12,7 @@ from sopd_cli.files.container import FLOAT, Container, Header, Variable
 from sopd_cli.files.long_table import VALUES, read_long_table, values_last
 from sopd_cli.files.matrix_market import BANNER, market_variable
 from sopd_cli.files.matrix_table import (
-    begins_with_numbering,
+    begins_with_identifiers,
     is_headed_by_numbers,
     names_the_rows,
     read_matrix_table,
@@ -100,9 +100,8 @@ class TextFile(Container):
         is_square = set(names) <= set(layout.header or ())  # whose names may repeat
         if not is_square and len(set(names)) < len(names):
             return True
-        return _numbers_the_rows(layout, columns[0]) and _lists_entries(
-            layout, columns[1:], options
-        )
+        is_numbered = _numbers_the_rows(layout, columns[0])
+        return is_numbered and _lists_entries(layout, columns[1:], options)
 
     def _read_long(self, layout: Layout, columns: list[int], stated: str) -> Data:
         options = self.options
@@ -128,10 +127,10 @@ class TextFile(Container):
                 "The first row counts from 1, and was read as data. "
                 "If it numbers the columns, give --layout headed."
             )
-        if begins_with_numbering(data):
+        if begins_with_identifiers(data):
             data.warnings.append(
-                "The first column holds rising whole numbers, and was read as data. "
-                "If it numbers the rows, leave it out with --columns 2-."
+                "The first column holds distinct whole numbers, and was read as data. "
+                "If it names the rows, leave it out with --columns 2-."
             )
         return data
 

@@ -65,7 +65,7 @@ def test_counts_that_were_taken_for_coordinates_are_pointed_out(text):
     [
         "x,y,z\n1.5,2.25,3\n4.5, ,6\n",
         "x\ty\tz\n1,5\t2,25\t3\n4,5\t#NULL!\t6\n",
-        "'time','I','II'\n's','mV','mV'\n1.5,2.25,3\n4.5,,6\n",
+        "'time','I','II'\n's','mV',-\n1.5,2.25,3\n4.5,,6\n",
         "Wavelength,250,245,240\nnm,uA,uA,uA\n,S1,S1,S1\n300,1.5,2.25,3\n302,4.5,,6\n",
     ],
 )
@@ -77,6 +77,10 @@ def test_phylips_count_of_rows_is_a_title(text, full):
     assert full(text("  3\nAna 0 .7 .2\nBen .7 0 .4\nCleo .2 .4 0\n")).shape == (3, 3)
 
 
+def test_a_first_row_whose_name_has_a_space_is_no_title(text, refusal):
+    assert "line 1 has 5 cells" in refusal(text("Ana Li 0 .7 .2\nBen .7 0 .4\nCleo .2 .4 0\n"))
+
+
 @pytest.mark.parametrize("row", ["<0.1,<0.1,<0.1", "#REF!,#REF!,#REF!", "5%,7%,2%", "n.d.,1,n.d."])
 def test_spoilt_values_do_not_pass_for_units(text, refusal, row):
     content = f"x,y,z\n{row}\n" + "".join(f"{n}.5,{n}.25,3\n" for n in range(4))
@@ -85,3 +89,12 @@ def test_spoilt_values_do_not_pass_for_units(text, refusal, row):
 
 def test_a_comment_of_the_tables_width_does_not_make_a_list_a_matrix(text, full):
     assert full(text("1 1 .5\n1 2 1.5\n# second row\n2 1 1.5\n2 2 .1\n")).shape == (2, 2)
+
+
+def test_every_rows_name_may_begin_as_a_comment_does(text, full):
+    assert full(text(",milk,oil\n% fat,3.5,99\n% water,87,.1\n")).shape == (2, 2)
+
+
+def test_a_frame_of_identifiers_does_not_pass_for_a_migration_matrix(text, refusal):
+    assert "--layout" in refusal(text("0,689,759,802\n161,0,1,1\n520,1,0,0\n430,1,0,0\n"))
+    assert read(text("0,1,2,3\n.5,0,.1,.2\n.3,.4,0,.6\n.7,.8,.9,0\n")).entries.shape == (3, 4)
