@@ -9,7 +9,7 @@ reach its bound, and the preconditioner acts only on the rest.
 import numpy as np
 
 from sopd_cli.algebra import rowwise
-from sopd_cli.algebra.arrays import TINY, Array, Factors, unit_rows
+from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import WEIGHTS, Evaluation, Objective, Operator
 from sopd_cli.objectives.complete import CompleteObjective
@@ -84,7 +84,8 @@ class NonnegativeObjective(_Bounded, IncompleteObjective):
         return evaluation.normals["free"]
 
     def preconditioner(self, evaluation: Evaluation, damping: Array | None = None) -> Operator:
-        is_free = self.is_free(evaluation)
+        """A component without weight has no curvature, and would be sent infinitely far."""
+        is_free = self.is_free(evaluation) & (self.diagonal(evaluation) > EPSILON**2)
         precondition = self._inverse(evaluation, LEAST_DAMPING, is_free)
         return lambda vector: precondition(vector * is_free) * is_free
 

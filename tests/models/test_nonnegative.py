@@ -5,8 +5,11 @@ import pytest
 
 import sopd_cli
 from sopd_cli.algebra.products import expand
+from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.models.cp import nonnegative
+from sopd_cli.objectives.nonnegative import NonnegativeObjective
+from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.thin import ThinTensor
 
 CASES = [
@@ -135,3 +138,13 @@ def test_hals_logs_its_best_model_and_needs_no_help_to_converge():
     stages, errors = result.convergence["stage"], result.convergence["relative_error"]
     assert (np.diff(errors[stages == "hals"]) < 1e-12).all()
     assert errors[stages == "hals"][-1] == pytest.approx(result.relative_error, rel=1e-6)
+
+
+def test_a_component_without_weight_is_not_sent_far_away():
+    random = np.random.default_rng(0)
+    tensor = DenseTensor(planted("iik", "ik")[1][None])
+    objective = NonnegativeObjective(tensor, parse_symmetry("iik"), 0.0, "ik")
+    at = objective.evaluate(random.random((1, 8, 10)))
+    is_idle = ~at.linear[0].any(axis=1)
+    step = objective.preconditioner(at)(random.random((1, 8, 10)))[0]
+    assert is_idle.any() and not step[is_idle].any() and step[~is_idle].any()
