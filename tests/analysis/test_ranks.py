@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from sopd_cli.analysis.ranks.bounds import _unfoldings
 from sopd_cli.analysis.ranks.held_out import _draw_hidden
 from sopd_cli.api.fitting import fit
 from sopd_cli.errors import UsageError
+from sopd_cli.models import cp
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.tensors.data import Data
 
@@ -155,10 +158,54 @@ def test_an_interrupted_sweep_resumes_to_the_same_models(rank, checkpoints, tmp_
         partial, watcher = sopd_cli.load(tmp_path / "partial"), Stopper(10**6)
         assert partial.status == "interrupted"
         resumed = fit(data, settings, watcher, partial)
-        assert not watcher.stages & {f"rank {done}" for done in partial.ranks}
+        searched = [rank for rank, model in partial.ranks.items() if "scouted" not in model.details]
+        assert not watcher.stages & {f"rank {done}" for done in searched}
         assert (resumed.rank, resumed.ranks.keys()) == (whole.rank, whole.ranks.keys())
         for done, model in whole.ranks.items():
             assert resumed.ranks[done].relative_error == pytest.approx(model.relative_error, 1e-9)
+
+
+def with_gaps(tensor):
+    return np.where(np.random.default_rng(0).random(tensor.shape) < 0.05, np.nan, tensor)
+
+
+def test_only_the_ranks_around_a_clear_choice_get_a_full_search():
+    tensor = with_gaps(planted("ijk", (12, 13, 14), 5, 0.02))
+    result = sopd_cli.decompose(tensor, rank="auto")
+    assert result.rank == 5 and not result.warnings
+    assert result.details["scouted_ranks"] == [3]
+    assert "only scouted" in result.ranks[3].warnings[-1]
+    alone = [sopd_cli.decompose(tensor, rank=rank).relative_error for rank in (3, 4, 5)]
+    assert result.ranks[3].relative_error == pytest.approx(alone[0], 0.02)
+    assert [result.ranks[rank].relative_error for rank in (4, 5)] == pytest.approx(alone[1:])
+
+
+def test_a_scouts_degeneracy_does_not_hide_the_rank(monkeypatch):
+    def fit_rank(problem, rank, settings, *rest, original=cp.fit_rank):
+        model = original(problem, rank, settings, *rest)
+        return replace(model, status="degenerate") if settings.starts == 1 else model
+
+    monkeypatch.setattr(cp, "fit_rank", fit_rank)
+    monkeypatch.setattr("sopd_cli.analysis.ranks.sweep.core_consistency", lambda *_: 0.0)
+    tensor = with_gaps(planted("ijk", (14, 15, 16), 7, 0.02))
+    result = sopd_cli.decompose(tensor, rank="auto")
+    assert (result.rank, result.status) == (7, "converged")
+
+
+def test_the_climb_goes_on_while_gains_rise_slowly():
+    tensor = sopd_cli.generate("iik", (8, 8, 5), 11, seed=105, weights="normal")[0]
+    assert sopd_cli.decompose(tensor, rank="auto").rank == 11
+
+
+@pytest.mark.parametrize("stage", ["rank 3", "rank 5"])
+def test_a_search_resumes_from_within_a_scout(stage, tmp_path):
+    data, stopper = Data(with_gaps(planted("ijk", (12, 13, 14), 5, 0.02))), Stopper(0)
+    stopper.should_stop = lambda: stage in stopper.stages
+    settings = CpSettings(rank="auto")
+    sopd_cli.save(fit(data, settings, stopper), tmp_path / "partial")
+    resumed = fit(data, settings, resume=sopd_cli.load(tmp_path / "partial"))
+    assert resumed.rank == 5 and not resumed.warnings
+    assert resumed.details["scouted_ranks"] == [3]
 
 
 def test_a_raised_limit_continues_the_ranks_that_hit_it():

@@ -1,13 +1,16 @@
 """Fitting several ranks and choosing one.
 
 `auto` starts from the spectrum's lower bound and climbs, each rank from the one below, until the
-fit is exact, the gains are those of noise, or the models have long stopped being sound.
+fit is exact, the gains are those of noise, or the models have long stopped being sound. The
+climb only scouts. A full search then goes to the chosen rank and its neighbours, which may move the
+choice. If that is unclear, the user will compare the models, so all up to a few beyond it get one.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 from sopd_cli.analysis.ranks.bounds import Freedom, lowest_rank
-from sopd_cli.analysis.ranks.choice import Choice, arrival, choose, elbow, sound_rows
+from sopd_cli.analysis.ranks.choice import GLIDING_GAIN, Choice, arrival, choose, elbow, sound_rows
 from sopd_cli.analysis.ranks.evidence import Evidence, gather
 from sopd_cli.analysis.ranks.held_out import held_out_errors
 from sopd_cli.analysis.ranks.sweep import Sweep
@@ -27,7 +30,7 @@ BRISK = 0.85  # the error over that three ranks before, at which pace the end ca
 RISING = 1.2  # a gain over the mean of those before it
 PATIENCE = 12  # unsound ranks in a row, at least, before the search gives up
 SHORT_PATIENCE = 4  # the same after an elbow, or where they are all degenerate
-HELD_OUT_BEYOND = 3  # ranks above the chosen one
+NEAR = 3  # ranks beyond an unclear choice that get a full search and a held-out error
 
 
 def fit_ranks(
@@ -66,57 +69,84 @@ def _doubting(choice: Choice, method: str) -> Choice:
 
 
 def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
-    target, first = sweep.settings.target_error, _climb(sweep, freedom)
-    rows = gather(sweep.models, freedom, {})
-    if arrived := arrival(rows, freedom, target):
-        return rows, arrived
-    if not choose(rows, freedom, target).is_clear:
-        for rank in range(1, first):
-            sweep.fit(rank)
-        rows = gather(sweep.models, freedom, {})
-    choice = choose(rows, freedom, target)
-    if choice.is_clear or all(row.is_noise for row in rows):
+    lowest, highest = _fit_lowest(sweep, freedom), freedom.highest_rank()
+    if not arrival(gather(sweep.models, freedom, {}), freedom, sweep.settings.target_error):
+        _climb(sweep, freedom, range(lowest - 1 if lowest > FEW_RANKS else 1, highest + 1), lowest)
+    rows, choice = _confirmed(sweep, freedom, {})
+    is_final = choice.is_clear or arrival(rows, freedom, sweep.settings.target_error)
+    if is_final or all(row.is_noise for row in rows):
         return rows, choice
-    near = [row.rank for row in rows if row.rank <= choice.rank + HELD_OUT_BEYOND]
-    rows = gather(sweep.models, freedom, held_out_errors(sweep, near))
-    return rows, choose(rows, freedom, target)
+    near = [row.rank for row in rows if row.rank <= choice.rank + NEAR]
+    return _confirmed(sweep, freedom, held_out_errors(sweep, near))
 
 
-def _climb(sweep: Sweep, freedom: Freedom) -> int:
-    """Fit rising ranks from near the spectrum's bound, and return the first."""
-    target, highest = sweep.settings.target_error, freedom.highest_rank()
+def _fit_lowest(sweep: Sweep, freedom: Freedom) -> int:
+    """Fit the rank that the spectrum shows to be needed, or else rank 1, and return it."""
     sweep.monitor.report(Progress("spectrum"))
-    lowest = 1 if target else min(lowest_rank(sweep.problem, sweep.settings.seed), highest)
-    try:
-        sweep.fit(lowest)
-    except RankOutOfReach:
-        lowest = 1
-        sweep.fit(lowest)
-    if arrival(gather(sweep.models, freedom, {}), freedom, target):
-        return lowest
-    first = lowest - 1 if lowest > FEW_RANKS else 1
-    for rank in range(first, highest + 1):
+    if not sweep.settings.target_error:
+        lowest = min(lowest_rank(sweep.problem, sweep.settings.seed), freedom.highest_rank())
+        with suppress(RankOutOfReach):
+            sweep.fit(lowest)
+            return lowest
+    sweep.fit(1)
+    return 1
+
+
+def _climb(sweep: Sweep, freedom: Freedom, ranks: range, lowest: int) -> None:
+    """Fit these ranks in turn, and go beyond `lowest` for as long as that may change the choice."""
+    target = sweep.settings.target_error
+    is_patient = target or freedom.highest_rank() <= FEW_RANKS
+    rows: list[Evidence] = []
+    for rank in ranks:
+        # Where gains are faint, optima abound, and growing one model seldom finds the best.
+        is_faint = any(row.gain is not None and row.gain <= GLIDING_GAIN for row in rows[-NEAR:])
         try:
-            sweep.fit(rank)
+            sweep.fit(rank, may_scout=abs(rank - lowest) > 1 and not is_faint)
         except RankOutOfReach as limit:
             cause, _, _ = str(limit).partition(";")
             sweep.warnings.append(f"The search ended at rank {rank - 1}: {cause}.")
-            break
-        rows = gather(sweep.models, freedom, {})
-        may_stop = not target and rank > lowest and highest > FEW_RANKS
-        if arrival(rows, freedom, target) or (may_stop and _is_spent(rows, lowest)):
-            break
-    return first
+            return
+        rows = [row for row in gather(sweep.models, freedom, {}) if row.rank <= rank]
+        if arrival(rows, freedom, target):
+            return
+        if rank > lowest and not is_patient and _is_spent(rows, lowest):
+            return
+
+
+def _confirmed(
+    sweep: Sweep, freedom: Freedom, held_out: dict[int, float]
+) -> tuple[list[Evidence], Choice]:
+    """The choice, once it rests on no scout. An unclear one needs the lowest ranks too."""
+    target = sweep.settings.target_error
+    while True:
+        rows = gather(sweep.models, freedom, held_out)
+        arrived = arrival(rows, freedom, target)
+        choice = arrived or choose(rows, freedom, target)
+        is_open = not (arrived or choice.is_clear)
+        if is_open and rows[0].rank > 1:
+            sweep.fit(1)
+            _climb(sweep, freedom, range(2, rows[0].rank), 1)
+            continue
+        # A scout inherits its parent's degeneracy, which a full search may escape.
+        hopeful = [row._replace(status="") if row.rank in sweep.scouted else row for row in rows]
+        rivals = choice.rank, choose(hopeful, freedom, target).rank
+        wanted = {rank + step for rank in rivals for step in (-1, 0, 1)}
+        wanted.update(range(choice.rank + NEAR + 1) if is_open else ())
+        if not (scouts := wanted.intersection(sweep.scouted)):
+            return rows, choice
+        sweep.fit(min(scouts))
 
 
 def _is_spent(rows: list[Evidence], lowest: int) -> bool:
     """Whether higher ranks are unlikely to change the choice."""
     if all(row.is_noise for row in rows[-2:]):
         return True
-    recent = rows[-SHORT_PATIENCE:]
+    earlier, recent = rows[-2 * SHORT_PATIENCE : -SHORT_PATIENCE], rows[-SHORT_PATIENCE:]
     gains = [row.gain or 0 for row in recent]
     if gains[-1] > RISING * sum(gains[:-1]) / len(gains[:-1]):
         return False  # gains rise as a model nears the true rank
+    if len(rows) > 2 * SHORT_PATIENCE and sum(gains) > sum(row.gain or 0 for row in earlier):
+        return False  # and do so slowly from far below it, if its components are near equals
     base = max([lowest, *(row.rank for row in sound_rows(rows))])
     if elbow(rows) or all(row.is_degenerate for row in recent):
         return rows[-1].rank - base >= SHORT_PATIENCE
@@ -136,6 +166,8 @@ def _conclude(sweep: Sweep, rows: list[Evidence], choice: Choice) -> Result:
         "rank_reason": choice.reason,
         "rank_evidence": [row._asdict() for row in rows],
     }
+    if sweep.scouted:
+        verdict["scouted_ranks"] = sweep.scouted
     return replace(
         chosen,
         status=status,

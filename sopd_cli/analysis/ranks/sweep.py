@@ -2,6 +2,9 @@
 
 An unfinished sweep is the unfinished result of the rank in hand, whose `ranks` are the finished
 ones. The search asks for the same ranks again when it resumes, and is handed those at once.
+
+A rank that is unlikely to be chosen may be *scouted*: one start, grown from the rank below, runs to
+a loose tolerance. That tells its gain in a fraction of a search's time.
 """
 
 from dataclasses import replace
@@ -15,6 +18,13 @@ from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Interrupted, Monitor, Progress
 from sopd_cli.status import Status
+
+SCOUT_TOL = 1e-4
+SCOUTED = "This rank was only scouted; give it as --rank for its best model."
+
+
+def _is_scouted(model: Result) -> bool:
+    return model.details.get("scouted", False)
 
 
 class Sweep:
@@ -30,15 +40,31 @@ class Sweep:
             assert isinstance(resume.rank, int)
             self.earlier[resume.rank] = replace(resume, ranks={})
 
-    def fit(self, rank: int) -> Result:
+    def fit(self, rank: int, may_scout: bool = False) -> Result:
+        """A scout gives way to a full search, and never the reverse."""
+        if not may_scout:
+            for known in self.models, self.earlier:
+                if rank in known and _is_scouted(known[rank]):
+                    del known[rank]
         if rank not in self.models:
             earlier = self.earlier.get(rank)
             is_done = earlier is not None and not self._may_go_on(earlier)
-            self.models[rank] = earlier if earlier and is_done else self._fit(rank, earlier)
+            scouts = _is_scouted(earlier) if earlier else may_scout and self._can_scout(rank)
+            self.models[rank] = earlier if earlier and is_done else self._fit(rank, earlier, scouts)
             self.earlier.pop(rank, None)
             if not is_done and self.monitor.wants_checkpoint():
                 self.monitor.save_checkpoint(self.unfinished())
         return self.models[rank]
+
+    @property
+    def scouted(self) -> list[int]:
+        return sorted(rank for rank, model in self.models.items() if _is_scouted(model))
+
+    def _can_scout(self, rank: int) -> bool:
+        """Where the search is left to us. A matrix's costs no more than a scout."""
+        stated = self.settings.method, self.settings.init, self.settings.starts
+        is_ours = stated == ("auto", "auto", None)
+        return is_ours and rank - 1 in self.models and self.problem.symmetry.order > 2
 
     def _may_go_on(self, model: Result) -> bool:
         limit = model.options["max_iterations"]
@@ -46,19 +72,30 @@ class Sweep:
             return limit < self.settings.max_iterations
         return model.status == Status.INTERRUPTED
 
-    def _fit(self, rank: int, earlier: Result | None) -> Result:
+    def _fit(self, rank: int, earlier: Result | None, scouts: bool) -> Result:
         def labelled(progress: Progress) -> Progress:
             return progress._replace(stage=f"{self.lineage.name(rank)}: {progress.stage}")
 
+        def marked(model: Result) -> Result:
+            if scouts:
+                model.details["scouted"] = True
+                model.warnings.append(SCOUTED)
+            return model
+
+        def checkpoint(model: Result) -> Result:
+            return self.unfinished(marked(model))
+
         if self.models and self.monitor.should_stop():
             raise Interrupted
-        self.lineage.parent = self.models.get(rank - 1)
+        self.lineage.parent, self.lineage.is_scouting = self.models.get(rank - 1), scouts
         settings = replace(self.settings, rank=rank)
+        if scouts:
+            settings = replace(settings, starts=1, tol=max(settings.tol, SCOUT_TOL))
         if settings.target_error is not None and settings.method == "auto":
             # A rank that can't meet the target has still converged, and one that can is finished.
             settings = replace(settings, target_error=None)
-        relay = Relay(self.monitor, progress=labelled, checkpoint=self.unfinished)
-        model = cp.fit_rank(self.problem, rank, settings, relay, earlier, self.lineage)
+        relay = Relay(self.monitor, progress=labelled, checkpoint=checkpoint)
+        model = marked(cp.fit_rank(self.problem, rank, settings, relay, earlier, self.lineage))
         model.options, self.earlier[rank] = settings.options(), model
         if model.status == Status.INTERRUPTED:
             raise Interrupted

@@ -10,6 +10,8 @@ the residual:
 - Otherwise these starts race with others (`ladder`). On a small tensor a whole run of ranks races
   at once instead, and nothing is grown here.
 
+A *scout* only has to show how much a rank gains, so it never races.
+
 A large tensor is compressed once for many ranks.
 """
 
@@ -45,13 +47,15 @@ class Lineage:
 
     ranks: Collection[int] = ()  # those wanted, where they are known beforehand
     parent: Result | None = None  # the model of the rank below
+    is_scouting: bool = False
     shape: Shape = ()  # of the tensor or stand-in that the next two belong to
     compressions: dict[int, Compression] = field(default_factory=dict)  # by the rank it serves
     ladders: dict[range, Ladder | None] = field(default_factory=dict)
 
     def suits(self, workspace: Workspace) -> bool:
         """Whether the number of starts is left to us. A matrix has a direct solution instead."""
-        return workspace.settings.starts is None and workspace.symmetry.order > 2
+        is_ours = workspace.settings.starts is None or self.is_scouting
+        return is_ours and workspace.symmetry.order > 2
 
     def name(self, rank: int) -> str:
         """What is being fitted for this rank, as progress shows it."""
@@ -141,7 +145,7 @@ def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) 
     overlap, rung = largest_overlap(track.objective, starts), Ladder(track, workspace.rank)
     is_step = overlap < APART and (signals > 1 or workspace.rank == 1)
     is_dear = not track.is_core and workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK
-    if is_step or is_dear or is_noise:
+    if is_step or is_dear or is_noise or workspace.settings.starts == 1:
         return whole.refine(track.lifted(rung.heat(starts).best()))
     if overlap > ladder.TANGLED:
         others = ladder.rivals(track, take(starts, ONLY), 0)

@@ -19,6 +19,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join
+from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.scrutiny import Scrutiny
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
@@ -59,6 +60,10 @@ class ObservedSearch(Search):
         self.lost = 0.0  # of the squared error: what a compression showed to be beyond any model
 
     def run(self, init: str | Result, wanted: int | None) -> Fits:
+        if parent := self.workspace.parent:
+            rows = {name: np.nan_to_num(own) for name, own in model_rows(parent).items()}
+            model = self.objective.factors(self.objective.evaluate(rows, slope=False))
+            return self.refine(self.runner.enter(self._extended(model, self.rank - 1)))
         if isinstance(init, Result) and wanted and wanted > 1:  # a trial's ridge would undo it
             return self.resolve(super().run(init, 1), init, wanted)
         return super().run(init, wanted)
@@ -180,12 +185,16 @@ class ObservedSearch(Search):
         sizes, names = objective.sizes | {WEIGHTS: 1}, (*objective.letters, objective.linear)
         model = {name: np.zeros((1, 1, sizes[name])) for name in names}
         for rank in range(self.rank):
-            probes = self.scrutiny.probes(model, runner.random("grow", rank))
-            terms, _ = objective.remainders(model, probes, exchange.POWER_STEPS)
-            start = {name: np.hstack([model[name][:, :rank], terms[name][:, :1]]) for name in terms}
+            start = self._extended(model, rank)
             if rank + 1 < self.rank:
                 model = runner.run(self.method(), objective, runner.enter(start)).factors
         return start
+
+    def _extended(self, model: Factors, rank: int) -> Factors:
+        """A model's first components, and the strongest term of its residual."""
+        probes = self.scrutiny.probes(model, self.runner.random("grow", rank))
+        terms, _ = self.objective.remainders(model, probes, exchange.POWER_STEPS)
+        return {name: np.hstack([model[name][:, :rank], terms[name][:, :1]]) for name in terms}
 
     def examine(self, best: Fits) -> tuple[bool, Factors | None]:
         """Whether the fit convinces and, if not, any start that promises to do better."""

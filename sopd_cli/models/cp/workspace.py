@@ -48,6 +48,7 @@ class Workspace:
         self.sizes = self.symmetry.sizes(self.tensor.shape)
         self.whole: Objective = least_squares(self.tensor, self.symmetry, settings.ridge)
         self.is_roomy = self.tensor.streamed  # a streamed tensor's only compression must serve all
+        self.parent: Result | None = None  # a model of the rank below, for a scout to grow
 
     def beside(self, rank: int) -> Workspace:
         """One that shares the runner, but not the compression."""
