@@ -7,6 +7,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.models.problem import Problem
+from sopd_cli.models.residuals import slice_squares
 from sopd_cli.models.result import Result
 from sopd_cli.status import Status
 from sopd_cli.tensors.base import Tensor
@@ -42,12 +43,8 @@ def add_cheap_slice_errors(result: Result, problem: Problem) -> None:
 
 def add_slice_errors(result: Result, tensor: Tensor, letters: Sequence[str]) -> None:
     """Store each slice's part of the relative error. An exact fit has none worth knowing."""
-    if not letters or result.weights is None or not result.relative_error > EXACT_FIT:
-        return
-    rows = [np.nan_to_num(result.factors[letter]).T[None] for letter in result.symmetry]
-    rows[0] = rows[0] * (result.weights / tensor.units[0])[:, None]
-    for letter in letters:
-        squares = tensor.residual_squares(rows, result.symmetry.index(letter))[0]
+    for letter in letters if result.relative_error > EXACT_FIT else ():
+        squares, _ = slice_squares(result, tensor, result.symmetry.index(letter))
         result.arrays[f"{SLICES}/{letter}"] = np.sqrt(np.abs(squares)) / tensor.norms[0]
         result.axes[f"{SLICES}/{letter}"] = (letter,)
 

@@ -1,8 +1,10 @@
 """`sopd_cli.decompose`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from os import PathLike
 from typing import Any
+from warnings import warn
 
 from sopd_cli.api.fitting import fit
 from sopd_cli.api.inputs import as_data, as_input
@@ -35,22 +37,23 @@ def decompose(
     Raises `SopdError`, a `ValueError`, for data or options that can't be used.
     """
     if (basis := options.pop("basis", None)) is not None:
-        options |= _basis_fields(basis)
+        if not isinstance(basis, Mapping):
+            raise UsageError("--basis takes a design matrix by letter, such as {'k': design}")
+        designs = {letter: _as_design(design) for letter, design in basis.items()}
+        options |= basis_fields(designs, partial(warn, stacklevel=3))
     ranks = as_counts(rank)
     settings = as_settings(CpSettings, rank=ranks, symmetry=symmetry, method=method, **options)
     return fit(as_input(array, observed, settings), settings, monitor)
 
 
-def _basis_fields(basis: Any) -> dict[str, Any]:
-    if not isinstance(basis, Mapping):
-        raise UsageError("--basis takes a design matrix by letter, such as {'k': design}")
-    designs = {letter: _as_design(design) for letter, design in basis.items()}
-    return {
-        "basis": {letter: own.entries for letter, own in designs.items()},
-        "basis_labels": {
-            letter: own.labels[0] for letter, own in designs.items() if 0 in own.labels
-        },
-    }
+def basis_fields(designs: dict[str, Data], tell: Callable[[str], None]) -> dict[str, Any]:
+    """The settings for these designs. `tell` gets the warnings that reading them gave."""
+    for letter, own in designs.items():
+        for text in own.warnings:
+            tell(f"--basis {letter}: {text}")
+    labels = {letter: own.labels[0] for letter, own in designs.items() if 0 in own.labels}
+    bases = {letter: own.entries for letter, own in designs.items()}
+    return {"basis": bases, "basis_labels": labels}
 
 
 def _as_design(design: Any) -> Data:

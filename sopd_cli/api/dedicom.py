@@ -25,4 +25,4 @@ def dedicom(
     diagonals of the Dₖ. The other arguments are as for `decompose`.
     """
     settings = as_settings(DedicomSettings, rank=rank, nonnegative=nonnegative, **options)
-    return fit(as_input(array, observed, settings, directed=True), settings, monitor)
+    return fit(as_input(array, observed, settings), settings, monitor)

@@ -8,7 +8,7 @@ from typing import Any
 from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
 from sopd_cli.analysis import findings
 from sopd_cli.analysis.diagnostics import MEASURABLE
-from sopd_cli.analysis.residuals import EXACT_FIT, SLICES, add_slice_errors, core_consistency
+from sopd_cli.analysis.residuals import add_slice_errors, core_consistency
 from sopd_cli.api.inputs import as_input, as_result
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp.settings import CpSettings
@@ -35,14 +35,9 @@ def measured_against(result: Result, array: Any, observed: Any = None) -> Result
         return result
     result, tensor = _with_tensor(result, array, observed)
     result = replace(result, arrays=dict(result.arrays), axes=dict(result.axes))
-    letters = parse_symmetry(result.symmetry).letters
+    add_slice_errors(result, tensor, parse_symmetry(result.symmetry).letters)
     if result.model == "cp":
-        add_slice_errors(result, tensor, letters)
         result.details = result.details | {"core_consistency": core_consistency(result, tensor)}
-    elif result.relative_error > EXACT_FIT:
-        for letter in letters:
-            squares, _ = slice_squares(result, tensor, result.symmetry.index(letter))
-            result.arrays[f"{SLICES}/{letter}"] = abs(squares) ** 0.5 / tensor.norms[0]
     return result
 
 

@@ -1,7 +1,7 @@
 """The one path from data to a result, for every model and every caller."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -11,7 +11,7 @@ from sopd_cli.errors import UsageError
 from sopd_cli.models import cp
 from sopd_cli.models.problem import prepare
 from sopd_cli.models.result import Result, model_module
-from sopd_cli.models.settings import Settings
+from sopd_cli.models.settings import Resources, Settings
 from sopd_cli.monitor import Monitor
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.site import Site
@@ -36,7 +36,7 @@ def fit(
 
         result = fit_each(model, data, settings, monitor or Monitor(), resume)
     else:
-        with _site(settings, monitor or Monitor()) as site:
+        with _site(settings.resources, monitor or Monitor()) as site:
             fit_one = _fit_cp if settings.model == "cp" else model.fit
             is_reread = isinstance(data.entries, StoredArray) and not (site.card or site.cluster)
             chosen = settings.when_streamed() if is_reread else settings
@@ -60,20 +60,16 @@ def _fit_cp(data: Data, settings: Any, monitor: Monitor, resume: Result | None) 
     return result
 
 
-def _site(settings: Settings, monitor: Monitor) -> AbstractContextManager[Site]:
-    resources = settings.resources
-    site = Site(resources.max_memory, monitor=monitor)
-    is_here = resources.scheduler is None and resources.device == "cpu"
-    return nullcontext(site) if is_here else _elsewhere(site, resources.scheduler)
-
-
 @contextmanager
-def _elsewhere(site: Site, scheduler: str | None) -> Iterator[Site]:
-    if scheduler is not None:
+def _site(resources: Resources, monitor: Monitor) -> Iterator[Site]:
+    site = Site(resources.max_memory, monitor=monitor)
+    if resources.scheduler is not None:
         from sopd_cli.tensors.cluster import connect
 
-        with connect(scheduler, memory=site.max_memory) as site.cluster:
+        with connect(resources.scheduler, memory=site.max_memory) as site.cluster:
             yield site
+    elif resources.device == "cpu":
+        yield site
     else:
         from sopd_cli.tensors.device import open_card
 

@@ -37,7 +37,7 @@ def as_data(array: Any) -> Data:
     return Data(np.asarray(entries), None if hidden is None else ~hidden, labels=labels)
 
 
-def as_input(array: Any, observed: Any, settings: Settings, directed: bool = False) -> Data:
+def as_input(array: Any, observed: Any, settings: Settings) -> Data:
     """`as_data`, or the path of a file, in which the tensor stays if the settings call for that."""
     if isinstance(array, np.ndarray) or not isinstance(array, str | PathLike):
         data = as_data(array)
@@ -45,14 +45,8 @@ def as_input(array: Any, observed: Any, settings: Settings, directed: bool = Fal
         from sopd_cli.files.reading import read
         from sopd_cli.files.sources import ReadOptions
 
-        options = ReadOptions(
-            symmetry=settings.symmetry,
-            each=settings.each,
-            directed=directed or settings.symmetrize,
-            max_memory=settings.resources.max_memory,
-            in_place=settings.in_place if observed is None else "never",
-        )
-        data = read(array, options)
+        own: dict[str, Any] = {} if observed is None else {"in_place": "never"}
+        data = read(array, ReadOptions(**reading_for(settings) | own))
     if observed is not None:
         mask = _as_mask(observed, data.entries.shape, settings.each)
         lead = data.entries.ndim - mask.ndim
@@ -62,6 +56,18 @@ def as_input(array: Any, observed: Any, settings: Settings, directed: bool = Fal
         require_in_order(data.labels, theirs, what)
         data.observed = mask if data.observed is None else mask & data.observed
     return data
+
+
+def reading_for(settings: Settings) -> dict[str, Any]:
+    """The fields of `ReadOptions` that follow from a fit's settings."""
+    model = getattr(settings, "fitted", settings).model  # a projection reads as its model does
+    return {
+        "symmetry": settings.symmetry,
+        "each": settings.each,
+        "directed": settings.symmetrize or model == "dedicom",
+        "max_memory": settings.resources.max_memory,
+        "in_place": settings.in_place,
+    }
 
 
 def as_array(array: Any) -> Array:
@@ -111,21 +117,17 @@ def _has_nullable_numbers(frame: Any) -> bool:
 
 
 def _hidden(array: Array) -> Array | None:
-    return (
-        np.ma.getmaskarray(array) if hasattr(array, "filled") and np.ma.is_masked(array) else None
-    )
+    is_masked = hasattr(array, "filled") and np.ma.is_masked(array)
+    return np.ma.getmaskarray(array) if is_masked else None
 
 
 def _as_mask(observed: Any, shape: tuple[int, ...], each: bool) -> Array:
-    """One mask may serve every tensor of `each`."""
+    from sopd_cli.tensors.gaps import check_mask
+
     mask = np.asarray(np.ma.filled(as_array(observed), False))
     if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
         raise SopdError("the mask `observed` must be an array of only 0 and 1, or false and true")
-    if mask.shape not in (shape, shape[each:]):
-        raise SopdError(
-            f"the data has shape {format_shape(shape)}, but the mask has "
-            f"{format_shape(mask.shape)}; give a mask of the same shape"
-        )
+    check_mask(mask, shape, each)
     return mask.astype(bool, copy=False)
 
 

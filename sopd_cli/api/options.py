@@ -1,27 +1,26 @@
 """Keyword arguments, as the settings that models take."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from os import PathLike
 from typing import Any
 
 from sopd_cli.api.inputs import as_result
 from sopd_cli.errors import SopdError, UsageError
+from sopd_cli.models.result import Result
 from sopd_cli.models.settings import INITS, Resources, Settings, native
 
 RESOURCE_NAMES = ("max_memory", "device", "scheduler")
 
 
-def as_settings[S: Settings](kind: type[S], /, **options: Any) -> S:
+def as_settings[S: Settings](
+    kind: type[S], load: Callable[[Any], Result] = as_result, /, **options: Any
+) -> S:
     """With resources gathered, and `init` loaded."""
     if resources := {name: options.pop(name) for name in RESOURCE_NAMES if name in options}:
         options["resources"] = Resources(**resources)
-    if (
-        "init" in options
-        and isinstance(init := options["init"], str | PathLike)
-        and init not in INITS
-    ):
+    if isinstance(init := options.get("init"), str | PathLike) and init not in INITS:
         try:
-            options["init"] = as_result(init)
+            options["init"] = load(init)
         except SopdError as error:
             raise UsageError(f"--init takes {', '.join(INITS)} or a result: {error}") from None
     return kind(**options)

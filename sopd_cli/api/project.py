@@ -42,5 +42,4 @@ def project(
         device=device,
         scheduler=scheduler,
     )
-    data = as_input(array, observed, settings, directed=settings.fitted.model == "dedicom")
-    return fit(data, settings, monitor)
+    return fit(as_input(array, observed, settings), settings, monitor)

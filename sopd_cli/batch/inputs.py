@@ -41,8 +41,11 @@ class Input:
         return Path(os.path.normpath(Path(self.source.path).absolute())).parent.name
 
     def in_shard(self, index: int, count: int) -> bool:
+        """What can't be listed, or may be a mistyped folder, is missing from every shard."""
+        path = self.source.path
+        is_known = self.source.is_stdin or path.lower().endswith(SUFFIXES) or os.path.lexists(path)
         digest = hashlib.sha256(os.fsencode(self.stem)).digest()
-        return int.from_bytes(digest[:8]) % count == index
+        return bool(self.problem) or not is_known or int.from_bytes(digest[:8]) % count == index
 
 
 def is_tensor_file(path: str) -> bool:

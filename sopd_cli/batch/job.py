@@ -41,6 +41,7 @@ class Job:
     name: str
     sources: tuple[Source, ...]
     output: str
+    stem: str
     slices: tuple[str, ...] | None = None  # under --join, the label of each source
 
 
@@ -112,6 +113,7 @@ class _Attempt(Monitor):
         with self.stop.abruptly():
             self.report(Progress("reading"))
             self.data = self._read()
+            self.data.notes["stem"] = self.job.stem
             earlier = self._earlier() if self.task.resume else Earlier(replace=self.task.force)
         if earlier.finished is not None:
             return self._reuse(earlier)

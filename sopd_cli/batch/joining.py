@@ -20,7 +20,7 @@ from sopd_cli.tensors.data import Data
 
 def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOptions) -> Data:
     """Slices with labels are matched by label, and span all the labels that any of them has."""
-    mask, unmasked = options.observed, replace(options, observed=None)
+    mask, unmasked = options.observed, replace(options, observed=None, joined=True)
     first = read(sources[0], unmasked)
     if not first.is_sparse:
         _require_room((*first.entries.shape, len(sources)), options)
@@ -48,7 +48,7 @@ def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOp
         joined.entries = _join_dense(slices, places, shape, unlisted)
         joined.unlisted_missing = False
     if mask is not None:
-        joined.observed = read_mask(mask, joined, options, joined=True)
+        joined.observed = read_mask(mask, joined, unmasked)
     return joined
 
 

@@ -132,7 +132,8 @@ def make_plan(request: Request, task: Task, cpus: Cpus) -> Plan:
         pairs = [_joined(sources, inputs, naming)]
     else:
         pairs = [
-            (item, Job(str(item.source), (item.source,), naming.output_of(item))) for item in inputs
+            (item, Job(str(item.source), (item.source,), naming.output_of(item), item.stem))
+            for item in inputs
         ]
     refuse_shared((job.name, job.output) for item, job in pairs if not item.problem)
     if request.shard:
@@ -212,7 +213,7 @@ def _joined(sources: list[Source], inputs: list[Input], naming: Naming) -> tuple
     problems = (f"{item.source}: {item.problem}" for item in inputs if item.problem)
     whole = Input(first, stem, next(problems, None))
     parts = tuple(item.source for item in inputs)
-    return whole, Job(name, parts, naming.output_of(whole), slice_labels(inputs))
+    return whole, Job(name, parts, naming.output_of(whole), stem, slice_labels(inputs))
 
 
 def _refuse_overwriting(jobs: list[Job], inputs: list[Input], request: Request, task: Task) -> None:

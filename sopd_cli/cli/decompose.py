@@ -43,10 +43,9 @@ def decompose(run: Run, basis: tuple[str, ...], **fields: Any) -> None:
       sopd decompose networks/ --join -r 5 --ignore-diagonal -o group.h5
       sopd decompose data/ -r 5 -o results/ --resume
     """
+    from sopd_cli.api.decompose import basis_fields
     from sopd_cli.models.cp.settings import CpSettings
 
     paths = files_by_letter("--basis", basis)
     designs = {letter: run.read_matrix(path) for letter, path in paths.items()}
-    labels = {letter: own.labels[0] for letter, own in designs.items() if 0 in own.labels}
-    bases = {letter: own.entries for letter, own in designs.items()}
-    run.fit(CpSettings, basis=bases, basis_labels=labels, **fields)
+    run.fit(CpSettings, **basis_fields(designs, run.warn), **fields)

@@ -30,4 +30,4 @@ def dedicom(run: Run, **fields: Any) -> None:
     """
     from sopd_cli.models.dedicom.settings import DedicomSettings
 
-    run.fit(DedicomSettings, reading={"directed": True}, **fields)
+    run.fit(DedicomSettings, **fields)

@@ -1,5 +1,6 @@
 """`--dry-run`: what a command would do, from headers alone."""
 
+from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.batch.job import Job
 from sopd_cli.batch.outcome import Outcome
 from sopd_cli.batch.plan import Plan
@@ -43,14 +44,18 @@ def _unlisted(outcome: Outcome) -> dict:
 
 def _row(plan: Plan, job: Job) -> dict:
     row = dict.fromkeys(COLUMNS) | {"input": job.name, "output": job.output}
+    settings = plan.task.settings
     try:
         headers = [describe_header(source, plan.task.read_options) for source in job.sources]
+        if (shape := headers[0].shape) and job.slices:
+            shape = (*shape, len(headers))
+        if shape and settings.symmetry:
+            parse_symmetry(settings.symmetry).sizes(shape[settings.each :])
     except SopdError as error:
         return row | {"error": str(error)}
-    shape = headers[0].shape
     memory = plan.memory_needed(job)
     return row | {
-        "shape": (*shape, len(headers)) if shape and job.slices else shape,
+        "shape": shape,
         "action": plan.action(job),
         "memory_bytes": memory,
         "threads": plan.cpus.threads_among(plan.sharers(memory)),

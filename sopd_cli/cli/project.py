@@ -30,6 +30,4 @@ def project(run: Run, result: str, free: str | None) -> None:
     """
     from sopd_cli.models.projection.settings import ProjectionSettings
 
-    fitted = run.load_result(result)
-    reading = {"directed": True} if fitted.model == "dedicom" else {}
-    run.fit(ProjectionSettings, reading=reading, fitted=fitted, free=free)
+    run.fit(ProjectionSettings, fitted=run.load_result(result), free=free)

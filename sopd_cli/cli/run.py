@@ -20,7 +20,7 @@ from sopd_cli.cli.report import Style, open_report
 from sopd_cli.cli.text import say
 from sopd_cli.cli.writing import refuse_terminal
 from sopd_cli.errors import SopdError, UsageError
-from sopd_cli.files.sources import STREAM, ReadOptions, Source
+from sopd_cli.files.sources import JOINED_LABELS, STREAM, ReadOptions, Source
 
 if TYPE_CHECKING:
     from sopd_cli.batch.job import Reader
@@ -78,27 +78,21 @@ class Run:
         with self._side_file(path):
             return load(path)
 
-    def fit(
-        self,
-        settings_class: type[Settings],
-        *,
-        reader: Reader | None = None,
-        reading: dict[str, Any] | None = None,
-        **fields: Any,
-    ) -> None:
-        """Fit every input. A field that is None keeps its default.
+    def warn(self, message: str) -> None:
+        if not self.shared["quiet"]:
+            say(f"warning: {message}")
 
-        `reader` replaces `files.reading.read`, and `reading` sets fields of `ReadOptions`.
-        """
+    def fit(self, kind: type[Settings], reader: Reader | None = None, **fields: Any) -> None:
+        """Fit every input. A field that is None keeps its default."""
         from sopd_cli.batch.job import Task
         from sopd_cli.batch.plan import Request, make_plan
         from sopd_cli.files.reading import read
 
         shared = self.shared
-        settings = self._settings(settings_class, fields)
+        settings = self._settings(kind, fields)
         task = Task(
             settings,
-            self._read_options(settings, reading or {}),
+            self._read_options(settings),
             reader or read,
             shared["force"],
             shared["resume"],
@@ -131,33 +125,23 @@ class Run:
         report.conclude(review(plan, report.outcomes))
         self.exit_code = exit_code(report.outcomes, self.shared["accept"] or ())
 
-    def _settings(self, settings_class: type[Settings], fields: dict[str, Any]) -> Settings:
-        from sopd_cli.models.settings import INITS, Resources
+    def _settings(self, kind: type[Settings], fields: dict[str, Any]) -> Settings:
+        from sopd_cli.api.options import RESOURCE_NAMES, as_settings
 
-        shared = self.shared
-        given = {item.name: shared.get(item.name) for item in MODEL}
+        names = (*(item.name for item in MODEL), *RESOURCE_NAMES)
+        given = {name: self.shared.get(name) for name in names}
         given = {name: value for name, value in given.items() if value is not False} | fields
-        if isinstance(start := given["init"], str) and start not in INITS:
-            try:
-                given["init"] = self.load_result(start)
-            except UsageError as error:
-                raise UsageError(f"--init takes {', '.join(INITS)} or a result: {error}") from None
-        resources = Resources(shared["max_memory"], shared["device"], shared["scheduler"])
         chosen = {name: value for name, value in given.items() if value is not None}
-        return settings_class(resources=resources, **chosen)
+        return as_settings(kind, self.load_result, **chosen)
 
-    def _read_options(self, settings: Settings, own: dict[str, Any]) -> ReadOptions:
-        joins, symmetry = self.shared.get("join"), settings.symmetry
-        if joins and symmetry:
-            symmetry = _of_slices(symmetry, self.shared["labels"])
-        derived = {
-            "symmetry": symmetry,
-            "each": settings.each,
-            "directed": settings.symmetrize,
-            "max_memory": settings.resources.max_memory,
-            "in_place": "never" if joins else settings.in_place,
-        }
-        options = read_options(self.shared, **derived | own)
+    def _read_options(self, settings: Settings) -> ReadOptions:
+        from sopd_cli.api.inputs import reading_for
+
+        derived = reading_for(settings)
+        if self.shared.get("join"):
+            symmetry = settings.symmetry and _of_slices(settings.symmetry, self.shared["labels"])
+            derived |= {"symmetry": symmetry, "in_place": "never"}
+        options = read_options(self.shared, **derived)
         self.side_files += map(Source, options.labels.values())
         self.side_files += [options.observed] if options.observed else []
         return options
@@ -181,7 +165,5 @@ def _of_slices(symmetry: str, labels: tuple[str, ...]) -> str:
             "give a symmetry such as iik for joined symmetric matrices"
         )
     if symmetry[-1] in files_by_letter("--labels", labels):
-        raise UsageError(
-            f"--join labels the mode {symmetry[-1]} with the names of its inputs; drop its --labels"
-        )
+        raise UsageError(JOINED_LABELS.format(symmetry[-1]))
     return symmetry[:-1]

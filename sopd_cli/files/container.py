@@ -192,6 +192,8 @@ def blaming(source: object) -> Iterator[None]:
             f"{source}: is neither UTF-8 text nor .npy, .npz, HDF5, MATLAB 5 or later, or netCDF; "
             "unpack it if it is compressed, and save a table as 'CSV UTF-8'"
         ) from error
+    except IsADirectoryError as error:
+        raise SopdError(f"{source}: is a directory; name one of the files in it") from error
     except Exception as error:  # each format's library has its own kinds, and few are documented
         if isinstance(error, OSError) and error.errno:
             raise SopdError(f"{source}: {os.strerror(error.errno).lower()}") from error

@@ -29,9 +29,7 @@ def tied_modes(order: int, options: ReadOptions) -> Groups:
     if options.symmetry is None:
         first = int(options.each)
         return [[first, first + 1]] if options.mirror and order > first + 1 else []
-    groups = [
-        [m for m in range(order) if letters[m] == letter] for letter in dict.fromkeys(letters)
-    ]
+    groups = [[m for m in range(order) if letters[m] == own] for own in dict.fromkeys(letters)]
     return [group for group in groups if len(group) > 1]
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import MODE_NAMES
-from sopd_cli.errors import SopdError
+from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.container import blaming, shown
 from sopd_cli.files.packing import Packing
 from sopd_cli.files.pipes import seekable_path
-from sopd_cli.files.sources import ReadOptions
+from sopd_cli.files.sources import JOINED_LABELS, ReadOptions
 
 
 def tidy(label: str) -> str:
@@ -51,6 +51,8 @@ def given_labels(order: int, options: ReadOptions) -> dict[int, list[str]]:
     labels: dict[int, list[str]] = {}
     for letter, path in options.labels.items():
         letters = mode_letters(order, options)
+        if options.joined and letter == MODE_NAMES[len(letters.strip())] and not options.symmetry:
+            raise UsageError(JOINED_LABELS.format(letter))
         if letter not in set(letters.strip()):
             raise SopdError(f"--labels names {shown(letter)}, but the modes are {letters.strip()}")
         names = _read_labels(path)

@@ -50,7 +50,7 @@ def is_headed_by_numbers(layout: Layout) -> bool:
     return bool(names) and not is_series and None not in map(any_number, names)
 
 
-def begins_with_identifiers(data: Data) -> bool:
+def begins_with_identifiers(data: Data, by_name: bool = False) -> bool:
     """Whether the first column has distinct whole numbers, and is named so or alone in rising."""
     height, width = data.entries.shape
     if 0 in data.labels or width < 2:
@@ -60,7 +60,8 @@ def begins_with_identifiers(data: Data) -> bool:
     if 1 in data.labels and _IDENTIFIER.fullmatch(data.labels[1][0]):
         return bool(are_whole[0]) and len(np.unique(leading[:, 0])) == height
     rising = are_whole & (leading[1:] > leading[:-1]).all(axis=0)
-    return rising.tolist() == [True, False] and 3 < height != width  # a square may hold distances
+    is_oblong = 3 < height != width  # a square may hold distances
+    return rising.tolist() == [True, False] and is_oblong and not by_name
 
 
 def _blank_columns(layout: Layout, columns: list[int], has_row_names: bool) -> list[int]:

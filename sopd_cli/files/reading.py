@@ -60,11 +60,11 @@ def read_matrix(source: SourceLike, options: ReadOptions = DEFAULTS) -> Data:
     return data
 
 
-def read_mask(source: Source, data: Data, options: ReadOptions, joined: bool = False) -> Array:
-    """Where `data` is observed. One mask may serve every `joined` slice, or tensor of a stack."""
+def read_mask(source: Source, data: Data, options: ReadOptions) -> Array:
+    """Where `data` is observed. One mask may serve every joined slice, or tensor of a stack."""
     plain = ReadOptions(allow_external=options.allow_external, max_memory=options.max_memory)
     shape = data.entries.shape
-    part = shape[:-1] if joined else shape
+    part = shape[:-1] if options.joined else shape
     found = _read(source, plain, as_matrix=len(part) == 2)
     mask = found.entries
     if any(data.labels.get(mode, names) != names for mode, names in found.labels.items()):
@@ -81,7 +81,7 @@ def read_mask(source: Source, data: Data, options: ReadOptions, joined: bool = F
             raise SopdError(f"the mask {source} may hold only 0 and 1, or false and true")
     if mask.shape == shape:
         return mask
-    if joined:
+    if options.joined:
         return np.broadcast_to(mask[..., None], shape).copy()
     return np.broadcast_to(mask, shape)
 

@@ -29,7 +29,7 @@ def read_recording(source: Source, options: ReadOptions, time_axis: int | None =
             inside = range(0 if layout.header else 1, len(data.entries))
             gaps = [row for row in data.notes.get("empty_rows", []) if row in inside]
             entries = np.insert(data.entries, gaps, np.nan, axis=0) if gaps else data.entries
-            return replace(data, entries=entries, notes={"time_axis": 0})
+            return replace(data, entries=entries, notes=data.notes | {"time_axis": 0})
         if not options.columns:
             return data
     data = read_matrix(source, replace(options, columns=None))

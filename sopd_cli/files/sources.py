@@ -12,6 +12,7 @@ STDOUT = (STREAM, "/dev/stdout", "/dev/fd/1")
 MATRIX_LAYOUTS = ("matrix", "plain", "headed", "framed")  # the last three say where names are
 LAYOUTS = ("auto", "long", *MATRIX_LAYOUTS)
 UNLISTED = ("zero", "missing")
+JOINED_LABELS = "--join labels the mode {} with the names of its inputs; drop its --labels"
 
 # What a folder is searched for. A file that is named directly is recognised by its content.
 SUFFIXES = (
@@ -59,6 +60,7 @@ type SourceLike = Source | str | os.PathLike[str]
 class ReadOptions:
     symmetry: str | None = None  # modes of one letter share their labels and their size
     each: bool = False  # the first mode counts tensors, and has no letter
+    joined: bool = False  # the input is one slice, and the next letter is that of the slices
     directed: bool = False  # modes of one letter need not hold mirrored entries
 
     observed: Source | None = None

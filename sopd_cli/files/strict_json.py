@@ -1,7 +1,10 @@
 """JSON that every parser accepts."""
 
 import json
+from operator import methodcaller
 from typing import Any
+
+_plain = methodcaller("tolist")
 
 
 def strict_json(value: Any) -> str:
@@ -11,7 +14,3 @@ def strict_json(value: Any) -> str:
     except ValueError:
         loose = json.dumps(value, default=_plain)
         return json.dumps(json.loads(loose, parse_constant=lambda _: None))
-
-
-def _plain(array: Any) -> Any:
-    return array.tolist()

@@ -118,20 +118,24 @@ class TextFile(Container):
 
     def _read_matrix(self, layout: Layout, columns: list[int]) -> Data:
         data = read_matrix_table(self.path, layout, columns, self.options)
-        if self.expects_matrix or self.options.columns:
+        if self.options.columns:
             return data
         is_guessed = self.options.layout in ("auto", "matrix") and not layout.header
         first_row = data.entries[0].tolist()
-        if is_guessed and len(first_row) > 2 and first_row == [*range(1, len(first_row) + 1)]:
+        counts = len(first_row) > 2 and first_row == [*range(1, len(first_row) + 1)]
+        if is_guessed and counts and not self.expects_matrix:
             data.warnings.append(
                 "The first row counts from 1, and was read as data. "
                 "If it numbers the columns, give --layout headed."
             )
-        if begins_with_identifiers(data):
-            data.warnings.append(
+        # A recording's times and a design's trend rise too, and --columns reaches no design.
+        if begins_with_identifiers(data, by_name=self.expects_matrix):
+            remedy = "clear its name" if self.expects_matrix else "leave it out with --columns 2-"
+            data.notes["first_column"] = doubt = (
                 "The first column holds distinct whole numbers, and was read as data. "
-                "If it names the rows, leave it out with --columns 2-."
+                f"If it names the rows, {remedy}."
             )
+            data.warnings.append(doubt)
         return data
 
 

@@ -4,7 +4,7 @@ A model that can (`Settings.in_lockstep`) advances a whole block at once. Others
 gaps, are fitted one by one. The logs keep one row per tensor: where its winning start ended.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -26,6 +26,7 @@ from sopd_cli.monitor import Interrupted, Monitor, Progress
 from sopd_cli.status import UNCONVERGED, Status
 from sopd_cli.tensors.asymmetry import SYMMETRIC, Asymmetry, typical_symmetry
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.diagonal import diagonal_warnings
 from sopd_cli.tensors.opening import check_entries, open_dense
 from sopd_cli.tensors.stored import StoredArray
 
@@ -151,8 +152,9 @@ class _Stacker:
                 self.failures[int(members[0])] = part
             else:
                 self._file(members, part)
-                for text in part.warnings if len(members) == 1 else ():
-                    self.doubts.setdefault(text, []).append(int(members[0]))
+                own = [(int(members[0]), text) for text in part.warnings if len(members) == 1]
+                for member, text in dict.fromkeys([*own, *self._diagonal_doubts(members, part)]):
+                    self.doubts.setdefault(text, []).append(member)
 
     def result(self) -> Result:
         if self.whole is None:
@@ -174,6 +176,16 @@ class _Stacker:
         caveats = [text for text in _caveats(whole, self.doubts) if text not in earlier]
         whole.warnings = [*self.data.warnings, *earlier, *notes, *tallies, *caveats]
         return whole
+
+    def _diagonal_doubts(self, members: Array, part: Result) -> Iterator[tuple[int, str]]:
+        """A fit in lockstep gives none. Only a diagonal with equal ends can be constant."""
+        if not self.settings.in_lockstep:
+            return
+        symmetry = parse_symmetry(part.symmetry)
+        first, last = (self.data.entries[members, *[end] * symmetry.order] for end in (0, -1))
+        for member in members[(first == last) & (part.norm > 0)]:
+            for text in diagonal_warnings(self.data.members(member), symmetry, ()):
+                yield int(member), text
 
     def _block(self, members: Array) -> Data:
         """A lone tensor may be large, so it is not copied."""
@@ -256,7 +268,7 @@ def _measured_spec(data: Data, settings: Settings, width: int) -> str:
 
 
 def _caveats(whole: Result, doubts: dict[str, list[int]]) -> list[str]:
-    """What the tensors that were fitted alone would each have warned of."""
+    """What the tensors would each have warned of."""
     has_nan = [np.isnan(factor).any(axis=(1, 2)) for factor in whole.factors.values()]
     has_blank_row = np.any(has_nan, axis=0) & np.isfinite(whole.relative_error)
     findings = {"a slice with nothing observed, whose row of the factor is NaN": has_blank_row}

@@ -28,13 +28,18 @@ from sopd_cli.tensors.sparse import SparseTensor, listed_bytes
 def open_with_gaps(data: Data, diagonals: Diagonals = ()) -> Tensor:
     """One tensor, without its NaN, its masked entries and these diagonals. It may be complete."""
     shape = tuple(map(int, data.entries.shape))
-    if data.observed is not None and data.observed.shape != shape:
-        raise SopdError(
-            f"the data has shape {format_shape(shape)}, but the mask has "
-            f"{format_shape(data.observed.shape)}; give a mask of the same shape"
-        )
+    check_mask(data.observed, shape)
     opener = _open_array if isinstance(data.entries, np.ndarray) else _open_list
     return opener(data, shape, diagonals, data.budget())
+
+
+def check_mask(mask: Array | None, shape: Shape, each: bool = False) -> None:
+    """One mask may serve every tensor of `each`."""
+    if mask is not None and mask.shape not in (shape, shape[each:]):
+        raise SopdError(
+            f"the data has shape {format_shape(shape)}, but the mask has "
+            f"{format_shape(mask.shape)}; give a mask of the same shape"
+        )
 
 
 def open_nonzeros(data: Data, share: float) -> Tensor | None:

@@ -6,6 +6,7 @@ from scipy.sparse import coo_array
 
 import sopd_cli
 from sopd_cli import SopdError
+from sopd_cli.api.diagnose import measured_against
 from sopd_cli.api.inputs import as_data
 from sopd_cli.models.cp.settings import CpSettings
 
@@ -132,3 +133,12 @@ def test_saving_over_a_file_names_pythons_remedy(tmp_path):
     (tmp_path / "a.h5").touch()
     with pytest.raises(sopd_cli.SopdError, match="replace=True"):
         sopd_cli.save(sopd_cli.generate("iik", (3, 3, 2), 1)[1], tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("model", [sopd_cli.decompose, sopd_cli.tucker, sopd_cli.dedicom])
+def test_slice_errors_are_stored_alike_for_every_model(model):
+    tensor, _ = sopd_cli.generate("iik", (5, 5, 4), 3)
+    result = measured_against(model(tensor, rank=1), tensor)
+    expected = np.linalg.norm(tensor - result.to_tensor(), axis=(0, 1)) / result.norm
+    assert result.arrays["slice_errors/k"] == pytest.approx(expected)
+    assert result.axes["slice_errors/k"] == ("k",)

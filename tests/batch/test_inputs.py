@@ -189,3 +189,34 @@ def test_joined_labels_may_differ_in_case_only_throughout(sopd):
     line = sopd("decompose a.csv b.csv --join -r 2").lines[0]
     assert line["shape"] == [2, 2, 2] and line["relative_error"] < 1e-9
     assert "'x' and 'X'" in sopd("decompose a.csv c.csv --join -r 1 -o c.h5").stderr
+
+
+def test_labels_for_the_joined_mode_are_wrong_usage_without_a_symmetry_too(sopd, plant):
+    plant("flat/a.npy", "flat/b.npy", symmetry="ij", shape=(4, 3))
+    plant("deep/a.npy", "deep/b.npy", symmetry="ijk", shape=(4, 3, 2))
+    Path("two.txt").write_text("x\ny\n")
+    run = sopd("decompose flat --join -r 1 --labels k=two.txt")
+    assert run.exit_code == 2 and "names of its inputs" in run.stderr
+    assert sopd("decompose deep --join -r 1 --labels k=two.txt").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [("dta/", [1, 1, 1]), ("dta", [1, 1, 1]), ("dta/*.npy", [1, 1, 1]), ("a.npy", [0, 0, 1])],
+)
+def test_a_mistyped_folder_fails_every_shard_and_a_missing_file_one(sopd, name, codes):
+    runs = [sopd(f"decompose {name} -r 2 --shard {k}/3") for k in range(3)]
+    assert sorted(run.exit_code for run in runs) == codes
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        *[(wrong, 1) for wrong in ("-s iiii", "-s kii", "-s iik --each", "b.npy --join -s iik")],
+        *[(right, 0) for right in ("-s iik", "-s ij --each", "b.npy --join -s iikl")],
+    ],
+)
+def test_a_dry_run_checks_the_symmetry_against_the_shape(sopd, plant, options, code):
+    plant("a.npy", "b.npy")
+    run = sopd(f"decompose a.npy {options} -r 1 --dry-run")
+    assert (run.exit_code, "symmetry" in run.stderr) == (code, bool(code))

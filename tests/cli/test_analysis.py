@@ -144,3 +144,10 @@ def test_the_report_is_self_contained_and_names_stay_text(sopd, fitted):
     assert page.tags.count("svg") == 5 and not {"script", "img"} & set(page.tags)
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert all(words in page.text for words in (HOSTILE, "<img src=x>", "Kruskal's"))
+
+
+@pytest.mark.parametrize("command", ["plot out/", "export out/ weights", "compare out/ out/"])
+def test_a_folder_in_place_of_a_result_has_a_remedy(sopd, command):
+    Path("out").mkdir()
+    run = sopd(command)
+    assert run.exit_code == 1 and "out/: is a directory; name one of the files" in run.stderr

@@ -186,3 +186,8 @@ def test_the_version_on_a_full_disk_is_no_traceback(sopd):
         run = sopd.start("--version", stdout=full)
     assert run.communicate()[1] == b"sopd: error: stdout: No space left on device\n"
     assert run.returncode == 1
+
+
+def test_a_refused_rank_is_the_one_that_was_given(sopd):
+    np.save("a.npy", sopd_cli.generate("iik", (8, 8, 4), 3)[0])
+    assert "at rank 99," in sopd("decompose a.npy -r 99 -m pcls").stderr

@@ -120,3 +120,24 @@ def test_inspect_shows_the_multilinear_rank(sopd):
     np.save("noisy.npy", tensor + 1e-6 * RANDOM.standard_normal(shape))
     lines = sopd("inspect exact.npy single.npy noisy.npy").lines
     assert [line["multilinear_rank"] for line in lines] == [[2, 40, 25], [2, 6, 3], [30, 70, 25]]
+
+
+@pytest.mark.parametrize("command", ["decompose -r 1", "indscal -r 2", "dedicom -r 1"])
+def test_a_single_new_slice_is_named_after_its_input(sopd, command):
+    np.save("old.npy", TENSOR)
+    np.savetxt("n1.csv", TENSOR[..., 0], delimiter=",")
+    sopd(f"{command} old.npy")
+    assert sopd("project old.sopd.h5 n1.csv").exit_code == 0
+    assert sopd("export n1.sopd.h5 scores/k").stdout.splitlines()[1].startswith("n1,")
+
+
+def test_identifiers_in_a_design_get_a_warning(sopd, tmp_path):
+    np.save("a.npy", TENSOR)
+    rows = [f"{n},{x},{y}" for n, (x, y, *_) in enumerate(DESIGN, start=1)]
+    (tmp_path / "design.csv").write_text("\n".join(["id,x,y", *rows]))
+    assert "k: The first column" in sopd("decompose a.npy -r 1 --basis k=design.csv").stderr
+    assert not sopd("decompose a.npy -r 1 --basis k=design.csv -q --force").stderr
+    with pytest.warns(UserWarning, match="k: The first column"):
+        sopd_cli.decompose(TENSOR, rank=1, basis={"k": "design.csv"})
+    (tmp_path / "design.csv").write_text("\n".join([",x,y", *rows]))
+    assert "column" not in sopd("decompose a.npy -r 1 --basis k=design.csv --force").stderr

@@ -214,3 +214,14 @@ def test_refusals_leave_no_file(sopd, recording, command, code, message):
     run = sopd(command)
     assert (run.exit_code, set(Path().iterdir())) == (code, before)
     assert message in " ".join(run.stderr.split())
+
+
+def test_identifiers_get_a_warning_unless_they_are_left_out_as_time(sopd, recording):
+    def warnings(name, numbers):
+        table = np.column_stack([numbers, recording])
+        np.savetxt("a.csv", table, "%d", ",", header=f"{name},a,b,c,d", comments="")
+        return " ".join(sopd("separate a.csv --force").lines[0]["warnings"])
+
+    shuffled = np.random.default_rng(0).permutation(len(recording))
+    assert "first column" in warnings("id", shuffled)
+    assert "first column" not in warnings("", shuffled) + warnings("id", np.sort(shuffled))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sopd_cli import Monitor, SopdError, decompose, generate, indscal
+from sopd_cli import Monitor, SopdError, decompose, generate, indscal, tucker
 from sopd_cli.api.fitting import fit
 from sopd_cli.models import each
 from sopd_cli.models.cp.settings import CpSettings
@@ -88,3 +88,13 @@ def test_a_tensor_that_init_has_no_model_of_starts_afresh():
     stack, _ = generate("iik", (5, 5, 4), 2, count=3)
     init = decompose(stack * np.reshape([1, np.nan, 1], (3, 1, 1, 1)), rank=2, each=True)
     assert (decompose(stack, rank=2, each=True, init=init).relative_error < 1e-8).all()
+
+
+@pytest.mark.parametrize("model", [decompose, tucker])
+def test_a_constant_diagonal_gets_its_warning_in_lockstep_too(model):
+    stack, _ = generate("iik", (5, 5, 3), 2, count=5)
+    stack[1:4, range(5), range(5)] = 0
+    stack[3, 0, 1, 0] = stack[3, 1, 0, 0] = np.nan
+    stack[4] = 0
+    (single,) = (text for text in model(stack[1], rank=1).warnings if "diagonal" in text)
+    assert f"Tensor 1 and 2 more: {single}" in model(stack, rank=1, each=True).warnings

@@ -92,9 +92,8 @@ class Judgements:
         )
 
     def _require_copies(self, shape: tuple[int, ...], copies: float) -> None:
-        needed = int(8 * copies * np.prod(shape, dtype=float))
         what = f"double centring {format_shape(shape)} entries"
-        self.budget.require(needed, what)
+        self.budget.require(int(8 * copies * np.prod(shape, dtype=float)), what)
 
 
 def _dense(data: Data, objects: tuple[int, ...], order: Literal["C", "K"]) -> Array:
@@ -102,10 +101,6 @@ def _dense(data: Data, objects: tuple[int, ...], order: Literal["C", "K"]) -> Ar
     entries = data.entries if isinstance(data.entries, np.ndarray) else data.expanded()
     values = np.moveaxis(entries, objects, (0, 1)).astype(float, order)
     if data.observed is not None:
-        if data.observed.shape != entries.shape:
-            raise SopdError(
-                "the mask and the data differ in shape; give a mask of the data's shape"
-            )
         values[~np.moveaxis(data.observed, objects, (0, 1))] = np.nan
     return np.atleast_3d(values)
 

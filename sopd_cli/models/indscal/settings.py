@@ -32,9 +32,5 @@ class IndscalSettings(Settings):
     def as_cp(self) -> CpSettings:
         """The fit of the scalar products."""
         ignores = self.ignore_diagonal and self.scalar_products
-        common: dict = self.common() | {
-            "symmetry": "iik",
-            "each": False,
-            "ignore_diagonal": ignores,
-        }
-        return CpSettings(rank=self.rank, nonnegative="k", **common)
+        own: dict = {"symmetry": "iik", "each": False, "ignore_diagonal": ignores}
+        return CpSettings(rank=self.rank, nonnegative="k", **self.common() | own)

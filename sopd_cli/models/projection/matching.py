@@ -11,7 +11,7 @@ from sopd_cli.tensors.stored import StoredArray
 
 
 def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
-    """A single slice becomes a stack of one."""
+    """A single slice becomes a stack of one, which is labelled with the name of its input."""
     shape, mode = data.entries.shape, fitted.symmetry.index(free)
     if len(shape) != len(fitted.shape) - 1:
         return data
@@ -20,13 +20,10 @@ def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
             "one slice this large must be saved as a stack of one; or raise --max-memory"
         )
     stacked = (*shape[:mode], 1, *shape[mode:])
-    is_alike = data.observed is not None and data.observed.shape == shape
-    return replace(
-        data,
-        entries=data.entries.reshape(stacked),
-        observed=data.observed.reshape(stacked) if is_alike else data.observed,  # type: ignore[union-attr]
-        labels={place + (place >= mode): names for place, names in data.labels.items()},
-    )
+    labels = {place + (place >= mode): names for place, names in data.labels.items()}
+    labels |= {mode: [data.notes["stem"]]} if "stem" in data.notes else {}
+    observed = None if data.observed is None else data.observed.reshape(stacked)
+    return replace(data, entries=data.entries.reshape(stacked), observed=observed, labels=labels)
 
 
 def matched(fitted: Result, data: Data, free: str) -> Result:

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import UsageError
+from sopd_cli.models.projection.scores import SCORERS
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import Settings
-
-PROJECTABLE = ("cp", "tucker", "indscal", "dedicom")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +22,9 @@ class ProjectionSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         fitted = self.fitted
-        if fitted.model not in PROJECTABLE or fitted.each:
+        if fitted.model not in SCORERS or fitted.each:
             kind = "one model per tensor" if fitted.each else f"a {fitted.model}"
-            raise UsageError(f"RESULT holds {kind}; give one model of {', '.join(PROJECTABLE)}")
+            raise UsageError(f"RESULT holds {kind}; give one model of {', '.join(SCORERS)}")
         unshared = parse_symmetry(fitted.symmetry).unshared
         if not unshared:
             raise UsageError(

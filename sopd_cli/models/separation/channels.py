@@ -117,14 +117,15 @@ def open_channels(data: Data, options: SignalOptions, monitor: Monitor) -> Chann
     def named(places: Iterable[int]) -> str:
         return f"channel {listing(repr(names[n]) if names else n + 1 for n in places)}"
 
-    warnings = list(data.warnings)
+    is_time = _are_time_axes(found)
+    settled = data.notes.get("first_column") if is_time[0] else None  # since it is left out
+    warnings = [text for text in data.warnings if text != settled]
     if absent := len(samples) - recording.count:
         worst = named([int(np.argmax([np.isnan(channel).sum() for channel in samples.T]))])
         _require_samples(recording.count, samples.shape[1], f" without a gap (most are in {worst})")
         warnings.append(
             f"Samples with a gap are left out: {absent} of {len(samples)}. Most are in {worst}."
         )
-    is_time = _are_time_axes(found)
     causes = {
         "empty": is_empty,
         "constant": (deviations == 0) & ~is_empty,
