@@ -44,7 +44,7 @@ def add_cheap_slice_errors(result: Result, problem: Problem) -> None:
 def add_slice_errors(result: Result, tensor: Tensor, letters: Sequence[str]) -> None:
     """Store each slice's part of the relative error. An exact fit has none worth knowing."""
     for letter in letters if result.relative_error > EXACT_FIT else ():
-        squares, _ = slice_squares(result, tensor, result.symmetry.index(letter))
+        squares = slice_squares(result, tensor, result.symmetry.index(letter))
         result.arrays[f"{SLICES}/{letter}"] = np.sqrt(np.abs(squares)) / tensor.norms[0]
         result.axes[f"{SLICES}/{letter}"] = (letter,)
 

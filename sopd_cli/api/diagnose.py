@@ -68,7 +68,7 @@ def _with_tensor(result: Result, array: Any, observed: Any) -> tuple[Result, Ten
             "it with the same options"
         )
     result = in_order_of(data, result)
-    error = abs(slice_squares(result, tensor, 0)[0].sum()) ** 0.5 / (tensor.norms[0] or 1)
+    error = abs(slice_squares(result, tensor, 0).sum()) ** 0.5 / (tensor.norms[0] or 1)
     if abs(error - result.relative_error) > 0.01 * error + 1e-5:  # moving rows keeps the norm
         raise SopdError(
             f"the model's error on this tensor is {error:.3g}, not {result.relative_error:.3g}; "

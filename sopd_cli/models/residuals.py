@@ -11,8 +11,8 @@ from sopd_cli.objectives.base import rows_by_mode
 from sopd_cli.tensors.base import Tensor
 
 
-def slice_squares(result: Result, tensor: Tensor, mode: int) -> tuple[Array, Array]:
-    """The squared norm of each slice's residual and of the slice, in the tensor's units."""
+def slice_squares(result: Result, tensor: Tensor, mode: int) -> Array:
+    """The squared norm of each slice's residual, in the tensor's units."""
     symmetry, unit = parse_symmetry(result.symmetry), tensor.units[0]
     if "core" in result.arrays:
         bases = [np.nan_to_num(result.factors[letter]).T[None] for letter in symmetry.spec]
@@ -26,7 +26,7 @@ def slice_squares(result: Result, tensor: Tensor, mode: int) -> tuple[Array, Arr
             rows = rank_one_terms(*form_of(result))
         first, *rest = map(np.nan_to_num, rows)
         residuals = tensor.residual_squares([first / unit, *rest], mode)
-    return residuals[0], tensor.slice_energies(mode)[0]
+    return residuals[0]
 
 
 def relative_residuals(residuals: Array, slices: Array) -> Array:

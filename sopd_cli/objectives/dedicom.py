@@ -15,9 +15,10 @@ import numpy as np
 
 from sopd_cli.algebra import rowwise
 from sopd_cli.algebra.arrays import TINY, Array, Factors
+from sopd_cli.algebra.multilinear import mode_product
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import Evaluation, Operator
-from sopd_cli.objectives.tucker_form import Bases, Pulls, TuckerForm, normal_matrices
+from sopd_cli.objectives.tucker_form import Bases, Pulls, TuckerForm
 from sopd_cli.tensors.base import Tensor
 
 ACTORS, RELATIONS, SCALES = "actors", "relations", "scales"
@@ -63,10 +64,10 @@ class DedicomObjective(TuckerForm):
             SCALES: rowwise.multiply(weighted + weighted.swapaxes(1, 2), scales),
         }
 
-    def normals(self, unknowns: Factors) -> Factors:
+    def normals(self, unknowns: Factors, by_mode: dict[int, Array]) -> Factors:
         actors, scales = unknowns[ACTORS], unknowns[SCALES]
         gram = actors @ actors.mT
-        by_actors: Array = sum(normal_matrices(*self.form(unknowns)).values())  # type: ignore[assignment]
+        by_actors = by_mode[self.pair[0]] + by_mode[self.pair[1]]
         by_scales = scale_normals(gram, unknowns[RELATIONS], scales)
         diagonal = rowwise.diagonals(by_scales)
         diagonal += SCALE_DAMPING * diagonal.mean(axis=2, keepdims=True)
@@ -139,10 +140,16 @@ def term_sizes(unknowns: Factors) -> Array:
 
 
 def scale_normals(gram: Array, relations: Array, scales: Array) -> Array:
-    """(fits, rank, rank, slices)."""
-    gram, relations, scales = gram[:, None], relations[:, None], scales.mT
-    right, left = relations * scales[..., None, :], scales[..., None] * relations
-    forward, backward = right @ gram, gram @ left
-    crossed = forward * backward
-    normals = gram * (forward @ right.mT + left.mT @ backward) + crossed + crossed.mT
-    return normals.transpose(0, 2, 3, 1)
+    """(fits, rank, rank, slices). The slices stay last, so that each product runs over them all."""
+
+    def around_scales(left: Array, right: Array) -> Array:
+        return (left[:, :, None] * right.mT[:, None]) @ scales[:, None]
+
+    forward, backward = around_scales(relations, gram), around_scales(gram, relations)
+    normals = mode_product(forward * scales[:, None], relations, 1)
+    normals += mode_product(backward * scales[:, :, None], relations.mT, 0)
+    normals *= gram[..., None]
+    forward *= backward
+    normals += forward
+    normals += forward.swapaxes(1, 2)
+    return normals

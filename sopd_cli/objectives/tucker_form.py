@@ -14,19 +14,21 @@ Models are those of T / ‖T‖.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Self
+from math import prod
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, ERROR_DIGITS, TINY, Array, Factors, inner
 from sopd_cli.algebra.blocks import Blocks
-from sopd_cli.algebra.multilinear import mode_product, multilinear, on_modes, rank_one_terms
-from sopd_cli.algebra.products import unfold
+from sopd_cli.algebra.multilinear import fibres, mode_product, multilinear, on_modes, rank_one_terms
 from sopd_cli.algebra.trees import map_leaves
 from sopd_cli.objectives.base import Evaluation, Operator
 from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.partial import Partial, project_fits
+
+LONG_ROWS = 32
 
 type Bases = list[Array | None]
 
@@ -63,8 +65,8 @@ class TuckerForm(ABC):
         """The gradient by the unknowns."""
 
     @abstractmethod
-    def normals(self, unknowns: Factors) -> Factors:
-        """What the preconditioner needs, in the subclass's own form."""
+    def normals(self, unknowns: Factors, by_mode: dict[int, Array]) -> Factors:
+        """What the preconditioner needs, given each basis's normal matrix."""
 
     @abstractmethod
     def preconditioner(self, evaluation: Evaluation) -> Operator:
@@ -82,21 +84,24 @@ class TuckerForm(ABC):
     def evaluate(self, point: Array) -> Evaluation:
         unknowns = self.blocks.unpack(point)
         core, bases = self.form(unknowns)
-        squares, pulls = self.measure(core, bases)
+        own, normals = own_pulls(core, bases)
+        squares, pulls = self.measure(core, bases, own)
         error = loss = np.sqrt(squares)
         if self.ridge:
-            weight, own = self.ridge * self.tensor.coverage, own_pulls(core, bases)
+            weight = self.ridge * self.tensor.coverage
             loss = np.sqrt(squares + weight * inner(core, own.core))
             pulls = map_leaves(lambda pull, shrinking: pull + weight * shrinking, pulls, own)
         gradient = self.blocks.pack(self.slopes(unknowns, pulls))
-        return Evaluation(point, point[:, :0], error, loss, gradient, self.normals(unknowns))
+        return Evaluation(
+            point, point[:, :0], error, loss, gradient, self.normals(unknowns, normals)
+        )
 
-    def measure(self, core: Array, bases: Bases) -> tuple[Array, Pulls]:
-        """The squared error, and the pulls of the misfit."""
+    def measure(self, core: Array, bases: Bases, own: Pulls | None = None) -> tuple[Array, Pulls]:
+        """The squared error, and the pulls of the misfit. The `own_pulls` may be at hand."""
         if self.tensor.has_gaps and self._holes is None:
             misfit = self._misfit.misfit(self.tensor, core * self.norm, bases)
             return (misfit.norms / self.norm) ** 2, pulls_of(misfit, core, bases, self.norm)
-        data, own = pulls_of(self.tensor, core, bases, self.norm), own_pulls(core, bases)
+        data, own = pulls_of(self.tensor, core, bases, self.norm), own or own_pulls(core, bases)[0]
         terms = inner(core, own.core)
         squares = (self.norm > TINY) - 2 * inner(core, data.core) + terms
         pulls = map_leaves(np.subtract, own, data)
@@ -111,8 +116,9 @@ class TuckerForm(ABC):
     def final_error(self, unknowns: Factors) -> float:
         """The error of one fit, to all the digits that a result reports."""
         core, bases = self.form(unknowns)
-        squares = self.measure(core, bases)[0]
-        cancelling = 1 + inner(np.abs(core), np.abs(own_pulls(core, bases).core))
+        own, _ = own_pulls(core, bases)
+        squares, _ = self.measure(core, bases, own)
+        cancelling = 1 + inner(np.abs(core), np.abs(own.core))
         if ERROR_DIGITS * squares[0] < EPSILON * cancelling[0]:
             squares = self.exact_squares(core, bases)
         return float(np.sqrt(squares[0]))
@@ -136,26 +142,29 @@ def pulls_of(tensor: Tensor, core: Array, bases: Bases, norm: float = 1.0) -> Pu
     pulls = {}
     for mode in modes:
         opened = project([None if place == mode else rows for place, rows in enumerate(bases)])
-        pulls[mode] = unfold(core, [mode]) @ unfold(opened, [mode]).mT / norm
+        pulls[mode] = _across(core, opened, mode) / norm
         if mode == modes[0] and len(modes) > 2:  # the other modes can share a pass
             project = Partial(tensor, on_modes(bases[mode], [mode], len(bases))).project
     return Pulls(mode_product(opened, bases[mode], mode) / norm, pulls)  # type: ignore[arg-type]
 
 
-def own_pulls(core: Array, bases: Bases) -> Pulls:
-    """The pulls of the model on itself."""
-    normals = normal_matrices(core, bases)
-    grams = [None if rows is None else rows @ rows.mT for rows in bases]
-    pulls = {mode: normals[mode] @ rows for mode, rows in enumerate(bases) if rows is not None}
-    return Pulls(multilinear(core, grams), pulls)
-
-
-def normal_matrices(core: Array, bases: Bases) -> dict[int, Array]:
-    """For each mode with a basis, the matrix of its own least-squares problem."""
-    grams = [None if rows is None else rows @ rows.mT for rows in bases]
-    normals = {}
-    for mode, gram in enumerate(grams):
-        if gram is not None:
+def own_pulls(core: Array, bases: Bases) -> tuple[Pulls, dict[int, Array]]:
+    """The pulls of the model on itself, and the matrix of each basis's least-squares problem."""
+    grams: list[Any] = [None if rows is None else rows @ rows.mT for rows in bases]
+    normals, pulls = {}, {}
+    for mode, rows in enumerate(bases):
+        if rows is not None:
             weighted = multilinear(core, [*grams[:mode], None, *grams[mode + 1 :]])
-            normals[mode] = unfold(core, [mode]) @ unfold(weighted, [mode]).mT
-    return normals
+            normals[mode] = _across(core, weighted, mode)
+            pulls[mode], last = normals[mode] @ rows, mode
+    return Pulls(mode_product(weighted, grams[last], last), pulls), normals
+
+
+def _across(left: Array, right: Array, mode: int) -> Array:
+    """Two stacks contracted on every other mode."""
+    if 0 < mode < left.ndim - 2 and (after := prod(left.shape[mode + 2 :])) >= LONG_ROWS:
+        left, right = (
+            own.reshape(len(own), -1, own.shape[mode + 1], after) for own in (left, right)
+        )
+        return (left @ right.mT).sum(axis=1)  # which copies neither
+    return fibres(left, mode) @ fibres(right, mode).mT

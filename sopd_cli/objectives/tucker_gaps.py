@@ -11,7 +11,7 @@ from sopd_cli.algebra.multilinear import multilinear
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import Evaluation, Operator
 from sopd_cli.objectives.tucker import CORE
-from sopd_cli.objectives.tucker_form import Bases, Pulls, TuckerForm, normal_matrices
+from sopd_cli.objectives.tucker_form import Bases, Pulls, TuckerForm
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import symmetrize
 
@@ -32,8 +32,8 @@ class IncompleteTucker(TuckerForm):
     def slopes(self, unknowns: Factors, pulls: Pulls) -> Factors:
         return self._by_letter(pulls.bases) | {CORE: symmetrize(pulls.core, self.symmetry)}
 
-    def normals(self, unknowns: Factors) -> Factors:
-        return self._by_letter(normal_matrices(*self.form(unknowns)))
+    def normals(self, unknowns: Factors, by_mode: dict[int, Array]) -> Factors:
+        return self._by_letter(by_mode)
 
     def preconditioner(self, evaluation: Evaluation) -> Operator:
         unknowns = self.factors(evaluation)

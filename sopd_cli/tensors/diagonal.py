@@ -43,7 +43,7 @@ def diagonal_warnings(
         return [f"No modes share a factor, so the ignored diagonal is that of modes {modes}."]
     if not ignored and (value := _constant_diagonal(data, symmetry)) is not None:
         return [
-            f"The diagonal is {value:g} throughout. If self-pairs were not measured, leave them "
+            f"The diagonal is {value:zg} throughout. If self-pairs were not measured, leave them "
             "out with --ignore-diagonal."
         ]
     return []

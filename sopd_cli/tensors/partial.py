@@ -12,6 +12,8 @@ from sopd_cli.algebra.namespaces import namespace
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
 
+BEYOND_CACHE = 100_000  # entries
+
 
 def project_fits(tensor: Tensor, bases: Sequence[Array | None]) -> Array:
     """`Tensor.project`, where the bases may hold several fits for one tensor."""
@@ -19,9 +21,21 @@ def project_fits(tensor: Tensor, bases: Sequence[Array | None]) -> Array:
     if fits == tensor.count:
         return tensor.project(bases)
     if isinstance(tensor, DenseTensor):
-        return multilinear(tensor.entries, bases)
+        *_, mode, basis = in_shrinking_order(bases)[0]
+        rest = [None if place == mode else own for place, own in enumerate(bases)]
+        return multilinear(_in_one_pass(tensor.entries, basis, mode), rest)
     singles = ([None if b is None else b[fit : fit + 1] for b in bases] for fit in range(fits))
     return np.concatenate([*map(tensor.project, singles)])
+
+
+def _in_one_pass(entries: Array, basis: Array, mode: int) -> Array:
+    """`mode_product` for all fits as one, where that saves more than sorting them out costs."""
+    fits, height, size = basis.shape
+    if len(entries) > 1 or (mode and (entries.size < BEYOND_CACHE or 3 * height > size)):
+        return mode_product(entries, basis, mode)
+    product = mode_product(entries, basis.reshape(1, -1, size), mode)[0]
+    by_fit = product.reshape(*product.shape[:mode], fits, height, *product.shape[mode + 1 :])
+    return np.ascontiguousarray(np.moveaxis(by_fit, mode, 0))
 
 
 def projected_size(shape: Sequence[int], bases: Sequence[Array | None]) -> int:

@@ -250,6 +250,17 @@ def test_a_race_on_pooled_actors_or_sampled_slices_reaches_the_noise(size, slice
     assert result.factors["i"].min() >= 0
 
 
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_an_ignored_diagonal_leaves_the_algebraic_start_enough(noise):
+    tensor = rebuilt(*planted(size=40, slices=12))
+    tensor += noise * tensor.std() * np.random.default_rng(1).standard_normal(tensor.shape)
+    tensor[range(40), range(40)] = 100
+    result = sopd_cli.dedicom(tensor, rank=3, ignore_diagonal=True)
+    raced = sopd_cli.dedicom(tensor, rank=3, ignore_diagonal=True, starts=6)
+    assert len(result.starts["status"]) == 1
+    assert result.relative_error <= raced.relative_error * (1 + 1e-6) + 1e-10
+
+
 def test_gaps_do_not_hide_a_group_from_every_start():
     tensor = rebuilt(*planted(16, size=12, slices=20, kind="nonnegative"))
     result = sopd_cli.dedicom(tensor, rank=3, nonnegative=True, ignore_diagonal=True)

@@ -93,11 +93,10 @@ def check_method(workspace: Workspace) -> None:
     for letter in symmetry.shared:
         shape = workspace.tensor.shape
         if (group := choose_group(symmetry, shape, workspace.rank, letter)) is None:
-            asked = workspace.settings.rank  # the workspace's stops at what any tensor can need
-            rank = asked if isinstance(asked, int) else workspace.rank
             raise RankOutOfReach(
-                f"{name} can't isolate the factor '{letter}' at rank {rank}, since the "
-                "other modes span fewer dimensions than that; use --method auto or gauss-newton"
+                f"{name} can't isolate the factor '{letter}' at rank {workspace.stated_rank}, "
+                "since the other modes span fewer dimensions than that; use --method auto or "
+                "gauss-newton"
             )
         largest = max(prod(shape[mode] for mode in side) for side in (group.modes, group.others))
         if workspace.tensor.is_sparse and workspace.rank * largest > DENSE_SLICES:

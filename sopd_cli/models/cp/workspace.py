@@ -50,6 +50,11 @@ class Workspace:
         self.is_roomy = self.tensor.streamed  # a streamed tensor's only compression must serve all
         self.parent: Result | None = None  # a model of the rank below, for a scout to grow
 
+    @property
+    def stated_rank(self) -> int:
+        """For messages, since `rank` stops at what any tensor can need."""
+        return self.settings.rank if isinstance(self.settings.rank, int) else self.rank
+
     def beside(self, rank: int) -> Workspace:
         """One that shares the runner, but not the compression."""
         return Workspace(self.problem, rank, self.settings, self.runner, self.details)
@@ -133,7 +138,8 @@ class Workspace:
             factors = self.algebraic_start()
             if factors is None:
                 raise RankOutOfReach(
-                    f"--init algebraic can't reach rank {self.rank} at this shape; use --init auto"
+                    f"--init algebraic can't reach rank {self.stated_rank} at this shape; "
+                    "use --init auto"
                 )
             filler = self.random_start(self.sizes, 1, members)
             return filler | self.compression.lift(factors, members)

@@ -1,7 +1,8 @@
 """The stages of a DEDICOM fit.
 
 Cores that are free in every slice fit at least as well as the model's. If the algebraic start ends
-within what such cores would gain from noise alone, no other start can be materially better.
+within what such cores would gain from noise alone, no other start can be materially better. A few
+gaps are filled in for that start.
 
 Otherwise the problem has many local optima, so `auto` races starts by L-BFGS, in an arena that is
 smaller than the tensor. The best few are compared on the whole tensor, and the winner is refined.
@@ -25,6 +26,7 @@ from sopd_cli.models.dedicom.arena import SMALL_WORK, Arena
 from sopd_cli.models.dedicom.outcome import is_degenerate, unknowns_of
 from sopd_cli.models.dedicom.scales import best_scales
 from sopd_cli.models.dedicom.settings import DedicomSettings
+from sopd_cli.models.dedicom.starts import NEARLY_EXACT
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.models.warm_start import check_init
@@ -35,7 +37,7 @@ from sopd_cli.solvers import racing
 from sopd_cli.solvers.bounded import BoundedLbfgs
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, for_ranking
+from sopd_cli.solvers.racing import PATIENCE, SAME_OPTIMUM, Effort, Heat, for_ranking
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.compression import SKETCH_ABOVE
 
@@ -46,7 +48,6 @@ LAST_RESCALINGS, LEAST_GAIN = 4, 1e-5  # of the winner, while its error falls by
 HEAT_WORK = 30_000_000  # multiplications in one pass of a heat
 WIDEST_HEAT = 32
 FINALISTS = 4
-NEARLY_EXACT = 1e-5
 DEVIATIONS = 3  # of the noise's energy, by which it may exceed its mean
 PASS_COPIES = 4  # of the tensor projected on one mode of actors
 
@@ -121,12 +122,14 @@ class Planner:
     def _search(self, count: int | None) -> Fits:
         """The most promising fits of the whole tensor."""
         runner, arena = self.runner, Arena(self.whole, self.space)
-        direct = None if count else self._direct(arena)
-        pool, self._is_direct = direct or self._race(arena, count), bool(direct)
+        if direct := None if count else self._direct(arena):
+            self._is_direct = True
+            return direct
+        pool = self._race(arena, count)
         if arena.objective is self.whole:
             return racing.finalists(pool, FINALISTS)
         finalists = racing.finalists(pool, min(FINALISTS, self._widest_heat(self.whole)))
-        if len(finalists.ids) == 1 and not direct:  # whatever can be settled there spares passes
+        if len(finalists.ids) == 1:  # whatever can be settled there spares passes
             stopping = runner.stopping._replace(stage_iterations=3 * HEAT_ITERATIONS)
             finalists = runner.run(
                 self.method, arena.objective, finalists, stopping, lift=arena.lift
@@ -134,27 +137,35 @@ class Planner:
         finalists = finalists._replace(factors=arena.lift(finalists.factors))
         if len(finalists.ids) == 1:
             return finalists
-        stopping = for_ranking(runner.stopping)._replace(stage_iterations=HEAT_ITERATIONS)
+        stopping = for_ranking(runner.stopping, PATIENCE)._replace(stage_iterations=HEAT_ITERATIONS)
         return self._handicapped(runner.run(self.method, self.whole, finalists, stopping))
 
     def _direct(self, arena: Arena) -> Fits | None:
         """The fit from the algebraic start, if it is as good as the data allows."""
-        runner, objective, space = self.runner, arena.objective, arena.space[:, : self.rank]
-        if self.whole.tensor.has_gaps or not starts.has_algebraic_start(objective):
+        if not starts.has_algebraic_start(arena.objective):
             return None
-        space = orthonormal_rows(space)
+        if self.whole.tensor.has_gaps:
+            if not (found := starts.without_gaps(self.whole, self.space)):
+                return None
+            arena = Arena(*found)
+        runner, objective = self.runner, arena.objective
+        space = orthonormal_rows(arena.space[:, : self.rank])
         cores = starts.free_cores(objective, space)
         floor = max(1 - inner(cores, cores)[0], 0)
         if not floor - objective.lost < weakest_energy(cores, [0, 1])[0]:
             return None  # another subspace may fit as well
+
+        def lift(unknowns: Factors, owners: Array | None = None) -> Factors:
+            model = arena.lift(unknowns)
+            return model | {RELATIONS: model[RELATIONS] * (arena.whole.norm / self.whole.norm)}
+
         start = starts.algebraic(objective, space, runner.random("pencils"))
         stopping = runner.stopping._replace(stage_iterations=HEAT_ITERATIONS)
-        fit = runner.run(self.method, objective, runner.enter(start), stopping, lift=arena.lift)
+        fit = runner.run(self.method, objective, runner.enter(start), stopping, lift=lift)
         fit = self._handicapped(fit)
-        is_convincing = (
-            fit.loss[0] ** 2 <= floor * (1 + self._noise_share(objective)) + NEARLY_EXACT**2
-        )
-        return fit if is_convincing else None
+        if not fit.loss[0] ** 2 <= floor * (1 + self._noise_share(objective)) + NEARLY_EXACT**2:
+            return None
+        return fit._replace(factors=lift(fit.factors))
 
     def _noise_share(self, arena: DedicomObjective) -> float:
         """The share of their own squared error by which free cores beat the model on noise."""

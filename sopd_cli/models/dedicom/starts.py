@@ -15,7 +15,7 @@ from math import comb
 import numpy as np
 
 from sopd_cli.algebra import batched, rowwise
-from sopd_cli.algebra.arrays import TINY, Array, Factors, unit_rows
+from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, unit_rows
 from sopd_cli.algebra.multilinear import (
     improved_directions,
     on_modes,
@@ -30,6 +30,8 @@ POWER_STEPS = 3
 SIZING_STEPS = 4
 PENCILS = 8
 RIDGE = 1e-13
+FEW_GAPS = 0.85  # the least observed share at which filling them settles soon
+FILLINGS, SETTLED, NEARLY_EXACT = 12, 1e-4, 1e-5
 OFF_THE_BOUND = 0.01  # of the mean entry, so that no part of a non-negative start begins dead
 
 
@@ -39,8 +41,38 @@ def actor_space(
     """(1, size, actors) orthonormal rows, strongest first, by subspace iteration."""
     rows = random.standard_normal((1, size, tensor.shape[pair[0]]))
     for _ in range(POWER_STEPS):
-        rows = improved_directions(_both_sides(tensor, pair, rows), rows).rows
+        rows = _improved_space(tensor, pair, rows)
     return rows
+
+
+def without_gaps(whole: DedicomObjective, space: Array) -> tuple[DedicomObjective, Array] | None:
+    """The problem and the space once a dense tensor's gaps are filled, if their values settle.
+
+    They come from the projection on the leading subspace, which holds every model of the rank.
+    """
+    from sopd_cli.models.drowning import has_room_to_refill
+    from sopd_cli.tensors.misfit import filled
+
+    tensor = given = whole.tensor
+    if given.is_sparse or given.coverage < FEW_GAPS or not has_room_to_refill(given):
+        return None
+    space, earlier = space[:, : whole.rank], np.inf
+    for _ in range(FILLINGS):
+        bases = on_modes(space, whole.pair, len(given.shape))
+        core = tensor.project(bases)
+        misfit = tensor.norms[0] ** 2 - inner(core, core)[0]
+        if earlier - misfit < SETTLED * misfit + NEARLY_EXACT**2 * given.norms[0] ** 2:
+            is_bounded = whole.lowest is not None
+            return DedicomObjective(
+                tensor, whole.symmetry, whole.rank, nonnegative=is_bounded
+            ), space
+        tensor, earlier = filled(given, core, bases), misfit
+        space = _improved_space(tensor, whole.pair, space)
+    return None
+
+
+def _improved_space(tensor: Tensor, pair: tuple[int, ...], rows: Array) -> Array:
+    return improved_directions(_both_sides(tensor, pair, rows), rows).rows
 
 
 def _both_sides(tensor: Tensor, pair: tuple[int, ...], rows: Array) -> Array:

@@ -70,7 +70,8 @@ def _describe(result: Result, problem: Problem) -> Result:
     if result.shape[2] == 1:
         _turn_to_principal_axes(result)
     means = np.nanmean(result.scores("k"), axis=0)
-    residuals = relative_residuals(*slice_squares(result, problem.given, 2))
+    squares = slice_squares(result, problem.given, 2)
+    residuals = relative_residuals(squares, problem.given.slice_energies(2)[0])
     add_subjects(result, result.factors["i"] * np.sqrt(means), residuals)
     return result
 

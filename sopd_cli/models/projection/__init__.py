@@ -113,7 +113,8 @@ def _project(
         warnings=_caveats(problem, fitted, free, scores),
     )
     _place(result, fitted, free, scores.values)
-    residuals, slices = slice_squares(result, tensor, fitted.symmetry.index(free))
+    mode = fitted.symmetry.index(free)
+    residuals, slices = slice_squares(result, tensor, mode), tensor.slice_energies(mode)[0]
     result.arrays["residuals"] = relative_residuals(residuals, slices)
     result.axes["residuals"] = (free,)
     result.relative_error = float(np.sqrt(abs(residuals.sum())) / (tensor.norms[0] + TINY))
