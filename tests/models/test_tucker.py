@@ -438,3 +438,11 @@ def test_a_compressed_races_winner_goes_on_only_if_it_beat_the_first_fit(seed, i
     assert len(result.starts["status"]) > 4
     assert (checked_error(tensor, result) < (1 - 1e-4) * first.relative_error) == is_trapped
     assert ("newton" in result.convergence["stage"]) == is_trapped
+
+
+def test_a_sketched_hosvd_is_near_the_exact_one_without_a_gap():
+    points = np.random.default_rng(0).standard_normal((700, 5))
+    kernel = np.exp(-((points[:, None] - points) ** 2).sum(axis=2) / 8)
+    energies = np.linalg.eigvalsh(kernel) ** 2
+    exact = np.sqrt(energies[:-60].sum() / energies.sum())
+    assert sopd_cli.tucker(kernel, rank=60, method="hosvd").relative_error < 1.01 * exact

@@ -47,6 +47,7 @@ SLIGHT_SHARE = 0.15  # of the tensor, for which there is always memory
 START_GAP = 0.3  # a ratio of singular values in a sketch, which chance doesn't reach
 SETTLED_SINE = 2e-4  # a bound on the angle of rows that a sweep needn't revisit
 TALL_RATIO = 100  # of one mode to all others, from which a sweep's Y can rival the tensor
+POWER_GAIN = 0.01  # of the squared error
 FIRST_SKETCH = 16
 FULL_CORE = 20  # times a core's entries, up to which a tensor is as well taken at its full ranks
 CORE_COPIES = 5  # that choosing the ranks holds at once
@@ -176,16 +177,31 @@ def _found(
     return factors, is_clear
 
 
-def hosvd(objective: TuckerObjective, runner: Runner, is_coarse: bool = False) -> Factors:
-    """Factors and core. If `is_coarse`, what a Gram matrix blurs may come in any order."""
+def hosvd(
+    objective: TuckerObjective, runner: Runner, *, is_coarse: bool = False, is_final: bool = False
+) -> Factors:
+    """Factors and core. If `is_coarse`, what a Gram matrix blurs may come in any order.
+
+    A sketch is near the exact HOSVD only where the spectra have gaps. If `is_final`, any other gets
+    power steps for as long as they gain.
+    """
     runner.announce("hosvd")
     symmetry = objective.symmetry
     if is_direct(objective):
         choose = _gram_rows if is_coarse else exact_rows
         return truncate(objective.tensor.as_stack(), symmetry, _by_size(objective), choose)
     roomy = _with_spares(objective)
-    sketch = _sketch(roomy, runner)
-    return lifted(truncate(sketch[CORE], symmetry, _by_size(objective)), sketch)
+    sketch, earlier = _sketch(roomy, runner), np.array(np.inf)
+    may_go_on = is_final and not (objective.tensor.streamed or _is_tall(objective.tensor))
+    while True:
+        model = truncate(sketch[CORE], symmetry, _by_size(objective))
+        kept = inner(model[CORE], model[CORE])
+        spare, left = inner(sketch[CORE], sketch[CORE]) - kept, objective.squares - kept
+        gains = may_go_on & (earlier - left > POWER_GAIN * left + GRAM_FLOOR * kept)
+        modes = objective.kept.values()
+        if not (gains.any() and (spare > START_GAP**2 * weakest_energy(model[CORE], modes)).any()):
+            return lifted(model, sketch)
+        sketch, earlier = _with_power_step(roomy, sketch), left
 
 
 def _gram_rows(letter: str, matrices: Array, count: int) -> Array:
@@ -237,9 +253,13 @@ def _sketch(objective: TuckerObjective, runner: Runner) -> Factors:
             return bases | {CORE: small.as_stack()}
     else:
         bases = sweep(objective, _gaussian(objective, runner)).factors
+    return _with_power_step(objective, bases)
+
+
+def _with_power_step(objective: TuckerObjective, bases: Factors) -> Factors:
     factors, core, *_ = sweep(objective, bases)
     if core is None:
-        core = objective.project([factors[letter] for letter in symmetry.spec])
+        core = objective.project([factors[letter] for letter in objective.symmetry.spec])
     return factors | {CORE: core}
 
 

@@ -59,7 +59,8 @@ class Planner:
         if not settings.rank:
             return self._meet_target()
         if settings.method == "hosvd":
-            return runner.run(Hosvd(), self.whole, runner.enter(hosvd.hosvd(self.whole, runner)))
+            model = hosvd.hosvd(self.whole, runner, is_final=True)
+            return runner.run(Hosvd(), self.whole, runner.enter(model))
         start = starts.first_start(init, self.whole, runner, self.stated)
         if settings.method == "auto":
             return self._auto(start)
