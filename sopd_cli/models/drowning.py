@@ -16,7 +16,7 @@ from sopd_cli.tensors.incomplete import MaskedTensor
 
 GROWING = Stopping(1e-3, None, max_iterations=40)  # for each stage of such a start
 SCARCE = 0.5  # the observed share below which zeros are no stand-in for the gaps
-AMPLE = 0.1  # of white noise: the most that a model may fit, where less than that is observed
+AMPLE = 0.1  # of white noise: the most that a model may fit, where next to nothing is observed
 COPIES = 6  # of the tensor: itself, its values and mask, and what refilling makes
 LOUDER = 5  # in energy
 DROWNED = 10  # times the best term of that noise
@@ -28,9 +28,10 @@ def is_plentiful(tensor: Tensor, symmetry: Symmetry, rank: int) -> bool:
 
 def shows_enough(tensor: Tensor, symmetry: Symmetry, rank: int) -> bool:
     """Whether it is dense, with gaps, and its observed entries show nearly what all would."""
-    return isinstance(tensor, MaskedTensor) and (
-        tensor.coverage >= SCARCE or rank * noise_share(tensor, symmetry) < AMPLE
-    )
+    if not isinstance(tensor, MaskedTensor):
+        return False
+    shortfall = 1 - tensor.coverage / SCARCE
+    return shortfall * rank * noise_share(tensor, symmetry) < AMPLE
 
 
 def has_room_to_refill(tensor: Tensor) -> bool:
