@@ -291,3 +291,12 @@ def test_a_sweep_chooses_well_among_near_equals(spec, shape, true_rank, rank, we
     tensor, _ = sopd_cli.generate(spec, shape, true_rank, noise=0.1, weights=weights, seed=seed)
     for own, model in sopd_cli.decompose(tensor, rank=range(1, rank + 1)).ranks.items():
         assert model.relative_error < 1.0001 * sopd_cli.decompose(tensor, rank=own).relative_error
+
+
+def test_an_unclear_choice_has_every_lower_rank_and_a_full_search_around_it():
+    tensor = np.random.default_rng(0).standard_normal((12, 12, 12))
+    tensor *= 0.7 ** np.indices(tensor.shape).sum(axis=0) ** 0.8
+    result = sopd_cli.decompose(np.tile(tensor, 2), rank="auto", tol=1e-4)  # its bound is 12
+    assert not result.details["rank_is_clear"] and max(result.ranks) > 12
+    assert list(result.ranks) == list(range(1, max(result.ranks) + 1))
+    assert min(result.details["scouted_ranks"]) > result.rank + 3

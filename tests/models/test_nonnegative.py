@@ -148,3 +148,13 @@ def test_a_component_without_weight_is_not_sent_far_away():
     is_idle = ~at.linear[0].any(axis=1)
     step = objective.preconditioner(at)(random.random((1, 8, 10)))[0]
     assert is_idle.any() and not step[is_idle].any() and step[~is_idle].any()
+
+
+def test_a_dear_fits_start_leaves_a_local_optimum_while_still_on_the_core():
+    random = np.random.default_rng(0)
+    rows = [random.random((n, 42)) * (random.random((n, 42)) < 0.7) for n in (60, 70, 80)]
+    clean = expand([own.T[None] for own in rows])[0]
+    noise = 0.05 * clean.std() * random.standard_normal(clean.shape)
+    result = sopd_cli.decompose(clean + noise, rank=42, nonnegative="k")
+    assert result.relative_error < np.linalg.norm(noise) / np.linalg.norm(clean + noise)
+    assert len(result.starts["status"]) == 1

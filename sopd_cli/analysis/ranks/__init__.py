@@ -69,9 +69,9 @@ def _doubting(choice: Choice, method: str) -> Choice:
 
 
 def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
-    lowest, highest = _fit_lowest(sweep, freedom), freedom.highest_rank()
+    lowest = _fit_lowest(sweep, freedom)
     if not arrival(gather(sweep.models, freedom, {}), freedom, sweep.settings.target_error):
-        _climb(sweep, freedom, range(lowest - 1 if lowest > FEW_RANKS else 1, highest + 1), lowest)
+        _climb(sweep, freedom, lowest)
     rows, choice = _confirmed(sweep, freedom, {})
     is_final = choice.is_clear or arrival(rows, freedom, sweep.settings.target_error)
     if is_final or all(row.is_noise for row in rows):
@@ -92,12 +92,12 @@ def _fit_lowest(sweep: Sweep, freedom: Freedom) -> int:
     return 1
 
 
-def _climb(sweep: Sweep, freedom: Freedom, ranks: range, lowest: int) -> None:
-    """Fit these ranks in turn, and go beyond `lowest` for as long as that may change the choice."""
-    target = sweep.settings.target_error
-    is_patient = target or freedom.highest_rank() <= FEW_RANKS
+def _climb(sweep: Sweep, freedom: Freedom, lowest: int) -> None:
+    """Fit rising ranks from below `lowest`, for as long as more may change the choice."""
+    target, highest = sweep.settings.target_error, freedom.highest_rank()
+    is_patient = target or highest <= FEW_RANKS
     rows: list[Evidence] = []
-    for rank in ranks:
+    for rank in range(lowest - 1 if lowest > FEW_RANKS else 1, highest + 1):
         # Where gains are faint, optima abound, and growing one model seldom finds the best.
         is_faint = any(row.gain is not None and row.gain <= GLIDING_GAIN for row in rows[-NEAR:])
         try:
@@ -124,8 +124,8 @@ def _confirmed(
         choice = arrived or choose(rows, freedom, target)
         is_open = not (arrived or choice.is_clear)
         if is_open and rows[0].rank > 1:
-            sweep.fit(1)
-            _climb(sweep, freedom, range(2, rows[0].rank), 1)
+            for rank in range(1, rows[0].rank):
+                sweep.fit(rank, may_scout=True)
             continue
         # A scout inherits its parent's degeneracy, which a full search may escape.
         hopeful = [row._replace(status="") if row.rank in sweep.scouted else row for row in rows]

@@ -61,10 +61,11 @@ class Sweep:
         return sorted(rank for rank, model in self.models.items() if _is_scouted(model))
 
     def _can_scout(self, rank: int) -> bool:
-        """Where the search is left to us. A matrix's costs no more than a scout."""
-        stated = self.settings.method, self.settings.init, self.settings.starts
-        is_ours = stated == ("auto", "auto", None)
-        return is_ours and rank - 1 in self.models and self.problem.symmetry.order > 2
+        """Where the search is left to us, and its plan can grow the model below."""
+        settings, tensor = self.settings, self.problem.tensor
+        is_ours = (settings.method, settings.init, settings.starts) == ("auto", "auto", None)
+        is_afresh = settings.basis or settings.orthogonal or tensor.streamed
+        return is_ours and not is_afresh and len(tensor.shape) > 2 and rank - 1 in self.models
 
     def _may_go_on(self, model: Result) -> bool:
         limit = model.options["max_iterations"]

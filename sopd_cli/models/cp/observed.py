@@ -19,6 +19,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join
+from sopd_cli.models.cp.arena import Arena
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.scrutiny import Scrutiny
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
@@ -45,6 +46,7 @@ ROUGH = Stopping(1e-2, None, max_iterations=20)  # for what is only a start
 # A fit that outlasts its trial lies in a flat valley, beside which there may be others.
 SLOW_MARGIN = 100.0
 GROWN_ITERATIONS = 60
+MENDING_WORK = 3_000_000  # per pass, from which a start's weak components are exchanged on the core
 LARGEST_SPLIT = 0.02  # of the squared norm, in the direction between the parts of a split component
 
 
@@ -80,6 +82,8 @@ class ObservedSearch(Search):
         if self.is_ready(factors := workspace.compression.lift(first.factors, first.owners)):
             return factors
         fits = runner.run(GaussNewton(ROUGH.tol / 10), core, first, name="start")
+        if self.work > MENDING_WORK and self.objective.symmetry.order > 2:
+            fits, _ = Arena(workspace, core).exchange(fits)
         return workspace.compression.lift(fits.factors, fits.owners)
 
     def _completed(self) -> Workspace:
