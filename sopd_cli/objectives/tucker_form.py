@@ -28,7 +28,7 @@ from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.partial import Partial, project_fits
 
-LONG_ROWS = 32
+LONG_ROWS = 32  # entries after a mode, from which slice by slice beats unfolding
 
 type Bases = list[Array | None]
 
