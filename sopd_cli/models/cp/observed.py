@@ -11,6 +11,8 @@ a rival, a second start is grown one term at a time, each from the residual of t
 The fit is then weighed against its residual (`scrutiny`). Components that a term of the residual
 outweighs are exchanged, and if doubt remains, starts race. Among them are the swaps that `contest`
 describes.
+
+A scout (`growth`) skips all this, and only refines the model of the rank below with one more term.
 """
 
 from functools import cached_property, partial

@@ -31,7 +31,8 @@ SIZING_STEPS = 4
 PENCILS = 8
 RIDGE = 1e-13
 FEW_GAPS = 0.85  # the least observed share at which filling them settles soon
-FILLINGS, SETTLED, NEARLY_EXACT = 12, 1e-4, 1e-5
+FILLINGS, SETTLED = 12, 1e-4  # at most, until the squared misfit falls by less than this share
+NEARLY_EXACT = 1e-5
 OFF_THE_BOUND = 0.01  # of the mean entry, so that no part of a non-negative start begins dead
 
 
@@ -63,9 +64,8 @@ def without_gaps(whole: DedicomObjective, space: Array) -> tuple[DedicomObjectiv
         misfit = tensor.norms[0] ** 2 - inner(core, core)[0]
         if earlier - misfit < SETTLED * misfit + NEARLY_EXACT**2 * given.norms[0] ** 2:
             is_bounded = whole.lowest is not None
-            return DedicomObjective(
-                tensor, whole.symmetry, whole.rank, nonnegative=is_bounded
-            ), space
+            complete = DedicomObjective(tensor, whole.symmetry, whole.rank, nonnegative=is_bounded)
+            return complete, space
         tensor, earlier = filled(given, core, bases), misfit
         space = _improved_space(tensor, whole.pair, space)
     return None
