@@ -50,19 +50,7 @@ def generate(
     """
     spec, shape = parse_symmetry(native(symmetry)), tuple(map(native, shape))
     rank, count, seed = map(native, (rank, count, seed))
-    for size in shape:
-        require_count("a size in --shape", size, 1)
-    require_count("--rank", rank, 1, MAX_RANK)
-    require_count("--count", 1 if count is None else count, 1)
-    require_count("--seed", seed, 0)
-    require_nonnegative("--noise", noise)
-    require_choice("--weights", weights, WEIGHT_KINDS)
-    if not 0 <= collinearity < 1:
-        raise UsageError(
-            f"--collinearity can't be {collinearity!r}; give a cosine from 0 to below 1"
-        )
-    if not 1 <= spread < np.inf:
-        raise UsageError(f"--spread can't be {spread!r}; give a finite number of 1 or more")
+    _check(shape, rank, noise, collinearity, weights, spread, count, seed)
     try:
         sizes = spec.sizes(shape)
     except SopdError as error:
@@ -81,11 +69,7 @@ def generate(
         "spread": spread,
     }
     if in_pieces:
-        lazy = NoisyArray(truth, noise, int(random.integers(2**63)))
-        if write:
-            write(lazy)
-        # The model's error is known only once the tensor has been read through.
-        return lazy if write else gather(lazy), lazy.measured()
+        return _in_pieces(NoisyArray(truth, noise, int(random.integers(2**63))), write)
     stack, noise_norms = plant(spec, model, noise, random)
     norms, member = np.sqrt(inner(stack, stack)), slice(None) if count else 0
     errors = noise_norms / np.where(norms, norms, 1)
@@ -93,6 +77,14 @@ def generate(
     if write:
         write(stack[member])
     return stack[member], truth
+
+
+def _in_pieces(lazy: NoisyArray, write: Callable[[Any], None] | None) -> tuple[Any, Result]:
+    """The model's error is known only once the tensor has been read through."""
+    if write is None:
+        return gather(lazy), lazy.measured()
+    write(lazy)
+    return lazy, lazy.measured()
 
 
 def _truth(spec: Symmetry, shape: tuple[int, ...], model: Factors, count: int | None) -> Result:
@@ -112,3 +104,28 @@ def _truth(spec: Symmetry, shape: tuple[int, ...], model: Factors, count: int | 
         norm=np.nan,
         method="planted",
     )
+
+
+def _check(
+    shape: tuple[int, ...],
+    rank: int,
+    noise: float,
+    collinearity: float,
+    weights: str,
+    spread: float,
+    count: int | None,
+    seed: int,
+) -> None:
+    for size in shape:
+        require_count("a size in --shape", size, 1)
+    require_count("--rank", rank, 1, MAX_RANK)
+    require_count("--count", 1 if count is None else count, 1)
+    require_count("--seed", seed, 0)
+    require_nonnegative("--noise", noise)
+    require_choice("--weights", weights, WEIGHT_KINDS)
+    if not 0 <= collinearity < 1:
+        raise UsageError(
+            f"--collinearity can't be {collinearity!r}; give a cosine from 0 to below 1"
+        )
+    if not 1 <= spread < np.inf:
+        raise UsageError(f"--spread can't be {spread!r}; give a finite number of 1 or more")
