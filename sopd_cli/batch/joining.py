@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +11,10 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
+from sopd_cli.files.labels import as_number
 from sopd_cli.files.reading import read, read_mask
 from sopd_cli.files.sources import ReadOptions, Source
 from sopd_cli.machine import require_memory
-from sopd_cli.models.problem import label_places
 from sopd_cli.tensors.data import Data
 
 
@@ -34,18 +34,19 @@ def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOp
     sizes = [len(labels.get(mode, range(size))) for mode, size in enumerate(first.entries.shape)]
     shape = (*sizes, len(slices))
     places = [_places(part, labels) for part in slices]
+    warnings = [warning for part in slices for warning in part.warnings]
+    warnings += _absences(sources, slices, labels)
     joined = replace(
         first,
         labels=labels | {len(sizes): list(names)},
         has_uneven_sums=any(part.has_uneven_sums for part in slices),
-        warnings=list(dict.fromkeys(warning for part in slices for warning in part.warnings)),
+        warnings=list(dict.fromkeys(warnings)),
     )
     if all(part.is_sparse for part in slices):
         joined.entries = _join_sparse(slices, places, shape)
     else:
         _require_room(shape, options)
-        unlisted = 0.0 if options.unlisted == "zero" else np.nan
-        joined.entries = _join_dense(slices, places, shape, unlisted)
+        joined.entries = _join_dense(slices, places, shape, options.unlisted == "zero")
         joined.unlisted_missing = False
     if mask is not None:
         joined.observed = read_mask(mask, joined, unmasked)
@@ -57,10 +58,17 @@ def _require_room(shape: tuple[int, ...], options: ReadOptions) -> None:
     require_memory(8 * math.prod(shape), what, options.max_memory)
 
 
+def _meaning(label: str) -> float | str:
+    return label.casefold() if (number := as_number(label)) is None else number
+
+
 def _respelled(names: list[str], model: list[str]) -> list[str]:
-    """In the `model`'s letter case, where nothing else but their order differs."""
-    places = label_places(names, model)
-    return [model[at] for at in places] if sorted(places) == list(range(len(model))) else names
+    """As the `model` spells them, where nothing else but their order differs."""
+    if set(names) == set(model):
+        return names
+    spellings = {_meaning(label): label for label in model}
+    respelled = [spellings.get(_meaning(name), name) for name in names]
+    return respelled if sorted(respelled) == sorted(model) else names
 
 
 def _require_alike(sources: Sequence[Source], slices: list[Data], is_masked: bool) -> None:
@@ -98,15 +106,37 @@ def _all_labels(sources: Sequence[Source], slices: list[Data], mode: int) -> lis
                 "its rows can't be matched with those of the others; give each its own label"
             )
     labels = list(dict.fromkeys(label for names in lists for label in names))
-    spellings: dict[str, str] = {}
+    spellings: dict[float | str, str] = {}
     for label in labels:
-        twin = spellings.setdefault(label.casefold(), label)
+        twin = spellings.setdefault(_meaning(label), label)
         if twin != label and not any(twin in names and label in names for names in lists):
             raise SopdError(
                 f"the inputs have the labels {shown(twin)} and {shown(label)}, which may be one; "
                 "spell them alike, or rename one"
             )
     return labels
+
+
+def _absences(
+    sources: Sequence[Source], slices: list[Data], labels: dict[int, list[str]]
+) -> Iterator[str]:
+    """A list leaves out its zeros, but a full array lacks only what wasn't measured."""
+    arrays = {s: part for s, part in zip(sources, slices, strict=True) if not part.notes["is_list"]}
+    for mode, names in labels.items():
+        short = [source for source, part in arrays.items() if len(part.labels[mode]) < len(names)]
+        counts = Counter(label for part in slices if short for label in part.labels[mode])
+        for source in short:
+            if all(counts[label] == 1 for label in arrays[source].labels[mode]):
+                raise SopdError(
+                    f"{source} shares no label of mode {mode + 1} with the other inputs; "
+                    "leave it out, or match the rows by their place with --labels"
+                )
+        if short:
+            absent = min(counts.keys() - arrays[short[0]].labels[mode])
+            yield (
+                f"Some labels are absent from {len(short)} of the inputs, as "
+                f"{shown(absent)} is from {short[0]}. Their entries there are gaps."
+            )
 
 
 def _places(part: Data, labels: dict[int, list[str]]) -> list[Array] | None:
@@ -122,7 +152,7 @@ def _places(part: Data, labels: dict[int, list[str]]) -> list[Array] | None:
 
 
 def _join_dense(
-    slices: list[Data], places: list[list[Array] | None], shape: tuple[int, ...], unlisted: float
+    slices: list[Data], places: list[list[Array] | None], shape: tuple[int, ...], zeros: bool
 ) -> Array:
     """Each slice is let go once it is copied, so memory holds little more than the whole."""
     whole = np.empty(shape, order="F")
@@ -132,7 +162,7 @@ def _join_dense(
         if place is None:
             target[...] = entries
         else:
-            target[...] = unlisted
+            target[...] = 0.0 if zeros and part.notes["is_list"] else np.nan
             target[np.ix_(*place)] = entries
     return whole
 

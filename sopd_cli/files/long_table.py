@@ -1,6 +1,5 @@
 """Long tables: a row for each entry, with its labels first and its value last."""
 
-import math
 import re
 import unicodedata
 from itertools import combinations, pairwise
@@ -12,7 +11,7 @@ import numpy as np
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import check_order, shown
 from sopd_cli.files.coordinates import Groups, from_coordinates, tied_modes
-from sopd_cli.files.labels import given_labels, is_total
+from sopd_cli.files.labels import as_number, given_labels, is_total
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.files.table_cells import Column, read_columns
 from sopd_cli.files.table_layout import SAMPLE_LINES, Layout
@@ -131,7 +130,7 @@ def _likely_groups(cells: list[Column], names: list[str], each: bool) -> Groups:
             mode for mode, stem in enumerate(stems) if names[mode] and stem == stems[first]
         ]
         is_pair = namesakes == [first, second]
-        if all(_as_number(label) is not None for label in common):
+        if all(as_number(label) is not None for label in common):
             is_shared = is_pair and bool(common)
         else:
             smaller = min(len(sets[first]), len(sets[second]))
@@ -148,7 +147,7 @@ def _ordered(met: list[str]) -> list[str]:
     Dates such as 01/02/2024 keep the order in which they were met, the only clue to their meaning.
     """
     labels = list(dict.fromkeys(met))
-    numbers = {label: _as_number(label) for label in labels}
+    numbers = {label: as_number(label) for label in labels}
     is_numeric = None not in numbers.values()
     keys: dict[str, Any] = numbers if is_numeric else {text: _natural(text) for text in labels}
     ordered = sorted(labels, key=keys.__getitem__)
@@ -159,16 +158,6 @@ def _ordered(met: list[str]) -> list[str]:
             "spell them alike, or list all labels with --labels to keep them apart"
         )
     return labels if not is_numeric and all(map(_CALENDAR.fullmatch, labels)) else ordered
-
-
-def _as_number(label: str) -> float | None:
-    try:
-        if label.isdecimal():
-            return int(label)  # a long identifier is exact as an integer
-        number = float(label.replace(",", "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) and "_" not in label else None
 
 
 def _natural(label: str) -> tuple[str, str]:

@@ -143,6 +143,7 @@ def _read(source: Source, options: ReadOptions, as_matrix: bool = False) -> Data
             data = variable.leave()
         else:
             data = variable.load()
+        data.notes["is_list"] = variable.listed
         _add_labels(data, options)
         if options.observed is not None:
             data.observed = read_mask(options.observed, data, options)
