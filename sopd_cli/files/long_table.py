@@ -1,5 +1,6 @@
 """Long tables: a row for each entry, with its labels first and its value last."""
 
+import math
 import re
 import unicodedata
 from itertools import combinations, pairwise
@@ -28,6 +29,7 @@ _ENDS = re.compile(
 )
 _QUOTES = str.maketrans("‘’“”–—", "''\"\"--")
 VALUES = re.compile("(count|value|weight|amount|freq|frequency|score|rating)s?", re.IGNORECASE)
+_TIMES = re.compile("year|month|week|day|date|timestamp|period|wave|layer", re.IGNORECASE)
 # Dates that don't begin with their year, and the names of months and days.
 _CALENDAR = re.compile(
     r"\d\d?[-./]\d\d?[-./]\d\d.*|\d\d?[-./]\d{4}|"
@@ -88,6 +90,11 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
     is_echoed = all(layout.name(i) in c.labels for i, c in zip(modes, cells, strict=True))
     if is_echoed and not VALUES.fullmatch(name := layout.name(columns[-1])):
         data.warnings.append(f"The row that ends in {shown(name)} was read as the header.")
+    if numbers and not options.columns and _TIMES.fullmatch(layout.name(numbers[0])):
+        data.warnings.append(
+            f"The last column, {layout.title(numbers[0])}, was read as the values. "
+            "If it is a mode, and each row counts as 1, give --count-rows."
+        )
     if totals := [label for column in cells for label in column.labels if is_total(label)]:
         data.warnings.append(f"Rows labelled {shown(totals[0])} were read as data like the others.")
     return data
@@ -119,9 +126,11 @@ def _likely_groups(cells: list[Column], names: list[str], each: bool) -> Groups:
     """The columns that draw on one set of labels, where no spec says so.
 
     Two do if they are named as the ends of a pair and overlap, or if half the labels of one occur
-    in the other. Numbers overlap by accident (user 3, month 3), so for them only names count.
+    in the other. Numbers overlap by accident (user 3, month 3), so for them only names count, and
+    not even those where the rows fill a whole array, whose `i` and `j` are no pair.
     """
     sets = [set(column.labels) for column in cells]
+    is_array = math.prod(map(len, sets)) == len(cells[0].codes)
     stems = [_ENDS.sub("", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()) for name in names]
     group_of = {mode: [mode] for mode in range(each, len(cells))}
     for first, second in combinations(group_of, 2):
@@ -131,7 +140,7 @@ def _likely_groups(cells: list[Column], names: list[str], each: bool) -> Groups:
         ]
         is_pair = namesakes == [first, second]
         if all(as_number(label) is not None for label in common):
-            is_shared = is_pair and bool(common)
+            is_shared = is_pair and bool(common) and not is_array
         else:
             smaller = min(len(sets[first]), len(sets[second]))
             is_shared = is_pair or 2 * len(common) >= smaller

@@ -51,7 +51,7 @@ def is_headed_by_numbers(layout: Layout) -> bool:
 
 
 def begins_with_identifiers(data: Data, by_name: bool = False) -> bool:
-    """Whether the first column has distinct whole numbers, and is named so or alone in rising."""
+    """Whether the first column is named so, or alone has rising whole numbers or even steps."""
     height, width = data.entries.shape
     if 0 in data.labels or width < 2:
         return False
@@ -59,9 +59,12 @@ def begins_with_identifiers(data: Data, by_name: bool = False) -> bool:
     are_whole = (np.floor(leading) == leading).all(axis=0)
     if 1 in data.labels and _IDENTIFIER.fullmatch(data.labels[1][0]):
         return bool(are_whole[0]) and len(np.unique(leading[:, 0])) == height
-    rising = are_whole & (leading[1:] > leading[:-1]).all(axis=0)
+    with np.errstate(all="ignore"):
+        steps = np.diff(leading, axis=0)
+        are_even = (abs(steps / steps[:1] - 1) < 0.25).all(axis=0)
+    rising = are_whole & (steps > 0).all(axis=0)
     is_oblong = 3 < height != width  # a square may hold distances
-    return rising.tolist() == [True, False] and is_oblong and not by_name
+    return [True, False] in (rising.tolist(), are_even.tolist()) and is_oblong and not by_name
 
 
 def _blank_columns(layout: Layout, columns: list[int], has_row_names: bool) -> list[int]:

@@ -87,7 +87,11 @@ def _weigh_numbers(row: Row, below: list[Row]) -> tuple[str, int]:
     is_frame = len(names) > 1 and _are_names(names) and _are_names(first)
     doubt = UNSURE * (is_frame and names != first and _is_foreign(names, cells))
     if not (corner and mostly_numbers(first) and any_number(corner) is not None):
-        return "headed", max(doubt, _frame_points(corner, names, first, cells)) if is_frame else 0
+        if is_frame:
+            return "headed", max(doubt, _frame_points(corner, names, first, cells))
+        return "headed", UNSURE * (
+            mostly_numbers(first) and all(names) and _is_lone_axis(names, cells)
+        )
     table, columns = [row, *below], _transposed(cells)
     is_flow = names != first and _has_one_diagonal(table) and not _is_foreign(first, columns)
     if (is_flow and not _is_even(row)) or _is_one_pattern(row, below):

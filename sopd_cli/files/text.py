@@ -130,10 +130,10 @@ class TextFile(Container):
             )
         # A recording's times and a design's trend rise too, and --columns reaches no design.
         if begins_with_identifiers(data, by_name=self.expects_matrix):
-            remedy = "clear its name" if self.expects_matrix else "leave it out with --columns 2-"
+            remedy = "give --layout framed" if layout.header else "leave it out with --columns 2-"
             data.notes["first_column"] = doubt = (
-                "The first column holds distinct whole numbers, and was read as data. "
-                f"If it names the rows, {remedy}."
+                "The first column looks like identifiers or an axis, and was read as data. "
+                f"If it names the rows, {'clear its name' if self.expects_matrix else remedy}."
             )
             data.warnings.append(doubt)
         return data

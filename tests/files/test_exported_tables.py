@@ -98,3 +98,30 @@ def test_every_rows_name_may_begin_as_a_comment_does(text, full):
 def test_a_frame_of_identifiers_does_not_pass_for_a_migration_matrix(text, refusal):
     assert "--layout" in refusal(text("0,689,759,802\n161,0,1,1\n520,1,0,0\n430,1,0,0\n"))
     assert read(text("0,1,2,3\n.5,0,.1,.2\n.3,.4,0,.6\n.7,.8,.9,0\n")).entries.shape == (3, 4)
+
+
+def scan(header, wavelengths):
+    rows = (f"{nm},.{n * n % 7}5,9.5,.25,{n % 3}.5,.75" for n, nm in enumerate(wavelengths))
+    return "\n".join([header, *rows])
+
+
+def test_a_repeated_wavelength_does_not_make_data_of_the_frame(text, refusal, full):
+    name = text(scan(",240,245,250,255,260", [300, 301, 301, 302]))
+    assert "--layout" in refusal(name)
+    assert full(name, layout="framed").shape == (4, 5)
+
+
+def test_calibrated_wavelengths_below_a_name_are_pointed_out(text):
+    name = text(scan("nm,a,b,c,d,e", [309.1, 306.05, 303.02, 299.95]))
+    assert "--layout framed" in read(name, ReadOptions(layout="matrix")).warnings[0]
+
+
+def test_the_i_and_j_of_a_whole_array_are_no_pair(text, full):
+    rows = [f"{i},{j},{k},.5" for i, j, k in np.ndindex(2, 4, 3)]
+    assert full(text("\n".join(["i,j,k,tensor", *rows]))).shape == (2, 4, 3)
+
+
+def test_years_that_are_read_as_values_are_pointed_out(text):
+    name = text("from,to,year\nann,bo,2001\nbo,ann,2001\nann,bo,2002\n")
+    assert "--count-rows" in read(name).warnings[0]
+    assert not read(name, ReadOptions(count_rows=True)).warnings

@@ -197,5 +197,5 @@ def test_a_column_that_is_named_as_identifiers_is_pointed_out(text):
         name = text(f"{corner},x,y\n310,.2,.1\n118,.9,.3\n836,.4,.8\n")
         return read(name, ReadOptions(layout="matrix", **options)).warnings
 
-    assert "--columns 2-" in warnings("Sample ID")[0]
+    assert "--layout framed" in warnings("Sample ID")[0]
     assert not warnings("acid") and not warnings("id", columns="1-")

@@ -398,7 +398,7 @@ def test_a_column_that_begins_late_is_no_margin(text, full, monkeypatch, block):
 
 def test_identifiers_and_totals_are_pointed_out(text, refusal):
     name = text("id,x,y\n" + "".join(f"{100 + n},{n % 2}.5,1\n" for n in range(6)))
-    assert "--columns 2-" in read(name, ReadOptions(layout="matrix")).warnings[0]
+    assert "--layout framed" in read(name, ReadOptions(layout="matrix")).warnings[0]
     assert not read(name, ReadOptions(layout="matrix", columns="2-")).warnings
     numbered = f"id,{HEADER}\n" + "".join(f"{n},{row}\n" for n, row in enumerate(ROWS))
     assert "column 'id' has another label in every row" in refusal(text(numbered))
