@@ -111,12 +111,13 @@ def name_columns(axes: Axes, size: int, labels: Sequence[str] | None) -> None:
 
 
 def coordinates(labels: Sequence[str] | None) -> Array | None:
-    """Labels that are rising numbers, such as wavelengths, make an axis of their own."""
+    """Labels that are numbers in order, such as wavelengths, make an axis of their own."""
     try:
-        values = np.array(labels or [], float)
+        values = np.array([label.replace(",", ".") for label in labels or []], float)
     except ValueError:
         return None
-    return values if len(values) > 12 and (np.diff(values) > 0).all() else None
+    steps = np.diff(values)
+    return values if len(values) > 12 and ((steps > 0).all() or (steps < 0).all()) else None
 
 
 def room_for(labels: Sequence[str] | None) -> float:
