@@ -20,7 +20,7 @@ CACHE_ENTRIES = 1 << 16
 CHUNK_ENTRIES = 1 << 18  # of the matrices of the rows that pivot together
 PIVOT_CHANCES = 3
 SAFE_INFLATION = 1e6
-EVERY_SUPPORT_ENTRIES = 30_000
+FEW_SUPPORTS, EVERY_SUPPORT_ENTRIES = 128, 30_000  # over all fits; and their values
 
 # From fits, rows, targets and which unknowns are free, to those unknowns and the others' gradients.
 type Attempt = Callable[[Array, Array, Array, Array], Array]
@@ -80,19 +80,27 @@ def solve(matrices: Array, targets: Array) -> Array:
     return solution + multiply(inverses, targets - multiply(matrices, solution))
 
 
-def nonnegative_solve(matrices: Array, targets: Array) -> Array:
+def nonnegative_solve(matrices: Array, targets: Array, nearby: Array | None = None) -> Array:
     """For each row, the x ≥ 0 that minimises ½ xᵀNx − bᵀx.
 
     Block principal pivoting (Kim and Park): solve for the free unknowns, then exchange every one
     that is negative and every fixed one whose gradient is. A row on which that has stopped helping
-    exchanges one unknown at a time, which can't cycle. Finished rows drop out.
+    exchanges one unknown at a time, which can't cycle. Finished rows drop out. The solution of a
+    `nearby` problem tells which unknowns to try first, and then most rows need no exchange.
     """
-    count, rank, _ = targets.shape
+    count, rank, size = targets.shape
     is_shared = matrices.shape[3] == 1
-    if is_shared and targets.size << rank <= EVERY_SUPPORT_ENTRIES:
+    if is_shared and count << rank <= min(FEW_SUPPORTS, EVERY_SUPPORT_ENTRIES // (rank * size)):
         return _best_of_every_support(matrices, targets)
-    solution = solve(matrices, targets)
-    fits, rows = np.nonzero((solution < 0).any(axis=1))
+    if nearby is None or is_shared:
+        solution = solve(matrices, targets)
+        is_wrong, guess = solution < 0, (solution if nearby is None else nearby) > 0
+    else:
+        guess = nearby > 0
+        solution = solve(restricted(matrices, guess), targets * guess)
+        is_wrong = np.where(guess, solution, multiply(matrices, solution) - targets) < 0
+        guess ^= is_wrong
+    fits, rows = np.nonzero(is_wrong.any(axis=1))
     if not len(rows):
         return solution
     step = max(CHUNK_ENTRIES // rank**2, MANY)
@@ -104,7 +112,7 @@ def nonnegative_solve(matrices: Array, targets: Array) -> Array:
     for at in range(0, len(rows), step):
         own, places = fits[at : at + step], rows[at : at + step]
         target = np.ascontiguousarray(targets[own, :, places].T)
-        is_free = np.ascontiguousarray(solution[own, :, places].T > 0)
+        is_free = np.ascontiguousarray(guess[own, :, places].T)
         solution[own, :, places] = _pivot(attempt, own, places, target, is_free).T
     return solution
 

@@ -25,6 +25,7 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor
 
 WEIGHTS = "_"  # the name of the weights among the factors
+NEARBY = "nearby"  # in a memo: the eliminated factor at a point close by
 
 type Operator = Callable[[Array], Array]  # linear, on arrays shaped like the point
 
@@ -87,6 +88,9 @@ class Objective(ABC):
             factors = {letter: at[letter] for letter in self.letters}
             return self._evaluate(self.pack(factors), factors, memo, slope)
         return self._evaluate(at, self.unpack(at), memo, slope)
+
+    def evaluate_step(self, origin: Evaluation, step: Array) -> Evaluation:
+        return self.evaluate(origin.point + step, {NEARBY: origin.linear})
 
     @abstractmethod
     def _evaluate(self, point: Array, factors: Factors, memo: Memo, slope: bool) -> Evaluation:

@@ -26,6 +26,7 @@ from sopd_cli.algebra.arrays import TINY, Array, Factors, are_repeats, inner, is
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.machine import require_memory
 from sopd_cli.objectives.base import (
+    NEARBY,
     WEIGHTS,
     Evaluation,
     Objective,
@@ -73,7 +74,7 @@ class IncompleteObjective(Objective):
 
     def _evaluate(self, point: Array, factors: Factors, memo: Memo, slope: bool) -> Evaluation:
         normal, target = self.equations(self.linear, factors, memo)
-        factors[self.linear] = self._solve(self.linear, normal, target)
+        factors[self.linear] = self._solve(self.linear, normal, target, memo.get(NEARBY))
         evaluation = self.measure(point, factors, normal, target)
         return self._with_slope(evaluation, factors, memo) if slope else evaluation
 
@@ -202,7 +203,7 @@ class IncompleteObjective(Objective):
         """The nearest unit rows that the letter's factor may have."""
         return unit_rows(rows)
 
-    def _solve(self, name: str, normal: Array, target: Array) -> Array:
+    def _solve(self, name: str, normal: Array, target: Array, nearby: Array | None = None) -> Array:
         return rowwise.solve(normal, target)
 
     def _is_long(self, letter: str, evaluation: Evaluation) -> bool:

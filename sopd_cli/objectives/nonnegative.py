@@ -92,9 +92,10 @@ class NonnegativeObjective(_Bounded, IncompleteObjective):
     def _admissible(self, letter: str, rows: Array) -> Array:
         return unit_rows(np.maximum(rows, 0) if letter in self.bounded else rows)
 
-    def _solve(self, name: str, normal: Array, target: Array) -> Array:
-        solve = rowwise.nonnegative_solve if name in self.bounded else rowwise.solve
-        return solve(normal, target)
+    def _solve(self, name: str, normal: Array, target: Array, nearby: Array | None = None) -> Array:
+        if name in self.bounded:
+            return rowwise.nonnegative_solve(normal, target, nearby)
+        return rowwise.solve(normal, target)
 
 
 def _bounds_weights(symmetry: Symmetry, letters: str) -> bool:

@@ -96,6 +96,9 @@ class TuckerForm(ABC):
             point, point[:, :0], error, loss, gradient, self.normals(unknowns, normals)
         )
 
+    def evaluate_step(self, origin: Evaluation, step: Array) -> Evaluation:
+        return self.evaluate(origin.point + step)
+
     def measure(self, core: Array, bases: Bases, own: Pulls | None = None) -> tuple[Array, Pulls]:
         """The squared error, and the pulls of the misfit. The `own_pulls` may be at hand."""
         if self.tensor.has_gaps and self._holes is None:

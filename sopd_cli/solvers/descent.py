@@ -54,7 +54,7 @@ class Descent(CpMethod):
 
     def step(self, objective: Objective, state: CpState) -> CpState:
         old, search = state.at, state.memory
-        trial = objective.evaluate(old.point + search.length[:, None, None] * search.direction)
+        trial = objective.evaluate_step(old, search.length[:, None, None] * search.direction)
         decrease = (old.loss**2 - trial.loss**2) / 2
         promised = -search.length * search.slope
         moved = decrease >= ARMIJO * promised

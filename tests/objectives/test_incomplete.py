@@ -107,6 +107,9 @@ def test_row_solvers(rank, size, is_shared):
         design, value = designs[fit, 0 if is_shared else row], values[fit, row, :, 0]
         np.testing.assert_allclose(free[fit, :, row], np.linalg.lstsq(design, value)[0], atol=1e-8)
         np.testing.assert_allclose(bounded[fit, :, row], nnls(design, value)[0], atol=1e-8)
+    for nearby in bounded, 0 * bounded, 1 + bounded, random.standard_normal(bounded.shape):
+        guided = rowwise.nonnegative_solve(normals, targets, nearby)
+        np.testing.assert_allclose(guided, bounded, atol=1e-8)
 
 
 @pytest.mark.parametrize("share", [0.02, 0.3, 0.97])
