@@ -7,12 +7,32 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which `BLAS` must find)
 from click.testing import CliRunner
+from threadpoolctl import ThreadpoolController
 
 from sopd_cli.batch.stopping import SIGNALS
 from sopd_cli.cli import main
+from sopd_cli.machine import blas_threads
 
 ROOT = Path(__file__).resolve().parents[1]
+BLAS, THREADS = ThreadpoolController(), blas_threads()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def threaded_blocks():
+    """Passes over blocks keep the machine's threads, whose number they'd take from the BLAS."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("blocked", "blocks"):
+            patch.setattr(f"sopd_cli.tensors.{module}.blas_threads", lambda: THREADS)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def one_blas_thread():
+    """More gain small fits nothing, and slow them up to tenfold where the CPUs are busy."""
+    with BLAS.limit(limits=1):
+        yield
 
 
 @pytest.fixture(scope="session")
