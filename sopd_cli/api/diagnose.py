@@ -12,11 +12,13 @@ from sopd_cli.analysis.residuals import add_slice_errors, core_consistency
 from sopd_cli.api.inputs import as_input, as_result
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp.settings import CpSettings
-from sopd_cli.models.problem import prepare, prepare_directed
+from sopd_cli.models.problem import prepare_directed, with_whole_matrices
 from sopd_cli.models.projection.matching import in_order_of
 from sopd_cli.models.residuals import slice_squares
 from sopd_cli.models.result import Result
 from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.diagonal import find_diagonals
+from sopd_cli.tensors.opening import open_tensor
 
 
 def diagnose(
@@ -61,7 +63,10 @@ def _with_tensor(result: Result, array: Any, observed: Any) -> tuple[Result, Ten
     if result.model == "dedicom":
         tensor = prepare_directed(data, parse_symmetry(result.symmetry), no_diagonal).given
     else:
-        tensor = prepare(data, settings).given
+        if result.options.get("symmetrize"):
+            data = with_whole_matrices(data, settings)
+        diagonals = find_diagonals(data, result.symmetry) if no_diagonal else ()
+        tensor = open_tensor(data, diagonals=diagonals)
     if not isclose(tensor.norms[0] * tensor.units[0], result.norm, rel_tol=1e-6):
         raise SopdError(
             "the tensor's norm is not that of the one that was fitted; give that tensor, and read "

@@ -11,11 +11,12 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
-from sopd_cli.files.labels import as_number
 from sopd_cli.files.reading import read, read_mask
 from sopd_cli.files.sources import ReadOptions, Source
 from sopd_cli.machine import require_memory
+from sopd_cli.models.problem import label_order
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.labels import meaning
 
 
 def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOptions) -> Data:
@@ -58,17 +59,10 @@ def _require_room(shape: tuple[int, ...], options: ReadOptions) -> None:
     require_memory(8 * math.prod(shape), what, options.max_memory)
 
 
-def _meaning(label: str) -> float | str:
-    return label.casefold() if (number := as_number(label)) is None else number
-
-
 def _respelled(names: list[str], model: list[str]) -> list[str]:
     """As the `model` spells them, where nothing else but their order differs."""
-    if set(names) == set(model):
-        return names
-    spellings = {_meaning(label): label for label in model}
-    respelled = [spellings.get(_meaning(name), name) for name in names]
-    return respelled if sorted(respelled) == sorted(model) else names
+    order = label_order(names, model)
+    return names if order is None else [model[place] for place in order]
 
 
 def _require_alike(sources: Sequence[Source], slices: list[Data], is_masked: bool) -> None:
@@ -108,7 +102,7 @@ def _all_labels(sources: Sequence[Source], slices: list[Data], mode: int) -> lis
     labels = list(dict.fromkeys(label for names in lists for label in names))
     spellings: dict[float | str, str] = {}
     for label in labels:
-        twin = spellings.setdefault(_meaning(label), label)
+        twin = spellings.setdefault(meaning(label), label)
         if twin != label and not any(twin in names and label in names for names in lists):
             raise SopdError(
                 f"the inputs have the labels {shown(twin)} and {shown(label)}, which may be one; "

@@ -1,6 +1,5 @@
 """Names for the rows of a mode."""
 
-import math
 import unicodedata
 from collections.abc import Mapping
 from typing import Any
@@ -17,16 +16,6 @@ from sopd_cli.files.sources import JOINED_LABELS, ReadOptions
 def tidy(label: str) -> str:
     """One spelling for what looks the same: no outer spaces, and accents composed."""
     return unicodedata.normalize("NFC", " ".join(label.split()))
-
-
-def as_number(label: str) -> float | None:
-    try:
-        if label.isdecimal():
-            return int(label)  # a long identifier is exact as an integer
-        number = float(label.replace(",", "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) and "_" not in label else None
 
 
 def is_total(label: str) -> bool:

@@ -12,12 +12,13 @@ import numpy as np
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import check_order, shown
 from sopd_cli.files.coordinates import Groups, from_coordinates, tied_modes
-from sopd_cli.files.labels import as_number, given_labels, is_total
+from sopd_cli.files.labels import given_labels, is_total
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.files.table_cells import Column, read_columns
 from sopd_cli.files.table_layout import SAMPLE_LINES, Layout
 from sopd_cli.files.table_numbers import any_number, mostly_fractions
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.labels import as_number
 
 FEW_LABELS = 5
 _CHOOSE_COLUMNS = "name the columns to read with --columns, the values last"

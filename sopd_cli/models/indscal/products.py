@@ -23,6 +23,7 @@ from sopd_cli.models.square import find_layouts
 from sopd_cli.tensors.asymmetry import SYMMETRIC
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import check_entries
+from sopd_cli.tensors.triangles import copy_across, saved_sides
 
 COPIES_WITH_GAPS = 5.5  # beside the input: with the mask, its inverses, new scales and a model
 
@@ -51,7 +52,7 @@ class Judgements:
         # (objects, objects, subjects) squared dissimilarities or scalar products, in this unit
         self.values = _dense(data, layout.modes[names[0]], "C")
         if settings.symmetrize:
-            _blank_empty_triangles(self.values)
+            copy_across(self.values, saved_sides(self.values))
         if not settings.scalar_products:  # before averaging hides them
             self.warnings += doubts.about_zeros(self.values)
         self.unit = _standardise(self.values, settings)
@@ -105,17 +106,6 @@ def _dense(data: Data, objects: tuple[int, ...], order: Literal["C", "K"]) -> Ar
     return np.atleast_3d(values)
 
 
-def _blank_empty_triangles(values: Array) -> None:
-    """A triangle of zeros was never filled in, and averaging with it would halve the other."""
-    upper, lower = np.zeros((2, values.shape[2]), bool)
-    for place in range(len(values)):
-        upper |= (np.abs(values[place, place + 1 :]) > 0).any(axis=0)
-        lower |= (np.abs(values[place + 1 :, place]) > 0).any(axis=0)
-    for subject in np.flatnonzero(upper != lower):
-        matrix = values[..., subject] if upper[subject] else values[..., subject].T
-        matrix[np.tri(len(values), k=-1, dtype=bool)] = np.nan
-
-
 def _standardise(values: Array, settings: IndscalSettings) -> float:
     """Check, scale, symmetrise and square in place. Returns the unit of what is left."""
     if settings.ignore_diagonal:
@@ -128,7 +118,7 @@ def _standardise(values: Array, settings: IndscalSettings) -> float:
     if not settings.symmetrize and (asymmetry := _asymmetry(values)) > SYMMETRIC:
         raise SopdError(
             f"the matrices aren't symmetric (relative asymmetry {asymmetry:.2g}); add --symmetrize "
-            "to average each pair, or use sopd dedicom for directed relations"
+            "to average pairs or complete a triangle, or use sopd dedicom for directed relations"
         )
     for place in range(len(values)):
         row, column = values[place, place:], values[place:, place]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.models.problem import label_places, labels_by_letter
+from sopd_cli.models.problem import label_order, label_places, labels_by_letter
 from sopd_cli.models.result import Result
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.stored import StoredArray
@@ -43,13 +43,13 @@ def matched(fitted: Result, data: Data, free: str) -> Result:
         known = fitted.labels.get(letter, given)
         if letter == free or given == known:
             continue
-        order = label_places(given, known)
-        if -1 in order:
+        order = label_order(given, known)
+        if order is None and -1 in (places := label_places(given, known)):
             raise SopdError(
-                f"the model has no row labelled {given[order.index(-1)]!r} in mode '{letter}'; "
+                f"the model has no row labelled {given[places.index(-1)]!r} in mode '{letter}'; "
                 "use the labels that it was fitted with"
             )
-        if len(set(order)) < len(order):
+        if order is None:
             raise SopdError(
                 f"mode '{letter}' has a label twice, so its rows can't be matched with the "
                 "model's; put them in the model's order"
@@ -65,7 +65,7 @@ def in_order_of(data: Data, fitted: Result, each: bool = False) -> Result:
         if fitted.model in ("indscal", "separation"):  # their modes aren't their data's
             modes = list(data.labels)
         for given in (data.labels[mode] for mode in modes if mode in data.labels):
-            if sorted(order := label_places(given, known)) == list(range(len(known))):
+            if order := label_order(given, known):
                 fitted = _reordered(fitted, letter, order)
                 break
     return fitted
