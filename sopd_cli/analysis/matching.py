@@ -4,6 +4,10 @@ Two components are as alike as the product over the modes of their columns' cosi
 The factor match score (Acar, Dunlavy, Kolda and Mørup, 2011) multiplies that by the ratio of the
 smaller weight to the larger, and averages it over the pairing with the highest total. Components
 that are left over, where the ranks differ, don't count.
+
+A letter can be skipped, as the samples' must be where two halves of a data set are compared. A
+weight is then the size of scores that have no counterparts, so it doesn't count. Neither do signs,
+which those scores can absorb.
 """
 
 from typing import Any, NamedTuple
@@ -11,25 +15,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, row_norms, unit_rows
-from sopd_cli.algebra.symmetry import format_shape
 from sopd_cli.errors import SopdError
+from sopd_cli.models.problem import label_order, label_places
 from sopd_cli.models.result import Result
+
+ALIKE = 0.95  # a score above which two models tell the same story
+LOPSIDED = 0.2  # of the mismatch; if skipping a letter leaves less, that letter is its cause
+
+
+class Mode(NamedTuple):
+    letter: str
+    rows: Array  # (members, rank, size)
+    labels: list[str] | None
 
 
 class Components(NamedTuple):
-    rows: list[Array]  # by mode: (members, rank, size)
+    rows: list[Array]  # by mode
     sizes: Array  # (members, rank), by which the rows' products are multiplied
 
 
-def match(first: Result, second: Result) -> dict[str, Any]:
-    """The scores and the pairs, as JSON. Components count from 1."""
-    ours, theirs = _components(first), _components(second)
-    _check_comparable(first, second, ours, theirs)
+def match(first: Result, second: Result, skip: str = "") -> dict[str, Any]:
+    """The scores and the pairs, as JSON. Components count from 1, and letters are the first's."""
+    modes = _compared_modes(first, second, skip)
+    members = _members_in_order(first, second)
+    ours = _components(first, [own.rows for own, _ in modes])
+    theirs = _components(second, _rows_in_order(modes))
+    theirs = Components([rows[members] for rows in theirs.rows], theirs.sizes[members])
     ours, theirs = _on_common_rows(ours, theirs), _on_common_rows(theirs, ours)
     cosines = np.abs([a @ b.mT for a, b in zip(ours.rows, theirs.rows, strict=True)]).clip(max=1)
     congruences = cosines.prod(axis=0)
     pairs = ours.sizes[:, :, None], theirs.sizes[:, None, :]
     smaller, larger = np.minimum(*pairs), np.maximum(*pairs)
+    if skip:
+        smaller = larger = smaller + 1  # which keeps the NaN of a failed member
     scores = congruences * np.divide(smaller, larger, np.ones_like(larger), where=larger != 0)
     weighted, unweighted = (np.array([*map(_best_mean, table)]) for table in (scores, congruences))
     if np.isnan(weighted).all():
@@ -41,23 +59,85 @@ def match(first: Result, second: Result) -> dict[str, Any]:
     }
     if first.each or second.each:
         return facts | {"lowest_score": float(np.nanmin(weighted)), "scores": weighted.tolist()}
-    return facts | _describe_pairs(scores[0], cosines[:, 0], ours.sizes[0], theirs.sizes[0])
+    facts |= _describe_pairs(scores[0], cosines[:, 0], ours.sizes[0], theirs.sizes[0], bool(skip))
+    return facts | {"warnings": [] if skip else _doubts(modes, cosines[:, 0], unweighted[0])}
 
 
-def _components(result: Result) -> Components:
+def _modes(result: Result) -> list[Mode]:
     if "core" in result.arrays:
         raise SopdError(
             "a Tucker model's columns can be rotated freely, so they have no components to match; "
             "compare models from `sopd decompose`"
         )
-    columns: list[Array | None]
+    columns: list[tuple[str, Array | None]]
     if "mixing" in result.arrays:  # the factors themselves are those of the whitened signals
-        columns, weights = [result.arrays["mixing"]], None
+        columns = [("channel", result.arrays["mixing"])]
     else:  # DEDICOM's scales stand in for the factor of its last mode
-        scales, weights = result.arrays.get("scales"), result.weights
-        columns = [result.factors.get(letter, scales) for letter in result.symmetry]
-    rows = [matrix.reshape(-1, *matrix.shape[-2:]).mT for matrix in columns if matrix is not None]
-    if weights is None:
+        scales = result.arrays.get("scales")
+        columns = [(letter, result.factors.get(letter, scales)) for letter in result.symmetry]
+    return [
+        Mode(letter, matrix.reshape(-1, *matrix.shape[-2:]).mT, result.labels.get(letter))
+        for letter, matrix in columns
+        if matrix is not None
+    ]
+
+
+def _compared_modes(first: Result, second: Result, skip: str) -> list[tuple[Mode, Mode]]:
+    ours, theirs = _modes(first), _modes(second)
+    if len(ours) != len(theirs):
+        raise SopdError(
+            f"the models have {len(ours)} and {len(theirs)} modes; compare models of one kind"
+        )
+    letters, skipped = {mode.letter for mode in ours}, set(skip.replace(",", ""))
+    if not skipped < letters:
+        raise SopdError(
+            f"--skip can't be {skip!r}; the first model's factors are "
+            f"{', '.join(sorted(letters))}, and one must be left to compare"
+        )
+    return [pair for pair in zip(ours, theirs, strict=True) if pair[0].letter not in skipped]
+
+
+def _rows_in_order(modes: list[tuple[Mode, Mode]]) -> list[Array]:
+    """The second model's rows in the order of the first's."""
+    rows, faults = [], {}
+    for ours, theirs in modes:
+        sizes = ours.rows.shape[-1], theirs.rows.shape[-1]
+        if sizes[0] != sizes[1]:
+            faults[ours.letter] = f"has {sizes[0]} and {sizes[1]} rows"
+        elif ours.labels is None or theirs.labels is None:
+            rows.append(theirs.rows)
+        elif order := label_order(ours.labels, theirs.labels):
+            rows.append(theirs.rows[..., order])
+        elif -1 in (places := label_places(ours.labels, theirs.labels)):
+            odd = ours.labels[places.index(-1)]
+            faults[ours.letter] = f"has different labels ({odd!r} is only in the first)"
+        else:
+            faults[ours.letter] = "has a label twice, and its rows in another order"
+    if not faults:
+        return rows
+    remedy = "fit both models to data with the same rows"
+    if len(faults) == 1 and rows:
+        remedy = f"give --skip {min(faults)} to compare the rest, as for two sets of samples"
+    found = ", and ".join(f"factor '{letter}' {fault}" for letter, fault in faults.items())
+    raise SopdError(f"{found}; {remedy}")
+
+
+def _members_in_order(first: Result, second: Result) -> list[int] | slice:
+    """The second stack's tensors by label, where it has the first's, and otherwise by place."""
+    if first.each and second.each and len(first.status) != len(second.status):
+        raise SopdError(
+            f"the results hold {len(first.status)} and {len(second.status)} models; "
+            "compare equally many, or many with one"
+        )
+    ours, theirs = (result.labels.get("member", []) for result in (first, second))
+    if (order := label_order(ours, theirs)) is None and sorted(ours) == sorted(theirs):
+        raise SopdError("the results hold the same tensors in another order; fit them in one")
+    return order or slice(None)
+
+
+def _components(result: Result, rows: list[Array]) -> Components:
+    weights = result.weights
+    if weights is None or "mixing" in result.arrays:
         weights = np.where(np.isnan(rows[0]).all(axis=-1), np.nan, 1.0)  # NaN marks a failed fit
     return Components(rows, np.abs(weights).reshape(rows[0].shape[:2]))
 
@@ -72,28 +152,17 @@ def _on_common_rows(own: Components, other: Components) -> Components:
     return Components([unit_rows(matrix) for matrix in rows], sizes)
 
 
-def _check_comparable(first: Result, second: Result, ours: Components, theirs: Components) -> None:
-    shapes = [[rows.shape[-1] for rows in model.rows] for model in (ours, theirs)]
-    if shapes[0] != shapes[1]:
-        raise SopdError(
-            f"the models have shapes {' and '.join(map(format_shape, shapes))}; "
-            "compare models of tensors of one shape"
-        )
-    if first.each and second.each and len(ours.sizes) != len(theirs.sizes):
-        raise SopdError(
-            f"the results hold {len(ours.sizes)} and {len(theirs.sizes)} models; "
-            "compare equally many, or many with one"
-        )
-    members = [result.labels.get("member", []) for result in (first, second)]
-    if members[0] != members[1] and sorted(members[0]) == sorted(members[1]):
-        raise SopdError("the results hold the same tensors in another order; fit them in one")
-    for own, other in [*zip(first.symmetry, second.symmetry, strict=False), ("channel",) * 2]:
-        names = first.labels.get(own), second.labels.get(other)
-        if None not in names and names[0] != names[1]:
-            raise SopdError(
-                f"the rows of factor '{own}' carry different labels, or the same in another "
-                "order; fit both models to data with one list of labels"
-            )
+def _doubts(modes: list[tuple[Mode, Mode]], cosines: Array, score: float) -> list[str]:
+    """Without labels, two equally large sets of samples look like one."""
+    letters = [own.letter for own, _ in modes]
+    return [
+        f"The models differ mostly in factor '{own.letter}', whose rows were paired by place. If "
+        f"they are different samples, give --skip {own.letter}."
+        for mode, (own, other) in enumerate(modes)
+        if score < ALIKE and len(modes) > letters.count(own.letter) == 1
+        if None in (own.labels, other.labels)
+        if 1 - _best_mean(np.delete(cosines, mode, 0).prod(axis=0)) < LOPSIDED * (1 - score)
+    ]
 
 
 def _pairing(scores: Array) -> tuple[Array, Array]:
@@ -111,7 +180,9 @@ def _best_mean(scores: Array) -> float:
     return scores[_pairing(scores)].mean() if np.isfinite(scores).all() else np.nan
 
 
-def _describe_pairs(scores: Array, cosines: Array, ours: Array, theirs: Array) -> dict[str, Any]:
+def _describe_pairs(
+    scores: Array, cosines: Array, ours: Array, theirs: Array, is_partial: bool
+) -> dict[str, Any]:
     left, right = _pairing(scores)
     pairs = [
         {
@@ -119,7 +190,7 @@ def _describe_pairs(scores: Array, cosines: Array, ours: Array, theirs: Array) -
             "second": b + 1,
             "score": float(scores[a, b]),
             "cosines": cosines[:, a, b].tolist(),
-            "weight_ratio": float(theirs[b] / ours[a]) if ours[a] else None,
+            "weight_ratio": float(theirs[b] / ours[a]) if ours[a] and not is_partial else None,
         }
         for a, b in zip(left.tolist(), right.tolist(), strict=True)
     ]

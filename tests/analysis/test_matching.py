@@ -65,12 +65,46 @@ def test_stacks_are_compared_member_by_member():
     np.testing.assert_allclose(found["scores"], [1, np.nan, 1, 1])
 
 
+def test_rows_are_matched_by_label_in_any_order_and_spelling():
+    first = replace(model(), labels={"i": ["240", "250", "260", "a", "b", "c"]})
+    factors = first.factors | {"i": first.factors["i"][::-1]}
+    second = replace(first, factors=factors, labels={"i": ["C", "b", "a", "260,0", "250.0", "240"]})
+    assert sopd_cli.compare(first, second)["factor_match_score"] == pytest.approx(1)
+
+
+def test_a_skipped_letter_takes_the_weights_with_it():
+    first, second = model("ijk"), model("ijk", (6, 6, 9), seed=1)
+    found = sopd_cli.compare(first, second, skip="k")
+    flat = [
+        replace(own, symmetry="ij", shape=(6, 6), weights=np.ones(4)) for own in (first, second)
+    ]
+    assert found["factor_match_score"] == pytest.approx(score_by_enumeration(*flat))
+    assert found["score_without_weights"] == found["factor_match_score"]
+
+
+def test_unlabelled_halves_of_one_size_get_a_hint(sopd):
+    tensor = model(shape=(6, 6, 14), rank=2).to_tensor()
+    np.save("a.npy", tensor[..., :7])
+    np.save("b.npy", tensor[..., 7:])
+    sopd("decompose a.npy b.npy -r 2 -j 1")
+    assert "--skip k" in sopd("compare a.sopd.h5 b.sopd.h5").stderr
+    (facts,) = sopd("compare a.sopd.h5 b.sopd.h5 --skip k").lines
+    assert (facts["factor_match_score"], facts["warnings"]) == (pytest.approx(1), [])
+
+
 def test_unlike_models_are_refused():
-    with pytest.raises(SopdError, match="6×6×7 and 6×6×8"):
+    with pytest.raises(SopdError, match="'k' has 7 and 8 rows; give --skip k"):
         sopd_cli.compare(model(), model(shape=(6, 6, 8)))
-    named = [replace(model(), labels={"i": list(names)}) for names in ("abcdef", "bacdef")]
-    with pytest.raises(SopdError, match="different labels"):
+    with pytest.raises(SopdError, match="7 and 8 rows; fit both"):
+        sopd_cli.compare(model(), model(shape=(5, 5, 8)))
+    named = [replace(model(), labels={"k": list(names)}) for names in ("abcdefg", "bacdefh")]
+    with pytest.raises(SopdError, match=r"'g' is only in the first.*--skip k"):
         sopd_cli.compare(*named)
+    with pytest.raises(SopdError, match="give letters"):
+        sopd_cli.compare(*named, skip=0)
+    for letters in ("j", "i,k"):
+        with pytest.raises(SopdError, match="factors are i, k"):
+            sopd_cli.compare(*named, skip=letters)
     with pytest.raises(SopdError, match="Tucker"):
         sopd_cli.compare(sopd_cli.tucker(model().to_tensor(), rank=(2, 2, 2)), model())
 

@@ -69,8 +69,7 @@ def test_separations_keep_their_channels_apart():
     assert first.labels == {"channel": ["l", "r"]}
     second = sopd_cli.separate(frame[["r", "l"]], init=first, max_iterations=0)
     assert_allclose(second.arrays["mixing"][::-1], first.arrays["mixing"], atol=1e-6)
-    with pytest.raises(SopdError, match="'channel' carry different labels"):
-        sopd_cli.compare(first, second)
+    assert sopd_cli.compare(first, second)["factor_match_score"] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("fit", [sopd_cli.decompose, sopd_cli.indscal])
@@ -125,11 +124,23 @@ def test_each_matches_a_basis_by_name():
     assert_allclose(result.relative_error, sopd_cli.decompose(TENSOR, **options).relative_error)
 
 
-def test_stacks_whose_tensors_differ_in_order_are_not_compared():
+def test_stacks_whose_tensors_differ_in_order_are_compared_by_label():
     stack = xarray.concat([TENSOR, 2 * TENSOR], "study").assign_coords(study=["u", "v"])
     fits = [sopd_cli.decompose(own, each=True, **BRIEF) for own in (stack, stack[::-1])]
-    with pytest.raises(SopdError, match="another order"):
-        sopd_cli.compare(*fits)
+    assert sopd_cli.compare(*fits)["lowest_score"] > 0.9  # by place, the weights would halve it
+
+
+def test_numbers_are_matched_by_value():
+    def named(tensor, spelling, order):
+        names = [spelling.format(240 + place) for place in order]
+        return tensor.assign_coords(row=names, column=names)
+
+    fitted = sopd_cli.decompose(named(TENSOR, "{}", range(5)), **BRIEF)
+    expected = sopd_cli.project(fitted, VALUES).scores("k")
+    for spelling in ("{},0", "{}.0"):
+        assert_allclose(
+            sopd_cli.project(fitted, named(MOVED, spelling, ORDER)).scores("k"), expected
+        )
 
 
 def test_held_out_entries_match_a_basis_by_name():
