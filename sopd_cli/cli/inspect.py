@@ -107,9 +107,7 @@ def _describe(item: Input, options: ReadOptions, tensor: Any) -> Facts:
 def _describe_tensor(source: Source, options: ReadOptions) -> Facts:
     from sopd_cli.tensors.describe import describe
 
-    data = read_tensor(source, options)
-    facts = describe(data)
-    return {"kind": "tensor", **facts, "warnings": facts.get("warnings", data.warnings)}
+    return {"kind": "tensor", **describe(read_tensor(source, options))}
 
 
 def _describe_result(source: Source, tensor: Any) -> Facts:

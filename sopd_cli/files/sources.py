@@ -83,6 +83,12 @@ class ReadOptions:
             raise UsageError(f"--layout can't be {self.layout!r}; choose from {', '.join(LAYOUTS)}")
         if self.count_rows and self.layout in MATRIX_LAYOUTS:
             raise UsageError(f"--count-rows reads a long table; drop it or --layout {self.layout}")
+        for path in self.labels.values():
+            if Source.parse(path).dataset:
+                raise UsageError(
+                    f"--labels reads a text file, not a dataset such as {path}; save the labels "
+                    "one a line, as numpy.savetxt('names.txt', names, '%s') does"
+                )
         if self.symmetry is None:
             return
         symmetry = parse_symmetry(self.symmetry)

@@ -25,6 +25,10 @@ from sopd_cli.tensors.pattern import arrange
 from sopd_cli.tensors.sparse import SparseTensor, listed_bytes
 
 
+class InfiniteDiagonal(SopdError):
+    modes: tuple[int, int]
+
+
 def open_with_gaps(data: Data, diagonals: Diagonals = ()) -> Tensor:
     """One tensor, without its NaN, its masked entries and these diagonals. It may be complete."""
     shape = tuple(map(int, data.entries.shape))
@@ -138,9 +142,12 @@ def _require_observed(count: int) -> None:
 
 
 def _refuse_infinite(places: Sequence[Array], shape: Shape) -> None:
-    if any((places[p] == places[q]).all() for p, q in equal_pairs(shape)):
-        remedy = "every infinite entry is on the diagonal, so give --ignore-diagonal"
-    else:
-        remedy = "replace it with a number, or with NaN to mark a gap"
-    where = tuple(int(indices[0]) for indices in places)
-    raise SopdError(f"the entry at {where} is not finite; {remedy}")
+    finding = f"the entry at {tuple(int(indices[0]) for indices in places)} is not finite"
+    for first, second in equal_pairs(shape):
+        if (places[first] == places[second]).all():
+            error = InfiniteDiagonal(
+                f"{finding}; every infinite entry is on the diagonal, so give --ignore-diagonal"
+            )
+            error.modes = first, second
+            raise error
+    raise SopdError(f"{finding}; replace it with a number, or with NaN to mark a gap")

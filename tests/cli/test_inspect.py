@@ -37,3 +37,15 @@ def test_csv_is_one_table_in_which_names_stay_text(sopd, folder):
     assert rows[0]["file"] == "'=1+1.sopd.h5"
     assert float(rows[1]["relative_error"]) < 1e-10
     assert "gone.h5" in rows[2]["error"]
+
+
+def test_an_infinite_diagonal_counts_as_missing(sopd):
+    np.save("z.npy", np.where(np.eye(3), np.inf, 0.5))
+    (line,) = sopd("inspect z.npy").lines
+    assert (line["missing"], line["symmetry"]) == (3, "ii")
+    assert "--ignore-diagonal" in line["warnings"][0]
+
+
+def test_labels_are_no_dataset(sopd, folder):
+    run = sopd("inspect data/b.npy --labels i=data/b.npy::names")
+    assert run.exit_code == 2 and "a text file, not a dataset" in run.stderr
