@@ -237,12 +237,14 @@ class Trial:
         if self.is_products:
             return data / np.linalg.norm(data, axis=(0, 1)), model, counts > 0
         data, seen = scalar_products(data**2), model.copy()
-        pairs = np.eye(len(data) ** 2).reshape(*data.shape[:2], -1)
+        centring = np.eye(len(data)) - 1 / len(data)
         for subject, is_gap in enumerate(np.moveaxis(counts == 0, 2, 0)):
-            np.fill_diagonal(is_gap, False)
-            free = scalar_products(pairs[..., is_gap.ravel()])
+            first, second = np.nonzero(np.triu(is_gap, 1))
+            free = centring[:, None, first] * centring[:, second]  # what each gap adds
+            free = (free + free.swapaxes(0, 1)).reshape(centring.size, -1)
+            gram = free.T @ free
             for own in (data[..., subject], seen[..., subject]):
-                own -= free @ np.linalg.lstsq(free.reshape(own.size, -1), own.ravel())[0]
+                own -= (free @ np.linalg.solve(gram, own.ravel() @ free)).reshape(own.shape)
         unseen = np.sum((model - seen) ** 2, axis=(0, 1))
         return data * np.sqrt(1 - unseen) / np.linalg.norm(data, axis=(0, 1)), seen, ...
 
