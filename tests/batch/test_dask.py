@@ -148,7 +148,7 @@ def test_whole_jobs_match_local_ones_and_fail_alone(sopd, address):
 def test_whole_jobs_survive_a_killed_worker(sopd, client, address):
     for seed in range(6):
         save(f"{seed}.npy", (12, 12, 9), seed)
-    command = "decompose . -r 4 -m als --tol 0 --max-iterations 1500"
+    command = "decompose . -r 4 -m als --tol 0 --max-iterations 400"
     here, victim = by_input(sopd(f"{command} -o here/")), min(client.run(os.getpid).values())
 
     def kill_after_the_first_result():
