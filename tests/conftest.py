@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -17,6 +18,10 @@ from sopd_cli.machine import blas_threads
 
 ROOT = Path(__file__).resolve().parents[1]
 BLAS, THREADS = ThreadpoolController(), blas_threads()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection, in forked workers too, walks all that was imported
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,6 +70,12 @@ class Sopd:
     @staticmethod
     def _words(arguments):
         return str(arguments[0]).split() if len(arguments) == 1 else list(map(str, arguments))
+
+
+@pytest.fixture(scope="session")
+def sopd_anywhere():
+    """The command line for fixtures that outlast a test, and choose their own folder."""
+    return Sopd()
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 import csv
 import io
+import shutil
+from contextlib import chdir
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -11,11 +13,19 @@ from sopd_cli.cli.glance import sparkline
 HOSTILE = "<script>alert(1)<&.h5"
 
 
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory, sopd_anywhere):
+    with chdir(folder := tmp_path_factory.mktemp("sweep")):
+        sopd_anywhere("generate -s iik --shape 8,8,9 -r 2 --noise 0.05 -o a.npy --truth truth.h5")
+        Path("names.txt").write_text("\n".join(["<img src=x>", *"bcdefgh"]))
+        return folder, sopd_anywhere("decompose a.npy -r 1-4 --labels i=names.txt").lines[0]
+
+
 @pytest.fixture
-def fitted(sopd):
-    sopd("generate -s iik --shape 8,8,9 -r 2 --noise 0.05 -o a.npy --truth truth.h5")
-    Path("names.txt").write_text("\n".join(["<img src=x>", *"bcdefgh"]))
-    return sopd("decompose a.npy -r 1-4 --labels i=names.txt").lines[0]
+def fitted(sopd, sweep):
+    folder, line = sweep
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    return line
 
 
 def test_a_sweep_reports_its_choice_and_compares_with_the_truth(sopd, fitted):

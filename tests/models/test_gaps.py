@@ -249,13 +249,14 @@ def test_reference_cases(shared):
             assert observed_error(result, given) <= case["target"], case["file"]
 
 
-@pytest.mark.parametrize(("seed", "missing"), [*((seed, 0.03) for seed in range(5)), (0, 0.3)])
-def test_below_the_true_rank_the_best_components_are_chosen(seed, missing):
+@pytest.mark.parametrize(("seeds", "missing"), [(5, 0.03), (1, 0.3)])
+def test_below_the_true_rank_the_best_components_are_chosen(seeds, missing):
     whole = sopd_cli.generate("ijk", (40, 44, 48), 10, noise=0.1, seed=7)[0]
     given = np.where(np.random.default_rng(7).random(whole.shape) < missing, np.nan, whole)
     best = sopd_cli.decompose(given, rank=5, init=sopd_cli.decompose(whole, rank=5))
-    result = sopd_cli.decompose(given, rank=5, seed=seed)
-    assert result.relative_error < 1.0001 * best.relative_error
+    for seed in range(seeds):
+        result = sopd_cli.decompose(given, rank=5, seed=seed)
+        assert result.relative_error < 1.0001 * best.relative_error, seed
 
 
 def test_a_sparse_tensor_may_list_most_of_its_entries_as_gaps():

@@ -74,13 +74,13 @@ class StopAfter(sopd_cli.Monitor):
 @pytest.mark.parametrize(
     "settings", [CpSettings(rank=3), CpSettings(rank=(1, 2, 3)), TuckerSettings(rank=(4,))]
 )
-@pytest.mark.parametrize("share", [0.5, 0.95])
-def test_a_fit_that_stops_on_the_stand_in_is_whole_and_resumes(settings, share):
+def test_a_fit_that_stops_on_the_stand_in_is_whole_and_resumes(settings):
     tensor = sopd_cli.generate("ijk", (6, 2500, 7), 2, noise=0.1)[0]
     counter = StopAfter(10**6)
     whole = fit(Data(tensor), settings, counter)
-    partial = fit(Data(tensor), settings, StopAfter(int(share * (10**6 - counter.left))))
-    assert partial.status == "interrupted"
-    assert partial.relative_error == pytest.approx(error_of(partial, tensor), rel=1e-9)
-    resumed = fit(Data(tensor), settings, None, partial)
-    assert np.array_equal(resumed.to_tensor(), whole.to_tensor())
+    for share in (0.5, 0.95):
+        partial = fit(Data(tensor), settings, StopAfter(int(share * (10**6 - counter.left))))
+        assert partial.status == "interrupted"
+        assert partial.relative_error == pytest.approx(error_of(partial, tensor), rel=1e-9)
+        resumed = fit(Data(tensor), settings, None, partial)
+        assert np.array_equal(resumed.to_tensor(), whole.to_tensor())

@@ -133,18 +133,16 @@ def test_a_projection_in_slabs_is_the_same(kept, monkeypatch):
     assert_allclose(tensor.project(bases), whole, atol=1e-11)
 
 
-@pytest.mark.parametrize(
-    ("fit", "rank"),
-    [(sopd_cli.decompose, 8), (sopd_cli.decompose, (1, 2)), (sopd_cli.tucker, 8)],
-)
-def test_a_third_of_the_sizes_is_fitted_in_the_least_memory_that_holds_a_tensor(fit, rank):
+def test_a_third_of_the_sizes_is_fitted_in_the_least_memory_that_holds_a_tensor():
     array = sopd_cli.generate("ijklm", (28, 27, 26, 25, 24), 12, noise=0.1)[0]
     spare = (WORKING_FACTOR - 1) * array.nbytes
-    tracemalloc.start()
-    fit(array, rank=rank, max_iterations=2, max_memory=int(PROCESS_BYTES + array.nbytes + spare))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < spare
+    options = {"max_iterations": 2, "max_memory": int(PROCESS_BYTES + array.nbytes + spare)}
+    for fit, rank in [(sopd_cli.decompose, 8), (sopd_cli.decompose, (1, 2)), (sopd_cli.tucker, 8)]:
+        tracemalloc.start()
+        fit(array, rank=rank, **options)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < spare, (fit.__name__, rank)
 
 
 @pytest.mark.parametrize("order", "CF")
