@@ -18,6 +18,8 @@ from sopd_cli.machine import blas_threads
 
 ROOT = Path(__file__).resolve().parents[1]
 BLAS, THREADS = ThreadpoolController(), blas_threads()
+# In subprocesses, idle BLAS threads then sleep at once instead of spinning for a tenth of a second.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 def pytest_collection_finish():
