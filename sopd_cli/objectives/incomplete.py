@@ -43,6 +43,7 @@ ROW_MATRIX_ENTRIES = 1 << 19  # up to here, a normal matrix for every row is alw
 ROW_MATRIX_COPIES = 4  # that are alive at once
 LEAST_DAMPING = 1e-10
 PROBE_RIDGE = 0.1  # keeps a probe from running into the gaps
+SHIFT = 0.3
 SAME_TERM = 0.9  # a cosine
 
 
@@ -180,7 +181,10 @@ class IncompleteObjective(Objective):
         return weights**2 / rowwise.diagonals(rowwise.invert(rowwise.regularised(gram)))[..., 0]
 
     def remainders(self, model: Factors, probes: Factors, steps: int) -> tuple[Factors, Array]:
-        """Distinct rank-one fits to one model's residual, and what each explains, descending."""
+        """Distinct rank-one fits to one model's residual, and what each explains, descending.
+
+        A shared letter's plain step may swing between two vectors, so it is shifted.
+        """
         masked = self.mask.apply(rows_by_mode(self.symmetry, model))
         rows = {letter: self._admissible(letter, own) for letter, own in probes.items()}
         memo: Memo = {}
@@ -190,14 +194,26 @@ class IncompleteObjective(Objective):
             image -= masked.contract_but(letter, self.symmetry, rows, memo)
             squares = {name: own**2 for name, own in rows.items()}
             normal = self.mask.contract_but(letter, self.symmetry, squares, {})
-            found = self._admissible(letter, image / (normal + PROBE_RIDGE * self.coverage))
-            rows[letter] = np.where(found.any(axis=2, keepdims=True), found, rows[letter])
-        explained = np.vecdot(image, found) ** 2 / ((normal * found**2).sum(axis=2) + TINY)
+            old, ascent = rows[letter], image / (normal + PROBE_RIDGE * self.coverage)
+            if (count := self.symmetry.counts[letter]) > 1:
+                signs = self._signs(np.vecdot(image, old))[..., None]
+                ascent = signs * unit_rows(ascent) + SHIFT * (count - 1) ** 0.5 * old
+            found = self._admissible(letter, ascent)
+            rows[letter] = np.where(found.any(axis=2, keepdims=True), found, old)
+        if count > 1:
+            rows[letter] = found = old  # the last rows that were measured
+        strengths = np.vecdot(image, found)
+        strengths = np.maximum(self._signs(strengths) * strengths, 0)
+        explained = strengths**2 / ((normal * found**2).sum(axis=2) + TINY)
         order = np.argsort(-explained[0])
         likeness = np.prod([own[0, order] @ own[0, order].T for own in rows.values()], axis=0)
         order = order[~are_repeats(likeness, SAME_TERM)]
         distinct = {letter: own[:, order] for letter, own in rows.items()}
         return distinct, explained[0, order] / self.coverage
+
+    def _signs(self, strengths: Array) -> Array:
+        """The signs that the weights of terms with these products with the residual would take."""
+        return np.copysign(1, strengths)
 
     def _admissible(self, letter: str, rows: Array) -> Array:
         """The nearest unit rows that the letter's factor may have."""

@@ -89,6 +89,9 @@ class NonnegativeObjective(_Bounded, IncompleteObjective):
         precondition = self._inverse(evaluation, LEAST_DAMPING, is_free)
         return lambda vector: precondition(vector * is_free) * is_free
 
+    def _signs(self, strengths: Array) -> Array:
+        return np.ones_like(strengths) if WEIGHTS in self.bounded else super()._signs(strengths)
+
     def _admissible(self, letter: str, rows: Array) -> Array:
         return unit_rows(np.maximum(rows, 0) if letter in self.bounded else rows)
 

@@ -20,6 +20,7 @@ from sopd_cli.solvers.stopping import Stopping
 SAME_OPTIMUM = 1e-4  # relative difference in loss
 HEAT_TOL = 1e-6  # enough to rank the optima; the winner is refined afterwards
 PATIENCE = 60.0
+ROUGH_TOL, ROUGH_PATIENCE = 1e-5, 12.0
 FINALIST_MARGIN = 1.02  # of the best loss
 
 
@@ -52,6 +53,10 @@ class Effort(NamedTuple):
 def for_ranking(stopping: Stopping, patience: float | None = None) -> Stopping:
     """No more accuracy than tells optima apart. A `tol` of 0 still means never."""
     return stopping._replace(tol=stopping.tol and max(stopping.tol, HEAT_TOL), patience=patience)
+
+
+def for_rough_heat(stopping: Stopping, patience: float = ROUGH_PATIENCE) -> Stopping:
+    return stopping._replace(tol=stopping.tol and max(stopping.tol, ROUGH_TOL), patience=patience)
 
 
 def race(

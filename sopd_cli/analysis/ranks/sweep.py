@@ -34,7 +34,8 @@ class Sweep:
         self.problem, self.settings, self.monitor = problem, settings, monitor
         self.models: dict[int, Result] = {}
         self.warnings: list[str] = []  # about the sweep as a whole
-        self.lineage = Lineage(settings.rank if isinstance(settings.rank, tuple) else ())
+        ranks = settings.rank if isinstance(settings.rank, tuple) else ()
+        self.lineage = Lineage(ranks, may_grow=settings.starts is None)
         self.earlier = {} if resume is None else dict(resume.ranks)
         if resume is not None and resume.checkpoint:
             assert isinstance(resume.rank, int)
@@ -88,7 +89,7 @@ class Sweep:
 
         if self.models and self.monitor.should_stop():
             raise Interrupted
-        self.lineage.parent, self.lineage.is_scouting = self.models.get(rank - 1), scouts
+        self.lineage.parent = self.models.get(rank - 1)
         settings = replace(self.settings, rank=rank)
         if scouts:
             settings = replace(settings, starts=1, tol=max(settings.tol, SCOUT_TOL))

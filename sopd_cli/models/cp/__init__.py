@@ -104,6 +104,7 @@ def _plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> 
     from sopd_cli.models.cp import auto, named
 
     settings = workspace.settings
+    lineage = lineage if lineage and lineage.may_grow and init == "auto" else None
     if settings.orthogonal:
         from sopd_cli.models.cp import orthogonal
 
@@ -111,13 +112,13 @@ def _plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> 
     if settings.nonnegative or workspace.tensor.has_gaps:
         from sopd_cli.models.cp import incomplete, nonnegative
 
-        workspace.parent = lineage.parent if lineage and lineage.is_scouting else None
+        workspace.parent = lineage and lineage.parent
         is_confined = settings.nonnegative or workspace.problem.bases
         return (nonnegative if is_confined else incomplete).plan(workspace, init)
     if settings.method != "auto":
         return named.plan(workspace, init)
     if not isinstance(init, Result):
         workspace = long_mode.shortened_where_it_pays(workspace)
-    if lineage is not None and init == "auto" and lineage.suits(workspace):
+    if lineage and workspace.symmetry.order > 2:  # a matrix has a direct solution
         return lineage.plan(workspace)
     return auto.plan(workspace, init)

@@ -22,7 +22,6 @@ from sopd_cli.solvers.probes import as_terms, own_energies, remainders
 from sopd_cli.solvers.racing import PATIENCE, Effort, Heat, finalists, for_ranking
 
 LARGE_RESIDUAL = 0.1  # above this, starts make steady progress, so they can be judged early
-ROUGH_TOL, ROUGH_PATIENCE = 1e-5, 12.0
 # Multiplications per pass, below which a pass costs much less, or just less, than its calls.
 SLIGHT_WORK, CHEAP_WORK = 200_000, 1_500_000
 SEARCH_WORK = 150_000_000  # for one pass of all the starts of a search
@@ -38,7 +37,7 @@ def race(track: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
     """Every fit of a search for the doubtful tensors, whose own join the first heat."""
     workspace, members = track.workspace, doubt.members
     is_rough = doubt.is_spare or bool(np.median(fits.error[members]) > LARGE_RESIDUAL)
-    patience = ROUGH_PATIENCE if is_rough else None
+    patience = racing.ROUGH_PATIENCE if is_rough else None
     is_searched_alone = len(fits.ids) == 1 and workspace.rank > 1 and not workspace.settings.starts
 
     def run(heat: Heat) -> Fits:
@@ -80,9 +79,8 @@ def run_heat(
     stopping = for_ranking(track.stopping, PATIENCE)._replace(stage_iterations=SEARCH_ITERATIONS)
     if patience is None:
         return track.run(GaussNewton(stopping.tol, gives_up=True), starts, stopping, record)
-    tol = stopping.tol and max(stopping.tol, ROUGH_TOL)
-    stopping = stopping._replace(tol=tol, patience=patience)
-    return track.run(RoughGaussNewton(tol, gives_up=True), starts, stopping, record)
+    stopping = racing.for_rough_heat(stopping, patience)
+    return track.run(RoughGaussNewton(stopping.tol, gives_up=True), starts, stopping, record)
 
 
 def winners(whole: Arena, track: Arena, pool: Fits) -> Fits:

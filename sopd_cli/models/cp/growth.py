@@ -10,7 +10,7 @@ the residual:
 - Otherwise these starts race with others (`ladder`). On a small tensor a whole run of ranks races
   at once instead, and nothing is grown here.
 
-A *scout* only has to show how much a rank gains, so it never races.
+A *scout* asks for one start. It only has to show how much a rank gains, so it never races.
 
 A large tensor is compressed once for many ranks.
 """
@@ -46,16 +46,11 @@ class Lineage:
     """What the fits of a sweep hand on. A resumed sweep finds all but the parent again."""
 
     ranks: Collection[int] = ()  # those wanted, where they are known beforehand
+    may_grow: bool = True  # unless the user has chosen the number of starts
     parent: Result | None = None  # the model of the rank below
-    is_scouting: bool = False
     shape: Shape = ()  # of the tensor or stand-in that the next two belong to
     compressions: dict[int, Compression] = field(default_factory=dict)  # by the rank it serves
     ladders: dict[range, Ladder | None] = field(default_factory=dict)
-
-    def suits(self, workspace: Workspace) -> bool:
-        """Whether the number of starts is left to us. A matrix has a direct solution instead."""
-        is_ours = workspace.settings.starts is None or self.is_scouting
-        return is_ours and workspace.symmetry.order > 2
 
     def name(self, rank: int) -> str:
         """What is being fitted for this rank, as progress shows it."""

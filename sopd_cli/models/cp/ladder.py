@@ -25,7 +25,7 @@ from sopd_cli.objectives.base import Objective
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import as_terms, overlaps, own_energies, remainders
-from sopd_cli.solvers.racing import Heat, count_at_best
+from sopd_cli.solvers.racing import ROUGH_PATIENCE, Heat, count_at_best
 from sopd_cli.solvers.runner import Guest
 from sopd_cli.solvers.starts import random_start
 
@@ -93,7 +93,7 @@ class Ladder:
         fits, ranks = np.array([kind[letters[0]].shape[:2] for kind in kinds]).T
         starts = join(*({name: padded(kind[name], top) for name in letters} for kind in kinds))
         entrants = self.track.runner.enter(starts, (ranks - self.ranks[0]).repeat(fits))
-        patience = SHARED_PATIENCE if len(self.rungs) > 1 else contest.ROUGH_PATIENCE
+        patience = SHARED_PATIENCE if len(self.rungs) > 1 else ROUGH_PATIENCE
         return contest.run_heat(self.track, entrants, patience, record)
 
     def _opening(self) -> Iterator[Factors]:

@@ -116,9 +116,11 @@ class _BoundedSearch(ObservedSearch):
 
 
 class _AlternatingSearch(_BoundedSearch):
+    def choose_racer(self, error: float) -> None:
+        self.racer = Hals if error > SMALL_ERROR else self.method
+
     def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
-        if best.error[0] > SMALL_ERROR:
-            self.racer = Hals
+        self.choose_racer(best.error[0])
         return super().resolve(best, init, wanted)
 
     def effort(self, wanted: int | None = None) -> Effort:

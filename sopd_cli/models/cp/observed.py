@@ -12,7 +12,7 @@ The fit is then weighed against its residual (`scrutiny`). Components that a ter
 outweighs are exchanged, and if doubt remains, starts race. Among them are the swaps that `contest`
 describes.
 
-A scout (`growth`) skips all this, and only refines the model of the rank below with one more term.
+In a sweep, `observed_growth` comes first, and often spares all this.
 """
 
 from functools import cached_property, partial
@@ -22,7 +22,6 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.trees import join
 from sopd_cli.models.cp.arena import Arena
-from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.scrutiny import Scrutiny
 from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
@@ -65,9 +64,10 @@ class ObservedSearch(Search):
 
     def run(self, init: str | Result, wanted: int | None) -> Fits:
         if parent := self.workspace.parent:
-            rows = {name: np.nan_to_num(own) for name, own in model_rows(parent).items()}
-            model = self.objective.factors(self.objective.evaluate(rows, slope=False))
-            return self.refine(self.runner.enter(self._extended(model, self.rank - 1)))
+            from sopd_cli.models.cp.observed_growth import grow, scout
+
+            afresh = partial(super().run, init, wanted)
+            return scout(self, parent) if wanted else grow(self, parent, afresh)
         if isinstance(init, Result) and wanted and wanted > 1:  # a trial's ridge would undo it
             return self.resolve(super().run(init, 1), init, wanted)
         return super().run(init, wanted)
@@ -102,6 +102,9 @@ class ObservedSearch(Search):
     def is_ready(self, factors: Factors) -> bool:
         """Whether a start had better skip its steps on the core."""
         return False
+
+    def choose_racer(self, error: float) -> None:
+        """Before a race among fits of about this error."""
 
     def draw(self, heat: Heat, init: str | Result) -> Factors:
         """With little observed, only starts within the leading subspaces succeed."""
@@ -140,7 +143,7 @@ class ObservedSearch(Search):
             if not rival.loss[0] < best.loss[0] * (1 - SAME_OPTIMUM):
                 break
             best = rival
-        if self._hides_optima:
+        if self.hides_optima:
             return best, self.has_arrived(best)
         if is_convincing and best.is_unfinished[0]:
             return (best := self.refine(best)), bool(self.scrutiny.is_bounded(best).all())
@@ -154,7 +157,7 @@ class ObservedSearch(Search):
         return False
 
     @property
-    def _hides_optima(self) -> bool:
+    def hides_optima(self) -> bool:
         """Whether a poor optimum may leave a residual with no strong term, and a race is due.
 
         Gaps or bounds can block the turn of a matrix's components, and few distances fit a folded

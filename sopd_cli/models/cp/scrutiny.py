@@ -59,11 +59,13 @@ class Scrutiny:
     def leaves_noise(self, fit: Fits) -> bool:
         return bool(self.remainders(fit)[1][0] <= exchange.NOISE_SPREAD * self.noise(fit))
 
-    def probes(self, model: Factors, random: np.random.Generator) -> Factors:
+    def probes(
+        self, model: Factors, random: np.random.Generator, count: int = exchange.PROBES
+    ) -> Factors:
         """Directions in which to look for terms of the residual."""
         # Under a mask that lists its gaps, the residual is never formed, so it has no unfolding.
         if self.tensor.coverage >= SCARCE or isinstance(self.objective.mask, PuncturedMask):
-            return starts.random_start(self.objective.sizes, exchange.PROBES, 1, random)
+            return starts.random_start(self.objective.sizes, count, 1, random)
         return starts.svd_start(self.subspaces(2, less=self.model_rows(model)), 2, random)
 
     def subspaces(self, size: int, less: list[Array] | None = None) -> Factors:

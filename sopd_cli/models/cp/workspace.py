@@ -48,7 +48,7 @@ class Workspace:
         self.sizes = self.symmetry.sizes(self.tensor.shape)
         self.whole: Objective = least_squares(self.tensor, self.symmetry, settings.ridge)
         self.is_roomy = self.tensor.streamed  # a streamed tensor's only compression must serve all
-        self.parent: Result | None = None  # a model of the rank below, for a scout to grow
+        self.parent: Result | None = None  # in a sweep, the model of the rank below
 
     @property
     def stated_rank(self) -> int:
