@@ -26,7 +26,7 @@ demo: .venv/with-demo compiled
 	$(BIN)/sopd inspect out/demo.h5
 
 test: .venv/with-dev compiled
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 test-slurm: .venv/with-dev compiled
 	sh tests/slurm/run.sh $(BIN)/python

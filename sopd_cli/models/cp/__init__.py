@@ -112,7 +112,7 @@ def _plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> 
     if settings.nonnegative or workspace.tensor.has_gaps:
         from sopd_cli.models.cp import incomplete, nonnegative
 
-        workspace.parent = lineage and lineage.parent
+        workspace.parent = lineage.parent if lineage else None
         is_confined = settings.nonnegative or workspace.problem.bases
         return (nonnegative if is_confined else incomplete).plan(workspace, init)
     if settings.method != "auto":
