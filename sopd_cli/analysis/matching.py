@@ -16,8 +16,8 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, row_norms, unit_rows
 from sopd_cli.errors import SopdError
-from sopd_cli.models.problem import label_order, label_places
 from sopd_cli.models.result import Result
+from sopd_cli.tensors.labels import label_order, label_places
 
 ALIKE = 0.95  # a score above which two models tell the same story
 LOPSIDED = 0.2  # of the mismatch; if skipping a letter leaves less, that letter is its cause

@@ -12,10 +12,11 @@ from sopd_cli.analysis.residuals import add_slice_errors, core_consistency
 from sopd_cli.api.inputs import as_input, as_result
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp.settings import CpSettings
-from sopd_cli.models.problem import prepare_directed, with_whole_matrices
+from sopd_cli.models.problem import prepare_directed
 from sopd_cli.models.projection.matching import in_order_of
 from sopd_cli.models.residuals import slice_squares
 from sopd_cli.models.result import Result
+from sopd_cli.models.triangles import with_whole_matrices
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.diagonal import find_diagonals
 from sopd_cli.tensors.opening import open_tensor

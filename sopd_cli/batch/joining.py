@@ -14,9 +14,8 @@ from sopd_cli.files.container import shown
 from sopd_cli.files.reading import read, read_mask
 from sopd_cli.files.sources import ReadOptions, Source
 from sopd_cli.machine import require_memory
-from sopd_cli.models.problem import label_order
 from sopd_cli.tensors.data import Data
-from sopd_cli.tensors.labels import meaning
+from sopd_cli.tensors.labels import label_order, meaning
 
 
 def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOptions) -> Data:

@@ -18,7 +18,6 @@ from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.algebra.trees import map_leaves, take
 from sopd_cli.errors import MemoryShortage, SopdError, UsageError
 from sopd_cli.machine import PROCESS_BYTES, Budget, require_memory
-from sopd_cli.models.problem import label_places
 from sopd_cli.models.relay import Relay
 from sopd_cli.models.result import SCALARS, Result
 from sopd_cli.models.settings import Settings
@@ -27,6 +26,7 @@ from sopd_cli.status import UNCONVERGED, Status
 from sopd_cli.tensors.asymmetry import SYMMETRIC, Asymmetry, typical_symmetry
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.diagonal import diagonal_warnings
+from sopd_cli.tensors.labels import label_places
 from sopd_cli.tensors.opening import check_entries, open_dense
 from sopd_cli.tensors.stored import StoredArray
 

@@ -146,10 +146,13 @@ class Stopper(Monitor):
         self.saved = partial
 
 
-@pytest.mark.parametrize("rank", [(1, 2, 3, 4), "auto"])
+@pytest.mark.parametrize(
+    "options",
+    [{"rank": (1, 2, 3, 4)}, {"rank": "auto"}, {"rank": (1, 2, 3, 4), "nonnegative": "k"}],
+)
 @pytest.mark.parametrize("checkpoints", [False, True])
-def test_an_interrupted_sweep_resumes_to_the_same_models(rank, checkpoints, tmp_path):
-    data, settings, counter = Data(planted()), CpSettings(rank=rank), Stopper(10**6)
+def test_an_interrupted_sweep_resumes_to_the_same_models(options, checkpoints, tmp_path):
+    data, settings, counter = Data(planted()), CpSettings(**options), Stopper(10**6)
     whole = fit(data, settings, counter)
     for share in (0.15, 0.4, 0.7, 0.9):
         stopper = Stopper(int(share * (10**6 - counter.chances)), checkpoints)
@@ -300,3 +303,34 @@ def test_an_unclear_choice_has_every_lower_rank_and_a_full_search_around_it():
     assert not result.details["rank_is_clear"] and max(result.ranks) > 12
     assert list(result.ranks) == list(range(1, max(result.ranks) + 1))
     assert min(result.details["scouted_ranks"]) > result.rank + 3
+
+
+@pytest.mark.parametrize("flaw", ["centred", "empty slices"])
+def test_a_gap_that_is_no_rank_does_not_start_the_search(flaw):
+    tensor = planted("ijk", (24, 7, 8))
+    tensor = tensor - tensor.mean(axis=0) if flaw == "centred" else np.vstack([tensor, 0 * tensor])
+    result = sopd_cli.decompose(tensor, rank="auto")
+    assert result.rank == 3 and max(result.ranks) < 10
+
+
+def test_a_high_gap_that_a_model_explains_starts_the_search():
+    result = sopd_cli.decompose(planted("ijk", (20, 21, 22), 14, 0.01), rank="auto")
+    assert result.rank == 14 and min(result.ranks) == 13
+
+
+@pytest.mark.parametrize(
+    ("spec", "missing", "letters"), [("ijk", 0, "ijk"), ("iik", 0.3, "ik"), ("ijk", 0.8, "")]
+)
+def test_a_sweep_with_gaps_or_bounds_grows_to_the_optima_of_separate_fits(spec, missing, letters):
+    random = np.random.default_rng(0)
+    factors = {letter: random.random((20, 3)) ** 3 for letter in spec}
+    tensor = np.einsum("ir,jr,kr->ijk", *(factors[letter] for letter in spec))
+    tensor += 0.05 * tensor.std() * random.standard_normal(tensor.shape)
+    tensor[random.random(tensor.shape) < missing] = np.nan
+    options = {"symmetry": spec, "symmetrize": True, "nonnegative": letters}
+    models = sopd_cli.decompose(tensor, rank=range(1, 5), **options).ranks
+    separate = {rank: sopd_cli.decompose(tensor, rank=rank, **options) for rank in (2, 3, 4)}
+    for rank in 2, 3:
+        assert models[rank].relative_error == pytest.approx(separate[rank].relative_error, 1e-4)
+    assert models[4].relative_error < models[3].relative_error
+    assert 2 * models[4].starts["iterations"].sum() < separate[4].starts["iterations"].sum()

@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 import sopd_cli
 from sopd_cli import SopdError
 from sopd_cli.models.cp.settings import CpSettings
-from sopd_cli.models.problem import HALVED, with_whole_matrices
+from sopd_cli.models.triangles import HALVED, with_whole_matrices
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.stored import HeldArray
 

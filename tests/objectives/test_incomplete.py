@@ -15,6 +15,7 @@ from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.objectives.incomplete import IncompleteObjective
 from sopd_cli.objectives.nonnegative import NonnegativeObjective
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.diagonal import find_diagonals
 from sopd_cli.tensors.incomplete import on_diagonals
 from sopd_cli.tensors.opening import open_tensor
@@ -124,3 +125,16 @@ def test_remainders_are_those_of_the_residual_under_every_mask(share):
     probes = {letter: own.sum(axis=1, keepdims=True) for letter, own in rows.items()}
     terms, _ = objective.remainders(model, probes, 10)
     assert abs(terms["i"][0, 0] @ rows["i"][0, 1]) > 0.95
+
+
+def test_a_shared_non_negative_term_explains_what_it_offers():
+    """Plain power steps swing between the two sides of this residual's bipartite part."""
+    left, right, hub = (np.eye(3).repeat(4, axis=1) / 2)[:, None, None]
+    tensor = 9 * hub.mT @ hub + left.mT @ right + right.mT @ left
+    objective = NonnegativeObjective(DenseTensor(tensor), parse_symmetry("ii"), 0.0, "i")
+    before = objective.evaluate({"i": hub}, slope=False)
+    probes = {"i": np.random.default_rng(0).standard_normal((1, 6, 12))}
+    terms, offered = objective.remainders(objective.factors(before), probes, 6)
+    after = objective.evaluate({"i": np.hstack([hub, terms["i"][:, :1]])}, slope=False)
+    assert offered[0] == pytest.approx(1 / 83, 0.01)
+    assert before.error[0] ** 2 - after.error[0] ** 2 == pytest.approx(offered[0], 0.01)

@@ -9,7 +9,7 @@ choice. If that is unclear, the user will compare the models, so all up to a few
 from contextlib import suppress
 from dataclasses import replace
 
-from sopd_cli.analysis.ranks.bounds import Freedom, lowest_rank
+from sopd_cli.analysis.ranks.bounds import Freedom, spectral_gaps
 from sopd_cli.analysis.ranks.choice import GLIDING_GAIN, Choice, arrival, choose, elbow, sound_rows
 from sopd_cli.analysis.ranks.evidence import Evidence, gather
 from sopd_cli.analysis.ranks.held_out import held_out_errors
@@ -26,6 +26,7 @@ from sopd_cli.status import Status
 # So few ranks are all fitted: they cost little, and a tensor that allows no more is too small
 # to tell noise by.
 FEW_RANKS = 10
+TRIED_GAPS, TAIL_MARGIN = 2, 2
 BRISK = 0.85  # the error over that three ranks before, at which pace the end can't be far
 RISING = 1.2  # a gain over the mean of those before it
 PATIENCE = 12  # unsound ranks in a row, at least, before the search gives up
@@ -77,17 +78,23 @@ def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
     if is_final or all(row.is_noise for row in rows):
         return rows, choice
     near = [row.rank for row in rows if row.rank <= choice.rank + NEAR]
-    return _confirmed(sweep, freedom, held_out_errors(sweep, near))
+    return _confirmed(sweep, freedom, held_out_errors(sweep, near, choice.rank))
 
 
 def _fit_lowest(sweep: Sweep, freedom: Freedom) -> int:
-    """Fit the rank that the spectrum shows to be needed, or else rank 1, and return it."""
+    """Fit the rank that the spectrum shows to be needed, or else rank 1, and return it.
+
+    Centring, empty slices or a common reference make a gap too, far above any useful rank. A model
+    there leaves much more than the spectrum's tail, so a high gap must first pass that test.
+    """
     sweep.monitor.report(Progress("spectrum"))
-    if not sweep.settings.target_error:
-        lowest = min(lowest_rank(sweep.problem, sweep.settings.seed), freedom.highest_rank())
+    gaps = {} if sweep.settings.target_error else spectral_gaps(sweep.problem, sweep.settings.seed)
+    for place, (gap, noise) in enumerate(gaps.items()):
+        rank, goal = min(gap, freedom.highest_rank()), max(TAIL_MARGIN * noise, EXACT_FIT)
         with suppress(RankOutOfReach):
-            sweep.fit(lowest)
-            return lowest
+            if rank <= FEW_RANKS or (place < TRIED_GAPS and sweep.reaches(rank, goal)):
+                sweep.fit(rank)
+                return rank
     sweep.fit(1)
     return 1
 

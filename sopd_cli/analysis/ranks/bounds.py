@@ -59,23 +59,28 @@ class Freedom(NamedTuple):
         return next((rank for rank in range(1, enough) if self.left_by(rank) <= 0), enough)
 
 
-def lowest_rank(problem: Problem, seed: int) -> int:
-    """The last clear gap in the singular values of any unfolding. No unfolding exceeds the rank."""
+def spectral_gaps(problem: Problem, seed: int) -> dict[int, float]:
+    """The ranks after which an unfolding's singular values drop, highest first, each with the
+    relative error that noise of the later values' level would leave. No unfolding exceeds the rank.
+    """
     tensor, symmetry = problem.tensor, problem.symmetry
     if tensor.coverage < 1:
-        return 1  # gaps raise the rank of an unfolding
+        return {}  # missing entries raise the rank of an unfolding
     if tensor.size > CORE_ENTRIES:
         width = min(round(CORE_ENTRIES ** (1 / symmetry.order)), 64)
         sizes = dict.fromkeys(symmetry.letters, width)
         tensor = compress(tensor, symmetry, sizes, lambda: np.random.default_rng([seed, 1])).core
     stack = tensor.as_stack()
-    found = [1]
+    found: dict[int, float] = {}
     for short, long, modes in _unfoldings(symmetry, tensor.shape):
         matrix = unfold(stack, modes)[0]
         gram = matrix @ matrix.T if matrix.shape[0] <= matrix.shape[1] else matrix.T @ matrix
         values = np.sqrt(np.abs(np.linalg.eigvalsh(gram)[::-1][:short]))
-        found.append(_last_gap(values, long))
-    return max(found)
+        for rank in _gaps(values, long):
+            outside = (1 - rank / len(values)) * (1 - rank / long)  # the tail's share of the noise
+            level = np.linalg.norm(values[rank:]) / np.linalg.norm(values) / sqrt(outside)
+            found[rank] = max(found.get(rank, 0), float(level))
+    return dict(sorted(found.items(), reverse=True))
 
 
 def _unfoldings(
@@ -98,10 +103,10 @@ def _unfoldings(
     return distinct(1) + square[: max(SPECTRUM_WORK // (square[0][0] * prod(shape)), 1)]
 
 
-def _last_gap(values: np.ndarray, long: int) -> int:
-    if (nonzero := int((values > ZERO * values[0]).sum())) < len(values):
-        return nonzero
-    counts = np.arange(1, len(values))
+def _gaps(values: np.ndarray, long: int) -> list[int]:
+    nonzero = int((values > ZERO * values[0]).sum())
+    counts = np.arange(1, nonzero)
     # The last few singular values of a nearly square matrix of noise lie far apart too.
-    is_telling = (len(values) - counts) * (long - counts) >= 100
-    return int(counts[is_telling & (values[:-1] > GAP * values[1:])].max(initial=0))
+    is_telling = (nonzero - counts) * (long - counts) >= 100
+    drops = counts[is_telling & (values[counts - 1] > GAP * values[counts])].tolist()
+    return drops + [nonzero] * (0 < nonzero < len(values))

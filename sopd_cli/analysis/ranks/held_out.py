@@ -9,11 +9,9 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.analysis.ranks.sweep import Sweep
 from sopd_cli.errors import MemoryShortage, SopdError
-from sopd_cli.models import cp
 from sopd_cli.models.problem import prepare
 from sopd_cli.models.relay import Relay
-from sopd_cli.monitor import Interrupted, Monitor
-from sopd_cli.status import Status
+from sopd_cli.monitor import Progress
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.site import Site
 
@@ -23,8 +21,11 @@ LARGEST = 2_000_000  # entries; a fit with gaps costs many times one without
 LOOSE_TOL = 1e-5
 
 
-def held_out_errors(sweep: Sweep, ranks: Iterable[int]) -> dict[int, float]:
-    """By rank, from new fits that owe nothing to those of all entries. Empty where it can't be."""
+def held_out_errors(sweep: Sweep, ranks: Iterable[int], chosen: int) -> dict[int, float]:
+    """By rank, from new fits that owe nothing to those of all entries. Empty where it can't be.
+
+    These errors can only lower the choice, so the ranks beyond the `chosen` one are scouted.
+    """
     problem, settings, monitor = sweep.problem, sweep.settings, sweep.monitor
     tensor, spec = problem.given, problem.symmetry.spec
     if tensor.size > LARGEST or (tensor.coverage < 1 and tensor.observed is None):
@@ -49,10 +50,9 @@ def held_out_errors(sweep: Sweep, ranks: Iterable[int]) -> dict[int, float]:
     try:
         training = prepare(Data(entries, observed & ~hidden, site=site), settings)
         training = training._replace(labels=problem.labels)  # by which a basis is matched
+        aside = Sweep(training, settings, Relay(monitor, progress=_labelled))
         for rank in ranks:
-            model = cp.fit_rank(training, rank, replace(settings, rank=rank), _aside(monitor, rank))
-            if model.status == Status.INTERRUPTED:
-                raise Interrupted
+            model = aside.fit(rank, may_scout=rank > chosen)
             misses = np.nan_to_num(model.to_tensor()[hidden]) - entries[hidden]
             errors[rank] = float(np.linalg.norm(misses) / np.linalg.norm(entries[hidden]))
     except SopdError as error:  # or else a constraint that can't be fitted with gaps
@@ -69,7 +69,5 @@ def _draw_hidden(symmetry: Symmetry, shape: tuple[int, ...], seed: int) -> Array
     return (np.random.default_rng([seed, 2]).random(shape) < HIDDEN_SHARE)[tuple(indices)]
 
 
-def _aside(monitor: Monitor, rank: int) -> Monitor:
-    """These fits report and stop like any other, but are not worth a checkpoint."""
-    stage = f"rank {rank}: held-out entries"
-    return Relay(monitor, progress=lambda progress: progress._replace(stage=stage))
+def _labelled(progress: Progress) -> Progress:
+    return progress._replace(stage=f"{progress.stage.partition(':')[0]}: held-out entries")

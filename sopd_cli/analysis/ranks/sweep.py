@@ -57,6 +57,12 @@ class Sweep:
                 self.monitor.save_checkpoint(self.unfinished())
         return self.models[rank]
 
+    def reaches(self, rank: int, error: float) -> bool:
+        """Whether a scout does. If not, it is set aside, and is no part of the result."""
+        if self.fit(rank, may_scout=True).relative_error > error:
+            self.earlier[rank] = self.models.pop(rank)
+        return rank in self.models
+
     @property
     def scouted(self) -> list[int]:
         return sorted(rank for rank, model in self.models.items() if _is_scouted(model))
@@ -66,7 +72,7 @@ class Sweep:
         settings, tensor = self.settings, self.problem.tensor
         is_ours = (settings.method, settings.init, settings.starts) == ("auto", "auto", None)
         is_afresh = settings.basis or settings.orthogonal or tensor.streamed
-        return is_ours and not is_afresh and len(tensor.shape) > 2 and rank - 1 in self.models
+        return is_ours and not is_afresh and len(tensor.shape) > 2 and rank > 1
 
     def _may_go_on(self, model: Result) -> bool:
         limit = model.options["max_iterations"]

@@ -23,13 +23,14 @@ from sopd_cli.models.cp.canonical import canonical
 from sopd_cli.models.cp.outcome import model_rows
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.gaps import unobserved_warnings
-from sopd_cli.models.problem import Problem, label_places
+from sopd_cli.models.problem import Problem
 from sopd_cli.models.relay import Relay, verbatim
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor, Progress
 from sopd_cli.objectives.base import WEIGHTS, rows_by_mode
 from sopd_cli.status import Status
 from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.labels import label_places
 
 type FitRank = Callable[[Problem, int, CpSettings, Monitor, Result | None], Result]
 

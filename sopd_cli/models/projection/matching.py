@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from sopd_cli.algebra.symmetry import format_shape, parse_symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.models.problem import label_order, label_places, labels_by_letter
+from sopd_cli.models.problem import labels_by_letter
 from sopd_cli.models.result import Result
 from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.labels import label_order, label_places
 from sopd_cli.tensors.stored import StoredArray
 
 
