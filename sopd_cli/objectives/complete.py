@@ -186,3 +186,8 @@ def _solve_gram(normal: Array, targets: Array) -> Array:
 def _damped(normal: Array, damping: Array | float) -> Array:
     """The matrix with its diagonal raised, so that equal or zero rows don't make it singular."""
     return normal + (damping * normal + 1e-100) * _identity(normal)
+
+
+def rounding(error: Array) -> Array:
+    """How far rounding may move the square of this error."""
+    return 8 * EPSILON * np.where(error < GRAM_FLOOR**0.5, error, 1.0)

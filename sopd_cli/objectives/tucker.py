@@ -14,7 +14,7 @@ takes two passes, or one where the lead letter is shared.
 from collections.abc import Iterable
 from copy import copy
 from functools import lru_cache
-from math import prod, sqrt
+from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -149,8 +149,3 @@ def weakest_energy(core: Array, modes: Iterable[int]) -> Array:
     """The least that a core loses with any one direction of these modes."""
     unfoldings = (fibres(core, mode) for mode in modes)
     return np.min([batched.eigh(own @ own.mT)[0][:, 0] for own in unfoldings], axis=0)
-
-
-def rounding(error: Array) -> Array:
-    """How far rounding may move the square of this error."""
-    return 8 * EPSILON * np.where(error < sqrt(GRAM_FLOOR), error, 1.0)

@@ -11,6 +11,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, inner
 from sopd_cli.objectives.base import Evaluation
+from sopd_cli.objectives.complete import rounding
 from sopd_cli.solvers.cp_method import CpState
 from sopd_cli.solvers.descent import Search
 from sopd_cli.solvers.lbfgs import Lbfgs
@@ -36,5 +37,6 @@ class BoundedLbfgs(Lbfgs):
         at = state.at
         newton_steps = at.gradient / (objective.diagonal(at) + TINY)
         steps = np.where(objective.is_free(at), newton_steps, at.point)
-        by_entries = inner(steps, at.gradient) / (2 * at.point.shape[1] * at.loss**2 + TINY)
-        return state._replace(gain=np.fmax(state.gain, by_entries))
+        by_entries = inner(steps, at.gradient) / (2 * at.point.shape[1])
+        by_entries[by_entries < rounding(at.loss)] = 0  # no line search could show such a gain
+        return state._replace(gain=np.fmax(state.gain, by_entries / (at.loss**2 + TINY)))

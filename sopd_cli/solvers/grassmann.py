@@ -23,7 +23,8 @@ from sopd_cli.algebra.blocks import Blocks
 from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.trees import prefer
-from sopd_cli.objectives.tucker import Subspaces, TuckerObjective, rounding
+from sopd_cli.objectives.complete import rounding
+from sopd_cli.objectives.tucker import Subspaces, TuckerObjective
 from sopd_cli.solvers.gauss_newton import conjugate_gradients
 from sopd_cli.solvers.hooi import TuckerMethod, TuckerState
 from sopd_cli.solvers.method import State

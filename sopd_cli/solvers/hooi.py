@@ -39,7 +39,8 @@ from sopd_cli.algebra.multilinear import (
 )
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.algebra.trees import prefer
-from sopd_cli.objectives.tucker import CORE, Subspaces, TuckerObjective, rounding
+from sopd_cli.objectives.complete import rounding
+from sopd_cli.objectives.tucker import CORE, Subspaces, TuckerObjective
 from sopd_cli.solvers.method import Method, State, first_state
 
 # The share of that bound to expect. All of it takes a move and a residual of rank one, and aligned.

@@ -17,7 +17,8 @@ from sopd_cli.algebra.arrays import TINY, Array, Factors, inner, unit_rows
 from sopd_cli.algebra.multilinear import mode_product, multilinear, orthonormal_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.trees import prefer
-from sopd_cli.objectives.tucker import Subspaces, TuckerObjective, rounding
+from sopd_cli.objectives.complete import rounding
+from sopd_cli.objectives.tucker import Subspaces, TuckerObjective
 from sopd_cli.solvers.hooi import TuckerMethod, TuckerState, adapted_damping
 from sopd_cli.solvers.method import State
 from sopd_cli.tensors.base import rows_but

@@ -87,6 +87,7 @@ def test_a_close_start_ends_in_a_few_newton_steps_at_the_optimum(spec, letters, 
     assert set(result.convergence["stage"]) == {"gauss-newton"} and result.iterations <= 5
     assert min(result.factors[letter].min() for letter in letters) >= 0
     refined = sopd_cli.decompose(given, rank=3, init=result, tol=1e-14, **options)
+    assert refined.status == "converged"
     np.testing.assert_allclose(result.to_tensor(), refined.to_tensor(), atol=1e-4 * given.max())
 
 
