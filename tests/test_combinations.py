@@ -311,6 +311,7 @@ def test_the_table_has_every_command_and_feature():
         ("decompose", "--basis + NaN gaps + --resume + --ridge"),
         ("decompose", "--basis + Sparse + --ignore-diagonal + Rank ranges"),
         ("indscal", "NaN gaps + --target-error"),
+        ("indscal", "NaN gaps + Rank ranges + --resume"),
         ("decompose", "--nonnegative + Sparse + --ignore-diagonal"),
         ("decompose", "--join + --observed"),
         ("decompose", "--each + Sparse"),

@@ -37,7 +37,7 @@ def fit(
         result = fit_each(model, data, settings, monitor or Monitor(), resume)
     else:
         with _site(settings.resources, monitor or Monitor()) as site:
-            fit_one = _fit_cp if settings.model == "cp" else model.fit
+            fit_one = {"cp": _fit_cp, "indscal": _fit_indscal}.get(settings.model, model.fit)
             is_reread = isinstance(data.entries, StoredArray) and not (site.card or site.cluster)
             chosen = settings.when_streamed() if is_reread else settings
             result = fit_one(replace(data, site=site), chosen, site.monitor, resume)
@@ -58,6 +58,17 @@ def _fit_cp(data: Data, settings: Any, monitor: Monitor, resume: Result | None) 
         result = cp.fit_rank(problem, settings.rank, settings, monitor, resume)
     add_cheap_slice_errors(result, problem)
     return result
+
+
+def _fit_indscal(data: Data, settings: Any, monitor: Monitor, resume: Result | None) -> Result:
+    from sopd_cli.models import indscal
+
+    if isinstance(settings.rank, int):
+        return indscal.fit(data, settings, monitor, resume)
+    from sopd_cli.analysis.ranks import fit_ranks
+
+    scaling = indscal.Scaling(data, settings)
+    return fit_ranks(scaling.problem, settings.as_cp(), monitor, resume, scaling.fit_rank)
 
 
 @contextmanager

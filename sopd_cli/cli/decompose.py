@@ -4,22 +4,14 @@ from typing import Any
 
 import click
 
-from sopd_cli.cli.fitting import fitting_command
+from sopd_cli.cli.fitting import fitting_command, rank_option
 from sopd_cli.cli.read_options import files_by_letter
 from sopd_cli.cli.run import Run
-from sopd_cli.cli.types import LETTERS, RANK, merge_ranks
+from sopd_cli.cli.types import LETTERS
 
 
 @fitting_command(methods="auto, pcls, pcls-power, als, lbfgs, ncg, gauss-newton")
-@click.option(
-    "-r",
-    "--rank",
-    type=RANK,
-    multiple=True,
-    required=True,
-    callback=merge_ranks,
-    help="Components: 17, a range such as 1-8, or auto. Repeat it for a list.",
-)
+@rank_option("Components: 17, a range such as 1-8, or auto.")
 @click.option(
     "--nonnegative", type=LETTERS, help="Keep these factors non-negative, as in k or ijk."
 )

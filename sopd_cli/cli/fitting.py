@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 from sopd_cli.cli.options import PATH, SECTIONS
 from sopd_cli.cli.run import Run
+from sopd_cli.cli.types import RANK, merge_ranks
 
 
 class FittingCommand(click.Command):
@@ -63,3 +64,15 @@ def fitting_command(
         return command
 
     return build
+
+
+def rank_option(meaning: str) -> Callable:
+    return click.option(
+        "-r",
+        "--rank",
+        type=RANK,
+        multiple=True,
+        required=True,
+        callback=merge_ranks,
+        help=f"{meaning} Repeat it for a list.",
+    )

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from sopd_cli.cli.fitting import fitting_command
+from sopd_cli.cli.fitting import fitting_command, rank_option
 from sopd_cli.cli.run import Run
 
 
 @fitting_command(methods="auto, lbfgs")
-@click.option("-r", "--rank", type=int, required=True, metavar="N", help="Axes of the space.")
+@rank_option("Axes of the space: 2, a range such as 1-5, or auto.")
 @click.option("--scalar-products", is_flag=True, help="The data is inner products or covariances.")
 @click.option("--squared", is_flag=True, help="The dissimilarities are squared already.")
 @click.option("--unscaled", is_flag=True, help="Don't scale every subject to the same size.")
@@ -27,7 +27,7 @@ def indscal(run: Run, **fields: Any) -> None:
 
     \b
       sopd indscal judgements.npy -r 2
-      sopd indscal subjects/ --join -r 3
+      sopd indscal subjects/ --join -r 1-5
     """
     from sopd_cli.models.indscal.settings import IndscalSettings
 

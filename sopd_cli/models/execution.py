@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 from sopd_cli.models.result import Result
 from sopd_cli.models.settings import Settings
@@ -81,6 +82,12 @@ def recast(result: Result, model: str) -> None:
     result.warnings = [new if text == old else text for text in result.warnings]
 
 
+def starts_at(best: float, starts: dict[str, Array]) -> int:
+    """How many of a table's starts reached this error."""
+    limit = best * (1 + SAME_OPTIMUM) + 2 * EXACT
+    return sum([error <= limit for error in starts["relative_error"].tolist()])
+
+
 def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings) -> Result:
     result.method, result.seed = settings.method, settings.seed
     if result.each:
@@ -100,9 +107,7 @@ def _add_history(result: Result, runner: Runner, best: Fits, settings: Settings)
     result.starts = starts
     result.convergence = journal.convergence_table(runner.stages, winner)
     result.iterations, result.seconds = best.iterations.item(0), runner.seconds
-    at_best = result.relative_error * (1 + SAME_OPTIMUM) + 2 * EXACT
-    errors = starts["relative_error"].tolist()
-    result.details["starts_at_best"] = sum([error <= at_best for error in errors])
+    result.details.setdefault("starts_at_best", starts_at(result.relative_error, starts))
     if result.status != Status.CONVERGED and (advice := Status(result.status).advice(result.model)):
         result.warnings.append(advice)
     return result

@@ -6,7 +6,9 @@ import pytest
 import sopd_cli
 from sopd_cli import Monitor
 from sopd_cli.algebra.symmetry import parse_symmetry
-from sopd_cli.analysis.ranks.bounds import _unfoldings
+from sopd_cli.analysis.ranks.bounds import Freedom, _unfoldings
+from sopd_cli.analysis.ranks.choice import choose
+from sopd_cli.analysis.ranks.evidence import Evidence
 from sopd_cli.analysis.ranks.held_out import _draw_hidden
 from sopd_cli.api.fitting import fit
 from sopd_cli.errors import UsageError
@@ -334,3 +336,15 @@ def test_a_sweep_with_gaps_or_bounds_grows_to_the_optima_of_separate_fits(spec, 
         assert models[rank].relative_error == pytest.approx(separate[rank].relative_error, 1e-4)
     assert models[4].relative_error < models[3].relative_error
     assert 2 * models[4].starts["iterations"].sum() < separate[4].starts["iterations"].sum()
+
+
+@pytest.mark.parametrize(
+    ("last", "rank", "is_clear"), [(1.2, 2, False), (1.8, 3, False), (2.5, 3, True)]
+)
+def test_a_gain_that_uneven_noise_explains_gives_way_to_an_elbow(last, rank, is_clear):
+    rows = [
+        Evidence(place + 1, 0.5, gain, 100.0, None, 3, 3, "converged")
+        for place, gain in enumerate([30, 20, last, 0.8, 0.7])
+    ]
+    choice = choose(rows, Freedom(parse_symmetry("ijk"), (20, 20, 20), 8000), None)
+    assert (choice.rank, choice.is_clear) == (rank, is_clear)

@@ -266,3 +266,25 @@ def test_a_list_may_repeat_all_of_its_pairs_but_not_some(sopd):
         Path(f"{name}.csv").write_text("\n".join(["subject,a,b,rating", *rows, *more]))
     assert sopd("indscal all.csv -r 1 -s kii --mirror").lines[0]["relative_error"] < 1e-9
     assert "average" in sopd("indscal some.csv -r 1 -s kii --mirror").stderr
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_a_range_chooses_the_axes_and_keeps_whole_models(missing):
+    random, (*_, distances) = np.random.default_rng(1), planted(14, 8)
+    errors = np.exp(0.02 * random.standard_normal(distances.shape))
+    errors[random.random(errors.shape) < missing / 2] = np.nan
+    distances = distances * errors * errors.swapaxes(0, 1)
+    result = sopd_cli.indscal(distances, rank=range(1, 5), unscaled=True)
+    assert (result.model, result.rank) == ("indscal", 2)
+    assert result.details["rank_evidence"][1]["agreed"] > 1
+    alone = sopd_cli.indscal(distances, rank=2, unscaled=True)
+    np.testing.assert_allclose(result.arrays["space"], alone.arrays["space"], atol=1e-3)
+    for rank, model in result.ranks.items():
+        assert model.arrays["space"].shape == (14, rank) and model.options["unscaled"]
+
+
+def test_starts_agree_though_only_the_winner_is_rescaled():
+    *_, distances = planted(14, 8)
+    distances = distances + 0.2 * distances.mean() * (1 - np.eye(14))[..., None]
+    distances[[0, 1, 2, 5], [1, 0, 5, 2], :4] = np.nan
+    assert sopd_cli.indscal(distances, rank=2, starts=4).details["starts_at_best"] == 4

@@ -13,7 +13,7 @@ from sopd_cli.analysis.ranks.bounds import Freedom, spectral_gaps
 from sopd_cli.analysis.ranks.choice import GLIDING_GAIN, Choice, arrival, choose, elbow, sound_rows
 from sopd_cli.analysis.ranks.evidence import Evidence, gather
 from sopd_cli.analysis.ranks.held_out import held_out_errors
-from sopd_cli.analysis.ranks.sweep import Sweep
+from sopd_cli.analysis.ranks.sweep import FitRank, Sweep
 from sopd_cli.analysis.residuals import EXACT_FIT
 from sopd_cli.errors import MemoryShortage, RankOutOfReach
 from sopd_cli.models import cp
@@ -35,10 +35,15 @@ NEAR = 3  # ranks beyond an unclear choice that get a full search and a held-out
 
 
 def fit_ranks(
-    problem: Problem, settings: CpSettings, monitor: Monitor, resume: Result | None
+    problem: Problem,
+    settings: CpSettings,
+    monitor: Monitor,
+    resume: Result | None,
+    fit_rank: FitRank = cp.fit_rank,
 ) -> Result:
     """The chosen model, with every fitted one in `ranks` and the evidence in `details`."""
-    sweep, freedom = Sweep(problem, settings, monitor, resume), Freedom.of(problem)
+    sweep = Sweep(problem, settings, monitor, resume, fit_rank)
+    freedom = Freedom.of(problem)
     try:
         if isinstance(settings.rank, tuple):
             cp.check_rank(problem, max(settings.rank), settings)

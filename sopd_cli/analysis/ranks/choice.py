@@ -18,7 +18,7 @@ from sopd_cli.analysis.ranks.bounds import Freedom
 from sopd_cli.analysis.ranks.evidence import Evidence
 from sopd_cli.analysis.residuals import EXACT_FIT
 
-CLEAR_GAIN = 2.0
+UNEVEN_GAIN, CLEAR_GAIN = 1.5, 2.0
 GLIDING_GAIN = 3.0  # three gains in a row below this are a glide, not a drop
 ELBOW = 5.0  # a gain over the largest later one
 CLIFF = 50.0  # the same, where the later ones barely exceed noise and end in it
@@ -84,6 +84,12 @@ def _noise_floor(rows: list[Evidence]) -> Choice | None:
     if row.gain is not None and row.gain < CLEAR_GAIN:
         if elbow(rows, CLIFF):  # noise that is a little uneven explains such a gain
             return None
+        if row.gain < UNEVEN_GAIN and (steep := elbow(rows)):
+            reason = (
+                f"Rank {steep.rank} is likely but not clear, since components up to {row.rank} "
+                "slightly exceed noise, as uneven noise would; see whether new data repeats them."
+            )
+            return Choice(steep.rank, False, reason)
         reason = (
             f"Rank {row.rank} is likely but not clear, since its last component explains only "
             f"{row.gain:.2g} times what noise could; see whether new data repeats it."
@@ -108,9 +114,7 @@ def elbow(rows: list[Evidence], ratio: float = ELBOW) -> Choice | None:
 
 def _highest_sound(rows: list[Evidence]) -> Choice:
     if not (sound := sound_rows(rows)):
-        reason = (
-            "No clear rank: none of these gives a sound model; try lower ranks, or --ridge 1e-3."
-        )
+        reason = "No clear rank: none of these gives a sound model; try lower ranks."
         return Choice(rows[0].rank, False, reason)
     rank = sound[-1].rank
     if rank == rows[-1].rank:

@@ -59,7 +59,7 @@ def _without_ridge(model: Result) -> float:
 
     Shrinking the weights w adds λ²·wᵀ(Γ + λ)⁻¹w to its square, and the factors about as much again.
     """
-    if not (ridge := model.options["ridge"]) or not model.norm:
+    if not (ridge := model.options.get("ridge")) or not model.norm:
         return model.relative_error
     assert model.weights is not None
     weights = model.weights / model.norm

@@ -7,6 +7,7 @@ A rank that is unlikely to be chosen may be *scouted*: one start, grown from the
 a loose tolerance. That tells its gain in a fraction of a search's time.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from sopd_cli.analysis.residuals import core_consistency
@@ -22,6 +23,8 @@ from sopd_cli.status import Status
 SCOUT_TOL = 1e-4
 SCOUTED = "This rank was only scouted; give it as --rank for its best model."
 
+type FitRank = Callable[[Problem, int, CpSettings, Monitor, Result | None, Lineage], Result]
+
 
 def _is_scouted(model: Result) -> bool:
     return model.details.get("scouted", False)
@@ -29,9 +32,15 @@ def _is_scouted(model: Result) -> bool:
 
 class Sweep:
     def __init__(
-        self, problem: Problem, settings: CpSettings, monitor: Monitor, resume: Result | None = None
+        self,
+        problem: Problem,
+        settings: CpSettings,
+        monitor: Monitor,
+        resume: Result | None = None,
+        fit_rank: FitRank = cp.fit_rank,
     ) -> None:
         self.problem, self.settings, self.monitor = problem, settings, monitor
+        self._fit_rank = fit_rank
         self.models: dict[int, Result] = {}
         self.warnings: list[str] = []  # about the sweep as a whole
         ranks = settings.rank if isinstance(settings.rank, tuple) else ()
@@ -103,8 +112,8 @@ class Sweep:
             # A rank that can't meet the target has still converged, and one that can is finished.
             settings = replace(settings, target_error=None)
         relay = Relay(self.monitor, progress=labelled, checkpoint=checkpoint)
-        model = marked(cp.fit_rank(self.problem, rank, settings, relay, earlier, self.lineage))
-        model.options, self.earlier[rank] = settings.options(), model
+        model = marked(self._fit_rank(self.problem, rank, settings, relay, earlier, self.lineage))
+        model.options, self.earlier[rank] = settings.options() | model.options, model
         if model.status == Status.INTERRUPTED:
             raise Interrupted
         model.details["core_consistency"] = core_consistency(model, self.problem.given)

@@ -26,7 +26,7 @@ from sopd_cli.tensors.data import Data
 if TYPE_CHECKING:
     from sopd_cli.models.cp.growth import Lineage
 
-__all__ = ["check_rank", "fit", "fit_rank", "rebuild"]
+__all__ = ["check_rank", "fit", "fit_rank", "plan", "rebuild"]
 
 SLIGHT_FACTORS = 20_000  # entries of the longest factor and a Gram matrix, which need no check
 
@@ -57,8 +57,8 @@ def fit_rank(
         needed = min(rank, problem.symmetry.highest_rank(problem.tensor.shape))
     _require_room(problem, needed, settings)
 
-    def plan(runner: Runner, init: str | Result) -> Fits:
-        return _plan(Workspace(problem, needed, settings, runner, details), init, lineage)
+    def search(runner: Runner, init: str | Result) -> Fits:
+        return plan(Workspace(problem, needed, settings, runner, details), init, lineage)
 
     def describe(best: Fits) -> Result:
         best = long_mode.completed(problem, settings.ridge, best)
@@ -67,7 +67,7 @@ def fit_rank(
         return padded(result, rank) if needed < rank else result
 
     keeps_errors = problem.tensor.streamed and settings.method == "auto" and not settings.orthogonal
-    return execute(plan, describe, settings, monitor, resume, problem.tensor.count, keeps_errors)
+    return execute(search, describe, settings, monitor, resume, problem.tensor.count, keeps_errors)
 
 
 def check_rank(problem: Problem, rank: int, settings: CpSettings) -> None:
@@ -99,7 +99,7 @@ def _require_room(problem: Problem, rank: int, settings: CpSettings) -> None:
         require_room(problem, rank, settings)
 
 
-def _plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> Fits:
+def plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> Fits:
     """Each plan is imported only when it is needed, which keeps start-up short."""
     from sopd_cli.models.cp import auto, named
 

@@ -27,14 +27,7 @@ class CpSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.rank, tuple) and not self.rank:
-            raise UsageError("--rank names no rank; give one such as 5, a range or auto")
-        if self.rank != "auto":
-            for rank in self.rank if isinstance(self.rank, tuple) else (self.rank,):
-                require_count("--rank", rank, 1, MAX_RANK)
-        if isinstance(self.rank, tuple | str) and (self.each or not isinstance(self.init, str)):
-            option = "--each" if self.each else "--init with a result"
-            raise UsageError(f"{option} needs a single rank; choose one first, without it")
+        check_ranks(self.rank, self)
         require_nonnegative("--ridge", self.ridge)
         if not isinstance(self.nonnegative, str) or not isinstance(self.orthogonal, str):
             raise UsageError("--nonnegative and --orthogonal take letters, such as 'k' or 'ijk'")
@@ -64,6 +57,17 @@ class CpSettings(Settings):
             raise UsageError(
                 f"factor '{min(both)}' can't have both --basis and --nonnegative; drop one"
             )
+
+
+def check_ranks(rank: int | tuple[int, ...] | str, settings: Settings) -> None:
+    if isinstance(rank, tuple) and not rank:
+        raise UsageError("--rank names no rank; give one such as 5, a range or auto")
+    if rank != "auto":
+        for own in rank if isinstance(rank, tuple) else (rank,):
+            require_count("--rank", own, 1, MAX_RANK)
+    if isinstance(rank, tuple | str) and (settings.each or not isinstance(settings.init, str)):
+        option = "--each" if settings.each else "--init with a result"
+        raise UsageError(f"{option} needs a single rank; choose one first, without it")
 
 
 def _design(letter: str, matrix: Array) -> Array:

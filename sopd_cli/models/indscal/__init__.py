@@ -5,15 +5,16 @@ non-negative last factor. The space X is scaled so that each axis has a mean wei
 """
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, leading_signs
 from sopd_cli.models import cp
-from sopd_cli.models.cp import nonnegative
 from sopd_cli.models.cp.outcome import build, rebuild
+from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.cp.workspace import Workspace
-from sopd_cli.models.execution import execute, recast
+from sopd_cli.models.execution import execute, recast, starts_at
 from sopd_cli.models.indscal.gaps import Gaps, objective_of
 from sopd_cli.models.indscal.products import Judgements
 from sopd_cli.models.indscal.settings import IndscalSettings
@@ -23,28 +24,69 @@ from sopd_cli.models.residuals import relative_residuals, slice_squares
 from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor
 from sopd_cli.solvers.bounded import BoundedLbfgs
+from sopd_cli.solvers.journal import starts_table
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.data import Data
 
-__all__ = ["add_subjects", "fit", "rebuild"]
+if TYPE_CHECKING:
+    from sopd_cli.models.cp.growth import Lineage
+
+__all__ = ["Scaling", "add_subjects", "fit", "rebuild"]
 
 
 def fit(data: Data, settings: IndscalSettings, monitor: Monitor, resume: Result | None) -> Result:
-    judgements, chosen = Judgements(data, settings), settings.as_cp()
-    if judgements.lacks_pairs:
-        return _fit_with_gaps(judgements, monitor, resume)
-    problem = prepare(judgements.products(), chosen)
-    relay = Relay(monitor, progress=verbatim, checkpoint=partial(_describe, problem=problem))
-    return _describe(cp.fit_rank(problem, settings.rank, chosen, relay, resume), problem)
+    """At one rank. Choosing among several needs `analysis`, so `api.fitting` does that."""
+    assert isinstance(settings.rank, int)
+    scaling = Scaling(data, settings)
+    return scaling.fit_rank(scaling.problem, settings.rank, settings.as_cp(), monitor, resume)
 
 
-def _fit_with_gaps(judgements: Judgements, monitor: Monitor, resume: Result | None) -> Result:
-    settings, gaps = judgements.settings, Gaps(judgements)
+class Scaling:
+    """The scalar products, ready to be fitted at any rank."""
+
+    def __init__(self, data: Data, settings: IndscalSettings) -> None:
+        self.settings, judgements = settings, Judgements(data, settings)
+        self.gaps = Gaps(judgements) if judgements.lacks_pairs else None
+        self.problem = (
+            self.gaps.problem if self.gaps else prepare(judgements.products(), settings.as_cp())
+        )
+
+    def fit_rank(
+        self,
+        problem: Problem,
+        rank: int,
+        settings: CpSettings,
+        monitor: Monitor,
+        resume: Result | None = None,
+        lineage: Lineage | None = None,
+    ) -> Result:
+        """As `cp.fit_rank`, but the result is an INDSCAL model."""
+        if self.gaps:
+            result = _fit_with_gaps(self.gaps, rank, settings, monitor, resume, lineage)
+        else:
+            describe = partial(_describe, problem=problem)
+            relay = Relay(monitor, progress=verbatim, checkpoint=describe)
+            result = describe(cp.fit_rank(problem, rank, settings, relay, resume, lineage))
+        result.options = self.settings.options() | {"rank": rank}
+        return result
+
+
+def _fit_with_gaps(
+    gaps: Gaps,
+    rank: int,
+    settings: CpSettings,
+    monitor: Monitor,
+    resume: Result | None,
+    lineage: Lineage | None,
+) -> Result:
+    details: dict = {}
 
     def plan(runner: Runner, init: str | Result) -> Fits:
-        workspace = Workspace(gaps.problem, settings.rank, settings.as_cp(), runner, {})
-        best = nonnegative.plan(workspace, init)
+        best = cp.plan(Workspace(gaps.problem, rank, settings, runner, {}), init, lineage)
+        # Only the winner meets the new scales, so the starts are compared before that.
+        starts = starts_table(runner.stages, runner.start_count)
+        details["starts_at_best"] = starts_at(best.error.item(), starts)
         while True:  # a target must hold at the scales that the last space implies
             objective = objective_of(gaps.filled_in(best.factors["i"])[0])
             earlier = best.iterations[0]
@@ -57,7 +99,9 @@ def _fit_with_gaps(judgements: Judgements, monitor: Monitor, resume: Result | No
     def describe(best: Fits) -> Result:
         problem, factors = gaps.filled_in(best.factors["i"])
         best = best._replace(factors=factors, error=best.error * np.nan)
-        return _describe(build(problem, best, False, "k"), problem)
+        result = build(problem, best, False, "k")
+        result.details |= details
+        return _describe(result, problem)
 
     return execute(plan, describe, settings, monitor, resume)
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from sopd_cli.errors import UsageError
-from sopd_cli.models.cp.settings import CpSettings
-from sopd_cli.models.settings import MAX_RANK, Settings, require_count
+from sopd_cli.models.cp.settings import CpSettings, check_ranks
+from sopd_cli.models.settings import Settings
 from sopd_cli.models.square import check_layout
 
 
@@ -16,14 +16,14 @@ class IndscalSettings(Settings):
     methods = ("auto", "lbfgs")
     measures_symmetry = False
 
-    rank: int
+    rank: int | tuple[int, ...] | str  # as for CP
     scalar_products: bool = False  # the data needs no double centring
     squared: bool = False  # the dissimilarities are squared already
     unscaled: bool = False  # subjects keep their own magnitudes
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count("--rank", self.rank, 1, MAX_RANK)
+        check_ranks(self.rank, self)
         check_layout(self.symmetry, "INDSCAL")
         if self.scalar_products and self.squared:
             raise UsageError("--squared describes dissimilarities; drop it or --scalar-products")
