@@ -44,7 +44,8 @@ def observed_error(
 
 def result_error(tensor: np.ndarray, result) -> float:
     """The error of the arrays in one of sopd's results."""
-    return cp_error(tensor, [result.factors[letter] for letter in result.symmetry], result.weights)
+    error = observed_error if np.isnan(tensor.sum()) else cp_error
+    return error(tensor, [result.factors[letter] for letter in result.symmetry], result.weights)
 
 
 def best_weighted_error(tensor: np.ndarray, norm: float, factors: Sequence[np.ndarray]) -> float:

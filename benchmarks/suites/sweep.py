@@ -25,13 +25,13 @@ def measure(make) -> Row:
     return compare(make(), repeats=5)
 
 
-def compare(tensor: np.ndarray, repeats: int) -> Row:
+def compare(tensor: np.ndarray, repeats: int, **options) -> Row:
     def sweep() -> list[sopd_cli.Result]:
-        models = sopd_cli.decompose(tensor, rank=RANKS).ranks
+        models = sopd_cli.decompose(tensor, rank=RANKS, **options).ranks
         return [models[rank] for rank in RANKS]
 
     def separate() -> list[sopd_cli.Result]:
-        return [sopd_cli.decompose(tensor, rank=rank) for rank in RANKS]
+        return [sopd_cli.decompose(tensor, rank=rank, **options) for rank in RANKS]
 
     seconds, separately = median_seconds(sweep, separate, repeats=repeats)
     ours, theirs = (

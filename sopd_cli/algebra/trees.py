@@ -13,6 +13,7 @@ def map_leaves[Tree](function: Callable[..., Any], tree: Tree, *others: Tree) ->
     if isinstance(tree, np.ndarray):
         return function(*nests)
     if isinstance(tree, dict):
+        assert all(nest.keys() == tree.keys() for nest in nests), "a leaf would be lost"
         return {key: map_leaves(function, *(nest[key] for nest in nests)) for key in tree}  # type: ignore[return-value]
     branches = [map_leaves(function, *parts) for parts in zip(*nests, strict=True)]
     return getattr(tree, "_make", tuple)(branches)  # type: ignore[return-value]

@@ -26,9 +26,8 @@ def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOp
         _require_room((*first.entries.shape, len(sources)), options)
     slices = [first, *(read(source, unmasked) for source in sources[1:])]
     for part in slices[1:]:
-        part.labels = {
-            mode: _respelled(own, first.labels.get(mode, [])) for mode, own in part.labels.items()
-        }
+        for mode, own in part.labels.items():
+            part.labels[mode] = _respelled(own, first.labels.get(mode, []), part.warnings)
     _require_alike(sources, slices, mask is not None)
     labels = {mode: _all_labels(sources, slices, mode) for mode in first.labels}
     sizes = [len(labels.get(mode, range(size))) for mode, size in enumerate(first.entries.shape)]
@@ -58,10 +57,16 @@ def _require_room(shape: tuple[int, ...], options: ReadOptions) -> None:
     require_memory(8 * math.prod(shape), what, options.max_memory)
 
 
-def _respelled(names: list[str], model: list[str]) -> list[str]:
+def _respelled(names: list[str], model: list[str], warnings: list[str]) -> list[str]:
     """As the `model` spells them, where nothing else but their order differs."""
-    order = label_order(names, model)
-    return names if order is None else [model[place] for place in order]
+    if (order := label_order(names, model)) is None:
+        return names
+    pairs = [(own, model[place]) for own, place in zip(names, order, strict=True)]
+    changed = [(own, new) for own, new in pairs if own.casefold() != new.casefold()]
+    if 0 < len(changed) < len(pairs):  # another format of numbers would mostly change them all
+        own, new = map(shown, changed[0])
+        warnings.append(f"The label {own} was taken for {new}. If they differ, rename one.")
+    return [new for _, new in pairs]
 
 
 def _require_alike(sources: Sequence[Source], slices: list[Data], is_masked: bool) -> None:

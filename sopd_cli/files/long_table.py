@@ -127,8 +127,8 @@ def _likely_groups(cells: list[Column], names: list[str], each: bool) -> Groups:
     """The columns that draw on one set of labels, where no spec says so.
 
     Two do if they are named as the ends of a pair and overlap, or if half the labels of one occur
-    in the other. Numbers overlap by accident (user 3, month 3), so for them only names count, and
-    not even those where the rows fill a whole array, whose `i` and `j` are no pair.
+    in the other. Numbers overlap by accident (user 3, month 3), so for them only names count.
+    Where the rows fill a whole array, `i` and `j` name no pair.
     """
     sets = [set(column.labels) for column in cells]
     is_array = math.prod(map(len, sets)) == len(cells[0].codes)
@@ -141,7 +141,7 @@ def _likely_groups(cells: list[Column], names: list[str], each: bool) -> Groups:
         ]
         is_pair = namesakes == [first, second]
         if all(as_number(label) is not None for label in common):
-            is_shared = is_pair and bool(common) and not is_array
+            is_shared = is_pair and bool(common) and not (is_array and names[first] == "i")
         else:
             smaller = min(len(sets[first]), len(sets[second]))
             is_shared = is_pair or 2 * len(common) >= smaller

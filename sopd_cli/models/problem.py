@@ -26,6 +26,7 @@ class Problem(NamedTuple):
     # By letter, the rows of slices in which nothing is observed. None if the tensor has no gaps.
     unobserved: dict[str, Array] | None = None
     bases: Factors | None = None  # with gaps: orthonormal rows whose spans confine these factors
+    centred: str = ""  # letters along which the entries add up to zero by construction
 
     def blank_unobserved(self, factors: Factors) -> Factors:
         """(size, rank) factors with NaN in the rows of which the data says nothing."""

@@ -15,7 +15,8 @@ def as_number(label: str) -> float | None:
 
 def meaning(label: str) -> float | str:
     """What is left of a label apart from its spelling: its value, or its letters in any case."""
-    return label.casefold() if (number := as_number(label)) is None else number
+    may_be_thousands = label[-4:-3] == ","
+    return label.casefold() if may_be_thousands or (number := as_number(label)) is None else number
 
 
 def label_places(given: list[str], known: list[str]) -> list[int]:

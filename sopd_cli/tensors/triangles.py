@@ -43,7 +43,10 @@ def copy_across(values: Array, sides: Array) -> None:
 
 def triangles(data: Data, pair: Pair, each: bool = False) -> Array:
     """`saved_sides`, but none in a tensor with other asymmetric matrices, as directed data has."""
-    entries = data.entries
+    entries, observed = data.entries, data.observed
+    is_masked = isinstance(observed, np.ndarray) and observed.shape == entries.shape
+    if is_masked and (sides := triangles(Data(observed), pair, each)).any():
+        return sides
     if data.is_sparse:
         found = _sides_of_entries(entries, pair)[_is_entry(entries.data)]
         return np.asarray(found.max(initial=0) + found.min(initial=0))

@@ -348,3 +348,13 @@ def test_a_gain_that_uneven_noise_explains_gives_way_to_an_elbow(last, rank, is_
     ]
     choice = choose(rows, Freedom(parse_symmetry("ijk"), (20, 20, 20), 8000), None)
     assert (choice.rank, choice.is_clear) == (rank, is_clear)
+
+
+def test_a_fresh_search_that_beats_the_grown_model_keeps_its_weights():
+    random = np.random.default_rng(15)
+    factors = random.normal(size=(6, 3)), random.normal(size=(5, 3)), random.random((7, 3))
+    tensor = np.einsum("ir,jr,kr->ijk", *factors)
+    tensor += 0.02 * tensor.std() * random.normal(size=tensor.shape)
+    for model in sopd_cli.decompose(tensor, rank=range(1, 5), nonnegative="k").ranks.values():
+        error = np.linalg.norm(tensor - model.to_tensor()) / np.linalg.norm(tensor)
+        assert model.relative_error == pytest.approx(error)

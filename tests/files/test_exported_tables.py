@@ -119,6 +119,7 @@ def test_calibrated_wavelengths_below_a_name_are_pointed_out(text):
 def test_the_i_and_j_of_a_whole_array_are_no_pair(text, full):
     rows = [f"{i},{j},{k},.5" for i, j, k in np.ndindex(2, 4, 3)]
     assert full(text("\n".join(["i,j,k,tensor", *rows]))).shape == (2, 4, 3)
+    assert full(text("\n".join(["from,to,k,tensor", *rows]))).shape == (4, 4, 3)
 
 
 def test_years_that_are_read_as_values_are_pointed_out(text):

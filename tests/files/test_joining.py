@@ -35,3 +35,8 @@ def test_a_matrix_with_labels_of_its_own_is_matched_only_by_place(text):
     with pytest.raises(SopdError, match=r"2\.csv shares no label of mode 1"):
         joined(SCAN, SCAN, drifted)
     assert joined(SCAN, drifted, labels={"i": text("300\n304", "nm.txt")}).entries.size == 8
+
+
+def test_items_that_only_look_like_one_number_are_pointed_out():
+    data = joined(",x,y\n1.1,.5,.25\n1.2,.75,.5\n", ",x,y\n1.10,.5,.25\n1.2,.75,.5\n")
+    assert "'1.10' was taken for '1.1'" in data.warnings[0]

@@ -46,3 +46,10 @@ def test_a_triangular_layer_among_directed_ones_is_averaged_like_them():
 
 def test_a_streamed_triangle_is_warned_of():
     assert with_whole_matrices(Data(HeldArray(LOWER)), CpSettings(**BRIEF)).warnings == [HALVED]
+
+
+def test_a_mask_marks_a_triangle_as_nan_does():
+    observed = np.broadcast_to(IS_LOWER, WHOLE.shape)
+    given = np.where(observed, WHOLE, -999)
+    result = sopd_cli.decompose(given, observed=observed, symmetrize=True, **BRIEF)
+    assert result.norm == pytest.approx(np.linalg.norm(WHOLE))

@@ -33,7 +33,11 @@ class Freedom(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> Freedom:
-        symmetry, shape = problem.symmetry, problem.tensor.shape
+        symmetry, sizes = (
+            problem.symmetry,
+            zip(problem.symmetry.spec, problem.tensor.shape, strict=True),
+        )
+        shape = tuple(max(size - (letter in problem.centred), 1) for letter, size in sizes)
         return cls(symmetry, shape, problem.given.coverage * symmetry.dimension(shape))
 
     def left_by(self, rank: int) -> float:

@@ -68,7 +68,8 @@ def grow(search: ObservedSearch, parent: Result, search_afresh: Callable[[], Fit
     is_sound = gains and search.scrutiny.is_bounded(best).all()
     if search.has_arrived(best) or (is_sound and (is_noise or count_at_best(pool) > 1)):
         return best
-    return join(best, search_afresh()).best()
+    rival = search_afresh()
+    return best if best.loss[0] <= rival.loss[0] else rival
 
 
 def _weakest(search: ObservedSearch, parent: Result) -> float:

@@ -48,9 +48,10 @@ class Scaling:
     def __init__(self, data: Data, settings: IndscalSettings) -> None:
         self.settings, judgements = settings, Judgements(data, settings)
         self.gaps = Gaps(judgements) if judgements.lacks_pairs else None
-        self.problem = (
+        problem = (
             self.gaps.problem if self.gaps else prepare(judgements.products(), settings.as_cp())
         )
+        self.problem = problem._replace(centred="" if settings.scalar_products else "i")
 
     def fit_rank(
         self,
