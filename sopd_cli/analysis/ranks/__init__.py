@@ -26,7 +26,8 @@ from sopd_cli.status import Status
 # So few ranks are all fitted: they cost little, and a tensor that allows no more is too small
 # to tell noise by.
 FEW_RANKS = 10
-TRIED_GAPS, TAIL_MARGIN = 2, 2
+TRIED_GAPS = 2
+TAIL_MARGIN = 2  # times the noise that the spectrum's tail implies
 BRISK = 0.85  # the error over that three ranks before, at which pace the end can't be far
 RISING = 1.2  # a gain over the mean of those before it
 PATIENCE = 12  # unsound ranks in a row, at least, before the search gives up

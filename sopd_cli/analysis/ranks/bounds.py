@@ -33,10 +33,8 @@ class Freedom(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> Freedom:
-        symmetry, sizes = (
-            problem.symmetry,
-            zip(problem.symmetry.spec, problem.tensor.shape, strict=True),
-        )
+        symmetry = problem.symmetry
+        sizes = zip(symmetry.spec, problem.tensor.shape, strict=True)
         shape = tuple(max(size - (letter in problem.centred), 1) for letter, size in sizes)
         return cls(symmetry, shape, problem.given.coverage * symmetry.dimension(shape))
 

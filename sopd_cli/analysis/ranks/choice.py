@@ -2,7 +2,8 @@
 
 1. The lowest rank that is exact, or meets the target error, and is not degenerate.
 2. No component explains more than it would of noise: there is no clear rank.
-3. The last component that exceeds noise, where the gains drop to noise at once.
+3. The last component that exceeds noise, where the gains drop to noise at once. If it barely
+   does, an elbow below it is likelier, since real noise is uneven.
 4. An elbow: a sound rank whose gain dwarfs every later one. Real data ends here, since its residual
    is not white and gains only glide towards noise.
 5. The highest sound rank, which is a judgement and so is reported as unclear.

@@ -46,11 +46,9 @@ def scout(search: ObservedSearch, parent: Result) -> Fits:
 def grow(search: ObservedSearch, parent: Result, search_afresh: Callable[[], Fits]) -> Fits:
     width, before = search.effort().widest_heat, parent.relative_error**2
     share = exchange.noise_share(search.tensor, search.objective.symmetry)
-    if (
-        width < NARROW
-        and exchange.NOISE_MARGIN * share * before < _weakest(search, parent) < before
-    ):
-        return search_afresh()  # more signal is likely, so probes would be wasted
+    lacks_signal = exchange.NOISE_MARGIN * share * before < _weakest(search, parent) < before
+    if width < NARROW and lacks_signal:  # most likely, so probes would be wasted
+        return search_afresh()
     probes = min(max(3 * width, exchange.PROBES), PROBES)
     steps = min(max(width, exchange.POWER_STEPS), POWER_STEPS)
     starts, offered = _offspring(search, parent, probes, steps)
@@ -68,7 +66,7 @@ def grow(search: ObservedSearch, parent: Result, search_afresh: Callable[[], Fit
     is_sound = gains and search.scrutiny.is_bounded(best).all()
     if search.has_arrived(best) or (is_sound and (is_noise or count_at_best(pool) > 1)):
         return best
-    rival = search_afresh()
+    rival = search_afresh()  # its weights may stand apart from its factors, so it can't be joined
     return best if best.loss[0] <= rival.loss[0] else rival
 
 
