@@ -26,6 +26,7 @@ from sopd_cli.tensors.base import Memo, Tensor
 
 WEIGHTS = "_"  # the name of the weights among the factors
 NEARBY = "nearby"  # in a memo: the eliminated factor at a point close by
+SHIFT = 0.3
 
 type Operator = Callable[[Array], Array]  # linear, on arrays shaped like the point
 
@@ -127,3 +128,8 @@ def component_sizes(symmetry: Symmetry, factors: Factors) -> Array:
     for name, rows in factors.items():
         sizes = sizes * row_norms(rows) ** symmetry.counts.get(name, 1)
     return sizes
+
+
+def shifted(ascent: Array, old: Array, count: int) -> Array:
+    """A power step's unit rows, held back for a letter of `count` modes so that it can't swing."""
+    return ascent + SHIFT * (count - 1) ** 0.5 * old

@@ -33,6 +33,7 @@ from sopd_cli.objectives.base import (
     Operator,
     component_sizes,
     rows_by_mode,
+    shifted,
 )
 from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.tensors.base import Memo, Tensor
@@ -43,7 +44,6 @@ ROW_MATRIX_ENTRIES = 1 << 19  # up to here, a normal matrix for every row is alw
 ROW_MATRIX_COPIES = 4  # that are alive at once
 LEAST_DAMPING = 1e-10
 PROBE_RIDGE = 0.1  # keeps a probe from running into the gaps
-SHIFT = 0.3
 SAME_TERM = 0.9  # a cosine
 
 
@@ -197,7 +197,7 @@ class IncompleteObjective(Objective):
             old, ascent = rows[letter], image / (normal + PROBE_RIDGE * self.coverage)
             if (count := self.symmetry.counts[letter]) > 1:
                 signs = self._signs(np.vecdot(image, old))[..., None]
-                ascent = signs * unit_rows(ascent) + SHIFT * (count - 1) ** 0.5 * old
+                ascent = shifted(signs * unit_rows(ascent), old, count)
             found = self._admissible(letter, ascent)
             rows[letter] = np.where(found.any(axis=2, keepdims=True), found, old)
         if count > 1:

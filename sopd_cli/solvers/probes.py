@@ -22,12 +22,12 @@ import numpy as np
 from sopd_cli.algebra import batched
 from sopd_cli.algebra.arrays import Array, Factors, are_repeats, row_norms, unit_rows
 from sopd_cli.algebra.trees import take
-from sopd_cli.objectives.base import WEIGHTS, Objective
+from sopd_cli.objectives.base import WEIGHTS, Objective, shifted
 from sopd_cli.objectives.complete import invert_gram
 from sopd_cli.solvers.starts import random_start
 from sopd_cli.tensors.packed import packed
 
-SHIFT, MOMENTUM = 0.3, 0.4
+MOMENTUM = 0.4
 SPLIT_ANGLE = 0.45
 SAME_TERM = 0.7  # the cosine from which two probes count as one
 
@@ -111,7 +111,7 @@ def remainders(
             image -= shares @ model.rows[letter]
             old, strengths = rows[letter], np.vecdot(image, rows[letter])
             ascent = image / np.copysign(row_norms(image) + 1e-150, strengths)[..., None]
-            ascent = unit_rows(ascent + SHIFT * (count - 1) ** 0.5 * old)
+            ascent = unit_rows(shifted(ascent, old, count))
             rows[letter] = held(letter, ascent + MOMENTUM * (old - earlier[letter]))
             earlier[letter] = old
     rows[letter] = old  # the last rows that were measured

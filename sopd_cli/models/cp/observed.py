@@ -194,16 +194,11 @@ class ObservedSearch(Search):
         sizes, names = objective.sizes | {WEIGHTS: 1}, (*objective.letters, objective.linear)
         model = {name: np.zeros((1, 1, sizes[name])) for name in names}
         for rank in range(self.rank):
-            start = self._extended(model, rank)
+            terms, _ = self.scrutiny.terms(model, runner.random("grow", rank), exchange.POWER_STEPS)
+            start = {name: np.hstack([model[name][:, :rank], terms[name][:, :1]]) for name in terms}
             if rank + 1 < self.rank:
                 model = runner.run(self.method(), objective, runner.enter(start)).factors
         return start
-
-    def _extended(self, model: Factors, rank: int) -> Factors:
-        """A model's first components, and the strongest term of its residual."""
-        probes = self.scrutiny.probes(model, self.runner.random("grow", rank))
-        terms, _ = self.objective.remainders(model, probes, exchange.POWER_STEPS)
-        return {name: np.hstack([model[name][:, :rank], terms[name][:, :1]]) for name in terms}
 
     def examine(self, best: Fits) -> tuple[bool, Factors | None]:
         """Whether the fit convinces and, if not, any start that promises to do better."""

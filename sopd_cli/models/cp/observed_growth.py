@@ -83,9 +83,7 @@ def _offspring(
     objective, random = search.objective, search.runner.random("grow", search.rank - 1)
     rows = {name: np.nan_to_num(own) for name, own in model_rows(parent).items()}
     model = objective.factors(objective.evaluate(rows, slope=False))
-    terms, offered = objective.remainders(
-        model, search.scrutiny.probes(model, random, probes), steps
-    )
+    terms, offered = search.scrutiny.terms(model, random, steps, probes)
     rows = as_terms(objective, model).rows
     return extended({name: rows[name][0] for name in objective.letters}, take(terms, 0)), offered[0]
 

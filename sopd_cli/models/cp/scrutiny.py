@@ -52,21 +52,23 @@ class Scrutiny:
     def remainders(self, fit: Fits) -> tuple[Factors, Array]:
         """The residual's terms, and what each explains."""
         if self._probed is None or self._probed[0] is not fit:
-            probes = self.probes(fit.factors, self.runner.random("probe", next(self._turns)))
-            self._probed = fit, self.objective.remainders(fit.factors, probes, PROBE_STEPS)
+            random = self.runner.random("probe", next(self._turns))
+            self._probed = fit, self.terms(fit.factors, random, PROBE_STEPS)
         return self._probed[1]
 
     def leaves_noise(self, fit: Fits) -> bool:
         return bool(self.remainders(fit)[1][0] <= exchange.NOISE_SPREAD * self.noise(fit))
 
-    def probes(
-        self, model: Factors, random: np.random.Generator, count: int = exchange.PROBES
-    ) -> Factors:
-        """Directions in which to look for terms of the residual."""
+    def terms(
+        self, model: Factors, random: np.random.Generator, steps: int, count: int = exchange.PROBES
+    ) -> tuple[Factors, Array]:
+        """`remainders` of any model, by so many power steps of up to `count` probes."""
         # Under a mask that lists its gaps, the residual is never formed, so it has no unfolding.
         if self.tensor.coverage >= SCARCE or isinstance(self.objective.mask, PuncturedMask):
-            return starts.random_start(self.objective.sizes, count, 1, random)
-        return starts.svd_start(self.subspaces(2, less=self.model_rows(model)), 2, random)
+            probes = starts.random_start(self.objective.sizes, count, 1, random)
+        else:
+            probes = starts.svd_start(self.subspaces(2, less=self.model_rows(model)), 2, random)
+        return self.objective.remainders(model, probes, steps)
 
     def subspaces(self, size: int, less: list[Array] | None = None) -> Factors:
         """Each letter's leading one, of the tensor less a model."""

@@ -16,10 +16,10 @@ from sopd_cli.algebra.multilinear import orthonormal_rows, rank_one_terms
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.models.drowning import GROWING
 from sopd_cli.models.tucker.outcome import orthonormalised
+from sopd_cli.objectives.base import SHIFT
 from sopd_cli.objectives.tucker import CORE
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
 from sopd_cli.solvers.lbfgs import Lbfgs
-from sopd_cli.solvers.probes import SHIFT
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.masks import PuncturedMask
