@@ -60,11 +60,12 @@ def as_input(array: Any, observed: Any, settings: Settings) -> Data:
 
 def reading_for(settings: Settings) -> dict[str, Any]:
     """The fields of `ReadOptions` that follow from a fit's settings."""
-    model = getattr(settings, "fitted", settings).model  # a projection reads as its model does
+    model = getattr(settings, "fitted", settings)  # a projection reads as its model does
+    has_no_pairs = isinstance(model, Result) and len(set(model.symmetry)) == len(model.symmetry)
     return {
         "symmetry": settings.symmetry,
         "each": settings.each,
-        "directed": settings.symmetrize or model == "dedicom",
+        "directed": settings.symmetrize or model.model == "dedicom" or has_no_pairs,
         "max_memory": settings.resources.max_memory,
         "in_place": settings.in_place,
     }

@@ -113,7 +113,7 @@ class _Attempt(Monitor):
         with self.stop.abruptly():
             self.report(Progress("reading"))
             self.data = self._read()
-            self.data.notes["stem"] = self.job.stem
+            self.data.notes |= {"stem": self.job.stem, "unlisted": self.task.read_options.unlisted}
             earlier = self._earlier() if self.task.resume else Earlier(replace=self.task.force)
         if earlier.finished is not None:
             return self._reuse(earlier)

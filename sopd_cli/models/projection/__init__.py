@@ -13,6 +13,7 @@ from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.gaps import unobserved_warnings
 from sopd_cli.models.problem import Problem, prepare, prepare_directed
+from sopd_cli.models.projection.absences import leaves_gaps, with_all_rows
 from sopd_cli.models.projection.matching import matched, with_free_mode
 from sopd_cli.models.projection.scores import SCORERS, Scores
 from sopd_cli.models.projection.settings import ProjectionSettings
@@ -32,6 +33,10 @@ __all__ = ["fit", "rebuild"]
 
 SOURCE_MODEL = "projected_on"  # among the details
 KEPT_ARRAYS = ("core", "relations")
+UNLISTED_DIFFERS = (
+    "The model was fitted with --unlisted missing, but what this list leaves out was read as "
+    "zeros. Give that option here too if those are gaps."
+)
 
 
 def fit(
@@ -41,10 +46,14 @@ def fit(
     assert free is not None
     if fitted.options.get("ignore_diagonal"):
         settings = replace(settings, ignore_diagonal=True)
+    is_read_as_zeros = data.notes.get("is_list") and not leaves_gaps(data)
+    if is_read_as_zeros and fitted.options.get("unlisted") == "missing":
+        data = replace(data, warnings=[*data.warnings, UNLISTED_DIFFERS])
     if fitted.model == "indscal":
         return _project_subjects(data, settings, monitor)
     data = with_free_mode(data, fitted, free)
     check_entries(data.entries)
+    data = with_all_rows(data, fitted, free)
     fitted = matched(fitted, data, free)
     if fitted.model == "dedicom":
         problem = prepare_directed(data, parse_symmetry(fitted.symmetry), settings.ignore_diagonal)
@@ -136,8 +145,12 @@ def _place(result: Result, fitted: Result, free: str, scores: Array) -> None:
 
 
 def _caveats(problem: Problem, fitted: Result, free: str, scores: Scores) -> list[str]:
-    """A gap in another mode is no fault here, since the model already has that row."""
+    """A gap in another mode is no fault here, since the model already has that row.
+
+    Nor is a constant diagonal: scores are comparable only if it counts as it did in the fit.
+    """
     harmless = [text for letter, text in unobserved_warnings(problem).items() if letter != free]
+    harmless += [text for text in problem.warnings if text.endswith("with --ignore-diagonal.")]
     caveats = [text for text in problem.warnings if text not in harmless]
     if any(np.isnan(own).any() for letter, own in fitted.factors.items() if letter != free):
         caveats.append(

@@ -34,8 +34,8 @@ def matched(fitted: Result, data: Data, free: str) -> Result:
     if len(shape) != len(spec) or any(
         sizes[name] != size for name, size in zip(spec, shape, strict=True) if name != free
     ):
-        wanted = "×".join("any" if name == free else str(sizes[name]) for name in spec)
         hint = ", and name any that a table omits with --labels" if data.labels else ""
+        wanted = "×".join("any" if name == free else str(sizes[name]) for name in spec)
         raise SopdError(
             f"the data has shape {format_shape(shape)}, but the model needs {wanted}; give the "
             f"same rows in every mode but '{free}'{hint}"
@@ -46,10 +46,7 @@ def matched(fitted: Result, data: Data, free: str) -> Result:
             continue
         order = label_order(given, known)
         if order is None and -1 in (places := label_places(given, known)):
-            raise SopdError(
-                f"the model has no row labelled {given[places.index(-1)]!r} in mode '{letter}'; "
-                "use the labels that it was fitted with"
-            )
+            raise unknown_label(given[places.index(-1)], letter)
         if order is None:
             raise SopdError(
                 f"mode '{letter}' has a label twice, so its rows can't be matched with the "
@@ -57,6 +54,13 @@ def matched(fitted: Result, data: Data, free: str) -> Result:
             )
         fitted = _reordered(fitted, letter, order)
     return fitted
+
+
+def unknown_label(label: str, letter: str) -> SopdError:
+    return SopdError(
+        f"the model has no row labelled {label!r} in mode '{letter}'; spell it as the model does, "
+        "leave its entries out, or fit a model that includes it"
+    )
 
 
 def in_order_of(data: Data, fitted: Result, each: bool = False) -> Result:

@@ -1,0 +1,72 @@
+"""New data that lacks some of a model's rows, as a list of edges lacks the actors without any."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from sopd_cli.algebra.arrays import Array
+from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.models.problem import labels_by_letter
+from sopd_cli.models.projection.matching import unknown_label
+from sopd_cli.models.result import Result
+from sopd_cli.tensors.data import Data
+from sopd_cli.tensors.labels import label_order, label_places
+from sopd_cli.tensors.stored import StoredArray
+
+
+def with_all_rows(data: Data, fitted: Result, free: str) -> Data:
+    """In the model's order. What a list lacks is unlisted, and what an array lacks is a gap.
+
+    Data that can't be placed is returned as it is, for `matched` to refuse.
+    """
+    spec, entries = fitted.symmetry, data.entries
+    if entries.ndim != len(spec) or isinstance(entries, StoredArray) or data.observed is not None:
+        return data
+    is_list, given = data.is_sparse or data.notes.get("is_list"), data.labels
+    if not is_list:  # a matrix may name only its rows
+        by_letter = labels_by_letter(data, parse_symmetry(spec))
+        given = {mode: by_letter[name] for mode, name in enumerate(spec) if name in by_letter}
+    known = {m: fitted.labels[spec[m]] for m in given if spec[m] in fitted.labels.keys() - {free}}
+    if all(label_order(given[mode], names) for mode, names in known.items()):
+        return data
+    places = [np.arange(size) for size in entries.shape]
+    for mode, names in known.items():
+        own = np.array(label_places(given[mode], names))
+        is_ambiguous = len(set(names)) < len(names) or (np.bincount(own + 1)[1:] > 1).any()
+        if is_ambiguous or len(own) != len(places[mode]):
+            return data
+        places[mode] = own
+    coordinates, values = (
+        _listed(data) if is_list else (np.ix_(*map(range, entries.shape)), entries)
+    )
+    moved = tuple(to[at] for to, at in zip(places, coordinates, strict=True))
+    for mode in known:  # a list's label without entries in this mode does no harm
+        for row in coordinates[mode][moved[mode] < 0][:1]:
+            raise unknown_label(given[mode][row], spec[mode])
+    shape = tuple(len(known.get(mode, own)) for mode, own in enumerate(places))
+    data = replace(data, labels=data.labels | known)
+    if is_list:
+        from scipy.sparse import coo_array
+
+        data.entries, data.unlisted_missing = coo_array((values, moved), shape), leaves_gaps(data)
+        data.entries.sum_duplicates()  # there are none, but this sorts them
+        return data
+    data.budget().require(8 * math.prod(shape), "the data with all the model's rows")
+    data.entries = np.full(shape, np.nan)
+    data.entries[moved] = values
+    absent = [known[m][row] for m in known for row in np.setdiff1d(range(shape[m]), places[m])]
+    lack = f"The data lacks {len(set(absent))} of the model's labels, such as {absent[0]!r}."
+    return replace(data, warnings=[*data.warnings, f"{lack} Their entries are gaps."])
+
+
+def leaves_gaps(data: Data) -> bool:
+    """Whether a list was read with `--unlisted missing`, also one that became an array."""
+    return data.unlisted_missing or data.notes.get("unlisted") == "missing"
+
+
+def _listed(data: Data) -> tuple[tuple[Array, ...], Array]:
+    if data.is_sparse:
+        return data.entries.coords, data.entries.data
+    coordinates = np.nonzero(~np.isnan(data.entries) if leaves_gaps(data) else data.entries)
+    return coordinates, data.entries[coordinates]

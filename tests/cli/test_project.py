@@ -1,0 +1,96 @@
+"""New slices in tables that lack some of the model's labels."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sopd_cli
+
+RANDOM = np.random.default_rng(0)
+ROWS = RANDOM.uniform(0.1, 1, (8, 2))
+STACK = np.einsum("ir,jr,kr->ijk", ROWS, ROWS, RANDOM.uniform(1, 2, (4, 2)))
+NAMES = [f"p{number}" for number in range(8)]
+PRESENT = [6, 1, 4, 3, 0]
+
+
+def write_list(path, tensor):
+    columns = ["from", "to", "layer"][: tensor.ndim]
+    rows = [
+        ",".join([NAMES[a], NAMES[b], *map(str, rest), str(value)])
+        for (a, b, *rest), value in np.ndenumerate(tensor)
+        if not np.isnan(value)
+    ]
+    Path(path).write_text("\n".join([",".join([*columns, "weight"]), *rows]))
+
+
+def part(rows, columns):
+    layer = np.full((8, 8), np.nan)
+    layer[np.ix_(rows, columns)] = STACK[..., 0][np.ix_(rows, columns)]
+    return layer
+
+
+def assert_scored_as(layer, path="new.sopd.h5"):
+    result, expected = sopd_cli.load(path), sopd_cli.project("old.sopd.h5", layer, free="k")
+    np.testing.assert_allclose(result.scores("k"), expected.scores("k"), atol=1e-6)
+    np.testing.assert_allclose(result.arrays["residuals"], expected.arrays["residuals"], atol=1e-6)
+    assert result.labels["i"] == NAMES
+
+
+@pytest.mark.parametrize("unlisted", ["zero", "missing"])
+@pytest.mark.parametrize(
+    "command", ["decompose", "decompose --ignore-diagonal", "tucker", "dedicom"]
+)
+def test_a_list_may_lack_actors(sopd, command, unlisted):
+    write_list("old.csv", STACK)
+    write_list("new.csv", layer := part(PRESENT, PRESENT))
+    sopd(f"{command} old.csv -r 2")
+    run = sopd(f"project old.sopd.h5 new.csv --unlisted {unlisted}")
+    assert (run.exit_code, run.stderr) == (0, "")
+    assert_scored_as(layer if unlisted == "missing" else np.nan_to_num(layer))
+
+
+@pytest.mark.parametrize("command", ["decompose -s ijk", "dedicom"])
+@pytest.mark.parametrize("receivers", [[2, 5], [1, 2, 5]])
+def test_directed_edges_may_all_run_one_way(sopd, command, receivers):
+    old = STACK.copy()
+    old[:, 0] = np.nan  # so that without symmetry, the model knows p0 only as a sender
+    write_list("old.csv", old)
+    write_list("new.csv", layer := part([0, 1], receivers))
+    sopd(f"{command} old.csv -r 2")
+    run = sopd("project old.sopd.h5 new.csv --free k")
+    assert (run.exit_code, run.stderr) == (0, "")
+    assert_scored_as(np.nan_to_num(layer)[:, "ijk" in command :])
+
+
+def test_what_a_matrix_lacks_is_a_gap(sopd):
+    write_list("old.csv", STACK)
+    sopd("decompose old.csv -r 2")
+    rows = [[NAMES[row], *map(str, STACK[row, PRESENT, 0])] for row in PRESENT]
+    header = ["", *(NAMES[row] for row in PRESENT)]
+    Path("new.csv").write_text("\n".join(map(",".join, [header, *rows])))
+    assert (
+        "lacks 3 of the model's labels, such as 'p2'" in sopd("project old.sopd.h5 new.csv").stderr
+    )
+    assert_scored_as(part(PRESENT, PRESENT))
+
+
+def test_a_new_actor_is_named(sopd):
+    write_list("old.csv", STACK)
+    sopd("decompose old.csv -r 2")
+    Path("new.csv").write_text("from,to,weight\np1,p2,1\np2,zoe,1")
+    assert "no row labelled 'zoe'" in sopd("project old.sopd.h5 new.csv --mirror").stderr
+
+
+def test_zeros_under_a_model_of_gaps_get_a_warning(sopd):
+    write_list("old.csv", STACK)
+    write_list("new.csv", part(PRESENT, PRESENT))
+    sopd("decompose old.csv -r 2 --unlisted missing")
+    assert "fitted with --unlisted missing" in sopd("project old.sopd.h5 new.csv").stderr
+    assert not sopd("project old.sopd.h5 new.csv --unlisted missing --force").stderr
+
+
+def test_the_diagonal_is_the_fits_concern(sopd):
+    np.save("old.npy", STACK * (1 - np.eye(8))[..., None])
+    assert "--ignore-diagonal" in sopd("decompose old.npy -r 1").stderr
+    assert not sopd("project old.sopd.h5 old.npy -o new.h5").stderr
