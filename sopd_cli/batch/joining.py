@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
@@ -25,11 +26,21 @@ def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOp
     if not first.is_sparse:
         _require_room((*first.entries.shape, len(sources)), options)
     slices = [first, *(read(source, unmasked) for source in sources[1:])]
+    # A reader gives modes one list where it finds that they name the same things.
+    ties = {
+        (one, other)
+        for part in slices
+        for one, other in combinations(sorted(part.labels), 2)
+        if part.labels[one] is part.labels[other]
+    }
     for part in slices[1:]:
         for mode, own in part.labels.items():
             part.labels[mode] = _respelled(own, first.labels.get(mode, []), part.warnings)
     _require_alike(sources, slices, mask is not None)
     labels = {mode: _all_labels(sources, slices, mode) for mode in first.labels}
+    for one, other in sorted(ties):  # in some layers, no sender may be a receiver
+        if labels[one] != labels[other]:
+            labels[one] = labels[other] = list(dict.fromkeys(labels[one] + labels[other]))
     sizes = [len(labels.get(mode, range(size))) for mode, size in enumerate(first.entries.shape)]
     shape = (*sizes, len(slices))
     places = [_places(part, labels) for part in slices]

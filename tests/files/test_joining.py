@@ -40,3 +40,12 @@ def test_a_matrix_with_labels_of_its_own_is_matched_only_by_place(text):
 def test_items_that_only_look_like_one_number_are_pointed_out():
     data = joined(",x,y\n1.1,.5,.25\n1.2,.75,.5\n", ",x,y\n1.10,.5,.25\n1.2,.75,.5\n")
     assert "'1.10' was taken for '1.1'" in data.warnings[0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_layer_in_which_no_sender_receives_keeps_the_actors_together(order):
+    layers = "from,to,count\nann,bo,1\nbo,ann,2\n", "from,to,count\ncy,ann,3\ncy,di,4\n"
+    data = joined(*layers[::order])
+    names = data.labels[0]
+    assert names == data.labels[1] and sorted(names) == ["ann", "bo", "cy", "di"]
+    assert data.entries[names.index("cy"), names.index("di")].sum() == 4
