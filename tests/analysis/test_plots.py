@@ -92,3 +92,13 @@ def test_each_model_has_its_own_plot(kind, title):
 
 def test_a_tensor_of_zeros_can_be_plotted():
     assert "Factors" in texts(sopd_cli.plot(sopd_cli.decompose(np.zeros((3, 4, 5)), rank=(1, 2))))
+
+
+def test_a_projection_shows_its_scores_and_residuals():
+    tensor, truth = sopd_cli.generate("iik", (5, 5, 6), 2, noise=0.1)
+    result = sopd_cli.project(truth, tensor[..., 0])
+    figure = sopd_cli.plot(result)
+    scores, residuals = figure.axes  # and no log of a single point
+    assert [line.get_ydata()[0] for line in scores.lines[:2]] == list(result.scores("k")[0])
+    assert residuals.patches[0].get_height() == 100 * result.arrays["residuals"][0]
+    assert "Convergence" in texts(sopd_cli.plot(result, kind="convergence"))

@@ -29,6 +29,14 @@ def panels_of(result: Result) -> dict[str, Panel]:
     return {kind: panel for kind, plan in plans.items() if (panel := plan(result))}
 
 
+def usual_panels(result: Result) -> dict[str, Panel]:
+    """Without a log of one row, which shows something only beside other results'."""
+    panels = panels_of(result)
+    if len(result.convergence.get("stage", ())) == 1:
+        panels.pop("convergence", None)
+    return panels
+
+
 def figure_of(results: dict[str, Result], kinds: tuple[str, ...] = ()) -> Figure:
     """By default, everything about one result or the convergence of several, given by name."""
     if unknown := set(kinds) - set(KINDS):
@@ -36,7 +44,7 @@ def figure_of(results: dict[str, Result], kinds: tuple[str, ...] = ()) -> Figure
     is_single = len(results) == 1
     available = {name: panels_of(result) for name, result in results.items()}
     panels = []
-    usual = [kind for own in available.values() for kind in own] if is_single else ["convergence"]
+    usual = usual_panels(*results.values()) if is_single else ["convergence"]
     for kind in kinds or usual:
         for name, own in available.items():
             if kind not in own:

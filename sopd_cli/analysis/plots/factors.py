@@ -20,6 +20,8 @@ def factors(result: Result) -> Panel:
     if "mixing" in result.arrays:  # the factors themselves are those of the whitened signals
         columns = {"channel": result.arrays["mixing"]}
         return _columns("Mixing", columns, result.labels, None, noun="source")
+    if free := result.details.get("free"):  # a projection's other factors are its model's
+        return _columns("Scores", {free: result.scores(free)}, result.labels, None, value="score")
     columns = dict(result.factors)
     for letter in set(result.symmetry) - columns.keys():  # that of DEDICOM's slices
         columns[letter] = result.arrays["scales"]
@@ -32,6 +34,7 @@ def _columns(
     labels: dict[str, list[str]],
     weights: Array | None,
     noun: str = "component",
+    value: str = "loading",
 ) -> Panel:
     rank = max(matrix.shape[1] for matrix in matrices.values())
     as_lines = rank <= MOST_LINES
@@ -45,10 +48,10 @@ def _columns(
             if as_lines:
                 _lines(axes, matrix, labels.get(name))
             else:
-                canvas.heat_map(axes, matrix.T, "loading")
+                canvas.heat_map(axes, matrix.T, value)
                 canvas.name_columns(axes, len(matrix), labels.get(name))
-                axes.set_ylabel(noun)
             axes.set_xlabel(f"mode {name}" if len(name) == 1 else name)
+            axes.set_ylabel(value if as_lines else noun)
         if as_lines:
             _legend(figure, rows, weights, noun)
         elif weights is not None:
@@ -77,7 +80,6 @@ def _lines(axes: Axes, matrix: Array, labels: Sequence[str] | None) -> None:
             linewidth=0.5 if is_categorical or len(matrix) > 500 else 1.1,
         )
     axes.axhline(0, color=GREY, linewidth=0.5, zorder=0)
-    axes.set_ylabel("loading")
     if coordinates is None:
         canvas.name_columns(axes, len(matrix), labels)
 
@@ -100,20 +102,25 @@ def _legend(figure: SubFigure, rows: Array, weights: Array | None, noun: str) ->
 
 
 def slices(result: Result) -> Panel | None:
-    """Each slice's share of the squared error."""
-    errors = {letter: own for letter, own in slice_errors(result).items() if own.any()}
-    if not errors:
+    """Each slice's share of the squared error, or for a projection each one's own error."""
+    if free := result.details.get("free"):
+        title, unit, errors = "Relative error", "error (%)", {free: result.arrays["residuals"]}
+    else:
+        title, unit = "Squared error", "share (%)"
+        stored = slice_errors(result).items()
+        errors = {letter: own**2 / np.nansum(own**2) for letter, own in stored if own.any()}
+    if not any((own > 0).any() for own in errors.values()):
         return None
 
     def draw(figure: SubFigure) -> None:
         rows = figure.subplots(len(errors), squeeze=False)[:, 0]
         for axes, (letter, own) in zip(rows, errors.items(), strict=True):
-            _shares(axes, 100 * own**2 / np.nansum(own**2), result.labels.get(letter))
-            axes.set(xlabel=f"mode {letter}", ylabel="share (%)")
+            _shares(axes, 100 * own, result.labels.get(letter))
+            axes.set(xlabel=f"mode {letter}", ylabel=unit)
         figure.align_ylabels(rows)
 
     height = sum(1.25 + canvas.room_for(result.labels.get(letter)) for letter in errors)
-    return Panel("Squared error by slice, with the worst named and the median dashed", height, draw)
+    return Panel(f"{title} by slice, with the worst named and the median dashed", height, draw)
 
 
 def _shares(axes: Axes, shares: Array, labels: Sequence[str] | None) -> None:

@@ -10,7 +10,7 @@ from html import escape
 from typing import Any
 
 from sopd_cli.analysis.findings import diagnose
-from sopd_cli.analysis.plots import convergence, panels_of
+from sopd_cli.analysis.plots import convergence, usual_panels
 from sopd_cli.analysis.plots.canvas import Panel, compose, render
 from sopd_cli.models.result import Result
 from sopd_cli.version import VERSION
@@ -79,7 +79,7 @@ def _sections(result: Result, summary: Facts, show: Formatter) -> Iterator[str]:
         yield f'<ul class="warnings">{_items(warnings, show)}</ul>'
     if diagnostics["findings"]:
         yield f"<h2>Diagnostics</h2>\n<ul>{_items(diagnostics['findings'], show)}</ul>"
-    yield from map(_figure, panels_of(result).values())
+    yield from map(_figure, usual_panels(result).values())
     for name, rows in tables.items():
         yield f"<h2>{_heading(name).capitalize()}</h2>\n{_table(rows, show)}"
 
