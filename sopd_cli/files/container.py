@@ -47,6 +47,7 @@ class Variable:
     load: Callable[[], Data]
     listed: bool = False  # stored as coordinates and values
     leave: Callable[[], Data] | None = None  # like `load`, where the entries can stay in the file
+    stacked_modes: int = 0  # the last ones, which count MATLAB's cells
 
     @classmethod
     def dense(
@@ -66,7 +67,7 @@ class Variable:
 
     @classmethod
     def unreadable(cls, dtype: str = "O") -> Variable:
-        """Something that is no array of numbers, such as a cell array."""
+        """Something that is no array of numbers, such as cells of text."""
         return cls.dense((), dtype, lambda: Data(np.empty((), dtype)))
 
     @property
@@ -75,11 +76,11 @@ class Variable:
 
     @property
     def order(self) -> int:
-        """The order, where an empty array or a MATLAB vector counts as less than a matrix."""
+        """An empty array or a MATLAB vector is less than a matrix, and a stack is as its cells."""
         shape = self.header.shape or ()
         if 0 in shape or self.header.dtype.kind not in "biufc":
             return 0
-        return 1 if len(shape) == 2 and 1 in shape else len(shape)
+        return 1 if len(shape) == 2 and 1 in shape else len(shape) - self.stacked_modes
 
     def __str__(self) -> str:
         content = _NOT_REAL.get(self.header.dtype.kind)
@@ -128,7 +129,7 @@ class Container:
                     f"there are several arrays: {_listing(fitting)}; "
                     "choose one with --dataset NAME or FILE::NAME"
                 )
-        remedy = "save one array of numbers, which cat(3, X{:}) makes of MATLAB's cells"
+        remedy = "save an array of numbers, as MATLAB's table2array(T) or double(X) gives"
         has_cells = any(found.header.dtype.hasobject for found in variables.values())
         raise SopdError(
             f"holds no tensor; it has {_listing(variables)}" + f"; {remedy}" * has_cells

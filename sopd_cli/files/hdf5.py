@@ -50,14 +50,12 @@ class Hdf5File(Container):
             return Data(entries, labels=self._labels(name, whole), chunks=chunks)
 
         def leave() -> Data:
-            return Data(self.in_place(name, packing), labels=self._labels(name, whole))
+            from sopd_cli.files.in_place import in_dataset
+
+            entries = in_dataset(self.file, name, packing, is_reversed=False)
+            return Data(entries, labels=self._labels(name, whole))
 
         return Variable.dense(whole, dtype, load, leave if whole == shape else None)
-
-    def in_place(self, name: str, packing: Packing | None, is_reversed: bool = False) -> Any:
-        from sopd_cli.files.in_place import in_dataset
-
-        return in_dataset(self.file, name, packing, is_reversed)
 
     def close(self) -> None:
         self.file.close()

@@ -1,10 +1,11 @@
-"""MATLAB files, in MATLAB's own order of axes. A field of a struct is named `STRUCT/FIELD`.
+"""MATLAB files, in MATLAB's own order of axes.
 
-The Tensor Toolbox's objects are structs with a class name: a `tensor` has the fields `data` and
-`size`, and an `sptensor` has `subs`, `vals` and `size`.
+A field of a struct is named `STRUCT/FIELD`. Cells, and a field across an array of structs, are one
+stack. The Tensor Toolbox's objects are structs with a class name, which `struct()` drops: a
+`tensor` has the fields `data` and `size`, and an `sptensor` has `subs`, `vals` and `size`.
 """
 
-from collections.abc import Callable, Iterator
+import math
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.files.container import Container, Variable
 from sopd_cli.files.coordinates import from_coordinates, from_scipy, tied_modes
-from sopd_cli.files.hdf5 import Hdf5File, entry_type
+from sopd_cli.files.external import GuardedFile
+from sopd_cli.files.hdf5 import entry_type, read_dataset
+from sopd_cli.files.matlab_cells import Contents, stacks
 from sopd_cli.files.matlab_tags import check_variable
 from sopd_cli.files.packing import text_attribute
 from sopd_cli.files.sources import ReadOptions
@@ -29,40 +32,50 @@ CLASSES = {
     "logical": "bool",
     **{name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")},
 }
-type Fields = Callable[[str], Array]
 
 
-class Matlab5File(Container):
+class _MatlabFile(Container):
+    """Looks into a variable only when it is asked for, since cells and structs take time."""
+
+    listing: dict[str, Any]
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        self.contents = cache(self._contents)
+
+    def names(self) -> list[str]:
+        return [name + path for name in self.listing for path in self.contents(name)]
+
+    def variable(self, name: str) -> Variable | None:
+        top = name.partition("/")[0]
+        return self.contents(top).get(name.removeprefix(top)) if top in self.listing else None
+
+    def close(self) -> None:
+        self.contents.cache_clear()
+
+    def _contents(self, name: str) -> Contents:
+        raise NotImplementedError
+
+
+class Matlab5File(_MatlabFile):
     """Versions 5 to 7. Only a plain array states its shape; the rest must be loaded to be seen."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         from scipy.io import whosmat
 
         super().__init__(path, options)
-        self.listing: dict[str, Any] = {}
+        self.listing = {}
         for place, (name, shape, kind) in enumerate(whosmat(str(path), appendmat=False)):
             self.listing.setdefault(name, (shape, kind, place))
-        self.contents = cache(lambda name: dict(self._contents(name)))
 
-    def names(self) -> list[str]:
-        return [path for name in self.listing for path in self.contents(name)]
-
-    def variable(self, name: str) -> Variable | None:
-        top = name.partition("/")[0]
-        return self.contents(top).get(name) if top in self.listing else None
-
-    def close(self) -> None:
-        self.contents.cache_clear()
-
-    def _contents(self, name: str) -> Iterator[tuple[str, Variable]]:
+    def _contents(self, name: str) -> Contents:
         shape, kind, _ = self.listing[name]
         may_be_sparse = kind == "logical" and len(shape) == 2  # the listing doesn't say
         if kind in CLASSES and not may_be_sparse:
-            yield name, Variable.dense(shape, CLASSES[kind], lambda: self._plain(name, kind))
-        elif kind in ("sparse", "logical") or (kind in ("struct", "object") and shape == (1, 1)):
-            yield from self._loaded(name, self._load(name))
-        else:
-            yield name, Variable.unreadable("U" if kind == "char" else "O")
+            return {"": Variable.dense(shape, CLASSES[kind], lambda: self._plain(name, kind))}
+        if kind in ("sparse", "logical", "cell", "struct", "object"):
+            return _loaded(self._load(name), self.options)
+        return {"": Variable.unreadable("U" if kind == "char" else "O")}
 
     def _load(self, name: str) -> Any:
         from scipy.io import loadmat
@@ -76,105 +89,121 @@ class Matlab5File(Container):
         check_entries(array)
         return Data(array.astype(CLASSES[kind], copy=False))
 
-    def _loaded(self, name: str, value: Any) -> Iterator[tuple[str, Variable]]:
-        if hasattr(value, "tocoo"):
-            yield name, from_scipy(value, self.options)
-        elif not value.dtype.names or value.size != 1:
-            yield name, _in_memory(value)
-        elif getattr(value, "classname", "") in TOOLBOX:
-            yield name, TOOLBOX[value.classname](lambda field: value[field].item(), self.options)
-        else:
-            for field in value.dtype.names:
-                yield from self._loaded(f"{name}/{field}", value[field].item())
+
+def _loaded(value: Any, options: ReadOptions) -> Contents:
+    if hasattr(value, "tocoo"):
+        return {"": from_scipy(value, options)}
+    kind = getattr(value, "classname", "")
+    if type(value) is not np.ndarray and not kind:  # a string, a table or a function
+        return {"": Variable.unreadable()}
+    if not value.dtype.hasobject:
+        return {"": _in_memory(value)}
+    if value.dtype.names and value.size == 1:
+        fields = {name: _loaded(value[name].item(), options) for name in value.dtype.names}
+        return _struct(kind, fields, options)
+    cells = value.ravel("F")
+    return stacks(cells[:, None] if value.dtype.names else cells, value.shape, _loaded, options)
 
 
-class Matlab73File(Hdf5File):
-    """Version 7.3, which is HDF5 with the axes reversed."""
+class Matlab73File(_MatlabFile):
+    """Version 7.3, which is HDF5 with the axes reversed. Cells are references."""
 
-    def names(self) -> list[str]:
-        names = [name for name in super().names() if not name.startswith("#")]
-        return [name for name in names if not self._is_array(name.rpartition("/")[0])]
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        self.file = GuardedFile(path, options.allow_external)
+        self.listing = dict.fromkeys(name for name in self.file.root if not name.startswith("#"))
 
-    def variable(self, name: str) -> Variable | None:
-        node = self.file.find(name)
-        if node is None:
-            return None
+    def close(self) -> None:
+        super().close()
+        self.file.close()
+
+    def _contents(self, name: str) -> Contents:
+        return self._inside(self.file.find(name), self.options, name)
+
+    def _inside(self, node: Any, options: ReadOptions, path: str | None = None) -> Contents:
+        """A cell has no `path`, and so can't be streamed."""
         kind = text_attribute(node.attrs, "MATLAB_class")
+        if "MATLAB_sparse" in node.attrs:
+            return {"": self._sparse(node, options)}
         if isinstance(node, h5py.Group):
-            return self._group(name, node, kind) if self._is_array(name) else None
+            fields = {
+                name: self._inside(self.file.find(name, node), options, path and f"{path}/{name}")
+                for name in node
+            }
+            return _struct(kind, fields, options)
+        if "MATLAB_empty" in node.attrs:
+            return {"": _in_memory(np.empty((0, 0)))}
+        if h5py.check_ref_dtype(node.dtype):
+            cells = map(node.file.__getitem__, self._array(node).ravel("F"))
+            return stacks(cells, node.shape[::-1], self._inside, options)
         if kind not in CLASSES:
-            return Variable.unreadable("U" if kind == "char" else "O")
-        shape = (0, 0) if "MATLAB_empty" in node.attrs else node.shape[::-1]
+            return {"": Variable.unreadable("U" if kind == "char" else "O")}
         dtype = np.dtype(bool) if kind == "logical" else entry_type(node)
         chunks = node.chunks and node.chunks[::-1]
-        return Variable.dense(
-            shape,
-            dtype,
-            lambda: Data(self._array(name).astype(dtype, copy=False), chunks=chunks),
-            None if kind == "logical" else lambda: Data(self.in_place(name, None, True)),
-        )
 
-    def _is_array(self, name: str) -> bool:
-        attributes = self.file.find(name).attrs
-        is_toolbox = text_attribute(attributes, "MATLAB_class") in TOOLBOX
-        return is_toolbox or "MATLAB_sparse" in attributes
+        def load() -> Data:
+            return Data(self._array(node).astype(dtype, copy=False), chunks=chunks)
 
-    def _array(self, name: str) -> Array:
-        node = self.file.find(name)
-        if node is None or "MATLAB_empty" in node.attrs:
-            return np.empty((0, 0))
-        if entry_type(node).kind == "c":
-            return np.empty((0, 0), complex)
-        return self.entries(name).T
+        def leave() -> Data:
+            from sopd_cli.files.in_place import in_dataset
 
-    def _group(self, name: str, group: h5py.Group, kind: str) -> Variable:
-        def field(field_name: str) -> Array:
-            return self._array(f"{name}/{field_name}")
+            return Data(in_dataset(self.file, str(path), None, is_reversed=True))
 
-        if kind == "tensor" and (data := self.variable(f"{name}/data")):
-            shape = _toolbox_shape(field)
-            return Variable.dense(shape, data.header.dtype, lambda: _reshaped(data.load(), shape))
-        if kind in TOOLBOX:
-            return TOOLBOX[kind](field, self.options)
+        can_stay = path and kind != "logical"
+        return {"": Variable.dense(node.shape[::-1], dtype, load, leave if can_stay else None)}
+
+    def _array(self, dataset: h5py.Dataset | None) -> Array:
+        if dataset is None:  # as the entries of a sparse matrix of zeros are
+            return np.empty(0)
+        return read_dataset(self.file, dataset, self.options.max_memory).T
+
+    def _sparse(self, group: h5py.Group, options: ReadOptions) -> Variable:
         from scipy.sparse import csc_array
 
-        values, rows, starts = (field(part).ravel() for part in ("data", "ir", "jc"))
-        if values.dtype.kind == "c":
+        parts = (self.file.find(name, group) for name in ("data", "ir", "jc"))
+        values, rows, starts = (self._array(part).ravel() for part in parts)
+        if values.dtype.names:
             return Variable.unreadable("complex")
         shape = int(group.attrs["MATLAB_sparse"]), len(starts) - 1
         matrix = csc_array((values, rows.astype(np.int64), starts.astype(np.int64)), shape)
-        return from_scipy(matrix, self.options)
+        return from_scipy(matrix, options)
+
+
+def _struct(kind: str, fields: dict[str, Contents], options: ReadOptions) -> Contents:
+    arrays = {name: own[""] for name, own in fields.items() if "" in own}
+    if {"subs", "vals", "size"} <= arrays.keys():
+        return {"": _sptensor(arrays["subs"], arrays["vals"], _sizes(arrays["size"]), options)}
+    if kind == "tensor":
+        return {"": _tensor(arrays["data"], _sizes(arrays["size"]))}
+    if kind in ("ktensor", "ttensor") or {"lambda", "u"} == fields.keys():  # factors are no stack
+        return {"": Variable.unreadable()}
+    return {f"/{name}{path}": found for name, own in fields.items() for path, found in own.items()}
 
 
 def _in_memory(array: Array) -> Variable:
     return Variable.dense(array.shape, array.dtype, lambda: Data(array))
 
 
-def _toolbox_shape(field: Fields) -> tuple[int, ...]:
-    return tuple(whole_numbers(field("size").ravel().astype(float)).tolist())
+def _sizes(size: Variable) -> tuple[int, ...]:
+    return tuple(whole_numbers(size.load().entries.ravel().astype(float)).tolist())
 
 
-def _reshaped(data: Data, shape: tuple[int, ...]) -> Data:
+def _tensor(data: Variable, shape: tuple[int, ...]) -> Variable:
     """MATLAB drops trailing modes of size 1, which a `tensor` keeps."""
-    return Data(data.entries.reshape(shape, order="F"))
+    return Variable.dense(
+        shape, data.header.dtype, lambda: Data(data.load().entries.reshape(shape, order="F"))
+    )
 
 
-def _tensor(field: Fields, options: ReadOptions) -> Variable:
-    return _in_memory(_reshaped(Data(field("data")), _toolbox_shape(field)).entries)
-
-
-def _sptensor(field: Fields, options: ReadOptions) -> Variable:
-    shape, values = _toolbox_shape(field), field("vals").ravel()
+def _sptensor(
+    subs: Variable, vals: Variable, shape: tuple[int, ...], options: ReadOptions
+) -> Variable:
+    count = math.prod(vals.header.shape or ())
 
     def load() -> Data:
-        subscripts = field("subs").reshape(len(values), len(shape)).astype(float)
+        subscripts = subs.load().entries.reshape(count, len(shape)).astype(float)
         coordinates = [whole_numbers(column) - 1 for column in subscripts.T]
         groups = tied_modes(len(shape), options)
-        return from_coordinates(coordinates, values, shape, groups, options)
+        return from_coordinates(coordinates, vals.load().entries.ravel(), shape, groups, options)
 
-    if values.dtype.kind == "c":
-        return Variable.unreadable("complex")
-    return Variable.sparse(shape, len(values), load)
-
-
-TOOLBOX = {"tensor": _tensor, "sptensor": _sptensor}
+    return Variable.sparse(shape, count, load) if vals.is_real else vals
