@@ -102,3 +102,8 @@ def test_a_projection_shows_its_scores_and_residuals():
     assert [line.get_ydata()[0] for line in scores.lines[:2]] == list(result.scores("k")[0])
     assert residuals.patches[0].get_height() == 100 * result.arrays["residuals"][0]
     assert "Convergence" in texts(sopd_cli.plot(result, kind="convergence"))
+
+
+def test_ticks_are_plain_numbers():
+    figure = sopd_cli.plot(sopd_cli.generate("iik", (5, 5, 6), 2)[1])
+    assert {"1", "5", "0.0"} <= texts(figure)

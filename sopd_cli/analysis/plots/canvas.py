@@ -32,7 +32,7 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
-    "axes.formatter.use_mathtext": True,
+    "axes.formatter.use_mathtext": False,  # parsing each tick as a formula is slow
     "axes.formatter.limits": (-4, 5),
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
