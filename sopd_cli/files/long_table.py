@@ -62,7 +62,8 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
             "numbers, put the values last with --columns, or give --count-rows if there are none"
         )
     check_order(len(modes), options)
-    values, cells, _ = read_columns(path, layout, numbers, modes, options.max_memory)
+    table = read_columns(path, layout, numbers, modes, options.max_memory)
+    values, cells = table.values, table.columns
     groups = tied_modes(len(modes), options)
     if options.symmetry is None and not options.columns:
         _refuse_measurements(layout, modes, cells)
@@ -88,6 +89,7 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
     shape = tuple(len(labels[mode]) for mode in range(len(modes)))
     weights = np.ones(len(values)) if options.count_rows else values[:, 0]
     data = from_coordinates(coordinates, weights, shape, groups, options, labels)
+    data.warnings += table.warnings
     is_echoed = all(layout.name(i) in c.labels for i, c in zip(modes, cells, strict=True))
     if is_echoed and not VALUES.fullmatch(name := layout.name(columns[-1])):
         data.warnings.append(f"The row that ends in {shown(name)} was read as the header.")

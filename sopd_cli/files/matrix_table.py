@@ -23,17 +23,19 @@ def read_matrix_table(path: Path, layout: Layout, columns: list[int], options: R
     named, columns = (columns[:1], columns[1:]) if has_row_names else ([], columns)
     spare = set() if options.columns else set(_blank_columns(layout, columns, has_row_names))
     columns = sorted({*columns, *spare}) if spare else columns
-    values, row_names, empty_rows = read_columns(path, layout, columns, named, options.max_memory)
+    table = read_columns(path, layout, columns, named, options.max_memory)
+    values = table.values
     if empty := [n for n, i in enumerate(columns) if i in spare and np.isnan(values[:, n]).all()]:
         values, columns = np.delete(values, empty, axis=1), np.delete(columns, empty).tolist()
-    data = Data(values, notes={"empty_rows": empty_rows})
-    for names in row_names:
+    data = Data(values, notes={"empty_rows": table.empty_rows})
+    for names in table.columns:
         data.labels[0] = [names.labels[code] for code in names.codes.tolist()]
     if layout.header:
         data.labels[1] = [layout.header[index] for index in columns]
     if has_row_names:
         _refuse_totals([labels[-1] for labels in data.labels.values()])
     data = with_diagonal(data, layout)
+    data.warnings += table.warnings
     return _aligned(_without_notes(data)) if len(data.labels) == 2 else data
 
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from io import StringIO
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,17 @@ from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
 from sopd_cli.files.labels import tidy
 from sopd_cli.files.table_header import Row
-from sopd_cli.files.table_layout import COMMENTS, Layout, open_text, read_line, split_rows
-from sopd_cli.files.table_numbers import BadCell, NumberParser, any_number
+from sopd_cli.files.table_layout import (
+    COMMENTS,
+    Layout,
+    filled_lines,
+    notes_start,
+    open_text,
+    read_line,
+    split_rows,
+)
+from sopd_cli.files.table_numbers import DASHES, BadCell, NumberParser, any_number
+from sopd_cli.files.triangles import is_diagonal_or_triangle
 from sopd_cli.machine import require_memory
 
 BLOCK_CHARACTERS = 2**18
@@ -37,16 +46,22 @@ class Column:
     labels: list[str]
 
 
+@dataclass
+class Table:
+    values: Array
+    columns: list[Column]
+    empty_rows: list[int]  # each as the count of rows above it; a blank line is none
+    warnings: list[str]
+
+
 def read_columns(
     path: Path, layout: Layout, numbers: list[int], labels: list[int], max_memory: int | None
-) -> tuple[Array, list[Column], list[int]]:
-    """The columns `numbers` as one matrix, each of the columns `labels`, and the empty rows.
-
-    A row of empty cells is left out, and given as the count of rows above it. A blank line is none.
-    """
+) -> Table:
+    """The columns `numbers` as one matrix, and each of the columns `labels`."""
     parser = _BlockParser(layout, numbers, labels)
+    warnings: list[str] = []
     blocks, nbytes = [], 0
-    for first_line, text in text_blocks(path, layout.skip):
+    for first_line, text in _without_notes(text_blocks(path, layout.skip), layout, warnings):
         blocks.append(parser.parse(text, first_line))
         parser.rows_read += len(blocks[-1][0])
         nbytes += sum(array.nbytes for array in blocks[-1])
@@ -54,7 +69,10 @@ def read_columns(
     if not nbytes:
         raise SopdError("holds no tensor: it has no rows of data")
     values, *codes = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-    return values, list(map(_CodeBook.column, parser.books, codes, strict=True)), parser.empty_rows
+    if parser.first_dash and not is_diagonal_or_triangle(np.isnan(values)):
+        raise parser.first_dash
+    columns = list(map(_CodeBook.column, parser.books, codes, strict=True))
+    return Table(values, columns, parser.empty_rows, warnings)
 
 
 def text_blocks(path: Path, skip: int) -> Iterator[tuple[int, str]]:
@@ -70,6 +88,26 @@ def text_blocks(path: Path, skip: int) -> Iterator[tuple[int, str]]:
                 text += read_line(file)
             yield first_line, text
             first_line += text.count("\n")
+
+
+def _without_notes(
+    blocks: Iterator[tuple[int, str]], layout: Layout, warnings: list[str]
+) -> Iterator[tuple[int, str]]:
+    """The last block may be short, so notes are sought in the last two."""
+    held = list(islice(blocks, 2))
+    for block in blocks:
+        yield held.pop(0)
+        held.append(block)
+    for first_line, _ in held[:1]:
+        text = "".join(own for _, own in held)
+        lines = text.split("\n")
+        filled = dict(filled_lines(lines, first_line))
+        if start := notes_start(filled, layout.separator, layout.width):
+            warnings.append(
+                f"Left out as notes: line {start} ({shown(filled[start])}) and all below."
+            )
+            text = "\n".join([*lines[: start - first_line], ""])
+        yield first_line, text
 
 
 class _CodeBook(dict[str, int]):
@@ -108,6 +146,7 @@ class _BlockParser:
         self.layout, self.numbers, self.labels = layout, numbers, labels
         self.rows_read = 0
         self.empty_rows: list[int] = []
+        self.first_dash: SopdError | None = None
         self.books = [_CodeBook() for _ in labels]
         self.number_parser = NumberParser(layout.separator)
         self.converters: dict[Any, Callable[[str], float]] = {
@@ -133,6 +172,11 @@ class _BlockParser:
             row, position = divmod(fault.position, len(self.numbers))
             cause = _not_data(rows[row], self.numbers) or str(fault)
             raise self._error(line_numbers[row], self.numbers[position], cause) from None
+        if not (self.first_dash or DASHES.isdisjoint(map(str.strip, cells))):
+            place = next(n for n, cell in enumerate(cells) if cell.strip() in DASHES)
+            row, position = divmod(place, len(self.numbers))
+            cause = "a dash could be a gap or a zero; replace the dashes with NA or with 0"
+            self.first_dash = self._error(line_numbers[row], self.numbers[position], cause)
         return [values, *(self._codes(rows, line_numbers, index) for index in self.labels)]
 
     def _parse_clean(self, text: str) -> list[Array]:

@@ -15,7 +15,7 @@ from sopd_cli.files.container import shown
 from sopd_cli.files.labels import tidy
 from sopd_cli.files.pipes import GZIP, first_bytes
 from sopd_cli.files.table_header import NO_OPTION, Row, header_of
-from sopd_cli.files.table_numbers import any_number, mostly_numbers, parse_number
+from sopd_cli.files.table_numbers import DASHES, any_number, mostly_numbers, parse_number
 
 SEPARATORS = ("\t", ";", ",", "|")  # in a tie, a comma is more likely a decimal mark
 COMMENTS = ("#", "%")
@@ -27,6 +27,7 @@ _CONTENT = re.compile(f'[^\\s"{"".join(SEPARATORS)}]')
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _OPEN_QUOTE = re.compile(f'(^|[{"".join(SEPARATORS)}])"[^"]*$')
 _QUOTED = re.compile(r'("[^",]*"\W)+"[^",]*\d"')
+_NOTE = re.compile(r"\*+ ?\w+ |(note|source)s?[:.]", re.IGNORECASE)
 _NO_NAME = re.compile(r"Unnamed: 0|\.\.\.1")  # what pandas and readr call an unnamed first column
 
 
@@ -87,12 +88,11 @@ def first_lines(path: Path) -> dict[int, str]:
     lines: dict[int, str] = {}
     with open_text(path) as file:
         characters = 0
-        for position, line in enumerate(iter(lambda: read_line(file), "")):
+        for position, line in filled_lines(iter(lambda: read_line(file), "")):
             if "\0" in line:
                 raise UnicodeError
-            if _CONTENT.search(line):
-                lines[position] = line.rstrip("\n")
-                characters += len(line)
+            lines[position] = line
+            characters += len(line) + 1
             if len(lines) >= (SAMPLE_LINES if characters < SAMPLE_CHARACTERS else 30):
                 break
     if not lines:
@@ -105,7 +105,8 @@ def find_layout(lines: dict[int, str], stated: str = "auto") -> Layout:
     lines = _unwrapped(lines)
     body = [line for line in lines.values() if not line.startswith(("# ", "% "))]
     separator, width = _find_separator(body or list(lines.values()))
-    rows = {position: _cells(line, separator) for position, line in lines.items()}
+    end = notes_start(lines, separator, width)
+    rows = {p: _cells(line, separator) for p, line in lines.items() if end is None or p < end}
     for candidate in SEPARATORS if width == 1 else [separator]:  # no width wins in a triangle
         _refuse_ragged_triangle([_cells(line, candidate) for line in body[-4:]])
     rows = _with_one_margin(rows, width)
@@ -123,6 +124,34 @@ def find_layout(lines: dict[int, str], stated: str = "auto") -> Layout:
     if not any(map(any, sample)):
         raise SopdError("holds no tensor: it has no rows of data")
     return Layout(separator, width, skip, header, sample)
+
+
+def notes_start(lines: dict[int, str], separator: str | None, width: int) -> int | None:
+    """The position of the notes below a table, if any. `lines` are the last that hold anything.
+
+    A row that was cut short, or has only gaps, must not pass for a note. So notes are set off by an
+    empty row, or say what they are, or are words below a row that begins with a number.
+    """
+    start, quotes = None, 0
+    for position, before in pairwise(reversed(lines)):
+        row, above = _cells(lines[position], separator), _cells(lines[before], separator)
+        is_whole = len(row) >= width and not any(row[width:])
+        if not _is_comment(row, width) and (
+            (is_whole and any(row[min(2, width - 1) :])) or _numbers_in(row) > 2
+        ):
+            return start
+        quotes += lines[position].count('"')
+        is_set_off = position > before + 1 and before - 1 in lines
+        is_foreign = _numbers_in(above[:1]) and not _numbers_in(row)
+        is_word = any_number(row[0]) is None and not row[0].startswith(COMMENTS)
+        if is_word and not quotes % 2 and (is_set_off or is_foreign or _NOTE.match(row[0])):
+            start = position
+    return None
+
+
+def filled_lines(lines: Iterable[str], start: int = 0) -> Iterator[tuple[int, str]]:
+    """The lines that hold anything, with their positions."""
+    return ((p, line.rstrip("\n")) for p, line in enumerate(lines, start) if _CONTENT.search(line))
 
 
 def pick_columns(choice: str, names: list[str], width: int) -> list[int]:
@@ -187,7 +216,10 @@ def _find_separator(lines: list[str]) -> tuple[str | None, int]:
             present = [line for line in present if not _has_spaced_decimals(line)]
         widths = Counter(len(next(split_rows([line], separator))) for line in present)
         votes = [(count, width) for width, count in widths.items() if width > 1 or not separator]
-        return max(votes, default=(0, 1))
+        count, width = max(votes, default=(0, 1))
+        # An instrument's settings may have more lines than its table, but fewer cells.
+        wider = [(own, n) for n, own in votes if separator and n > 2 and n * own > count * width]
+        return count, max(wider, default=[width])[0]
 
     votes = {separator: agreement(separator) for separator in SEPARATORS}
     best = max(SEPARATORS, key=lambda separator: votes[separator][0])
@@ -230,7 +262,7 @@ def _are_units(row: Row, data: Row) -> bool:
     words = [i for i, cell in enumerate(row) if cell]
     return len(words) > 1 and all(
         not re.match(r"[<>#]|\W*\d[\d\W]*$", row[i])
-        and any_number(row[i]) is None
+        and (any_number(row[i]) is None or row[i] in DASHES)
         and any_number(data[i]) is not None
         for i in words
     )

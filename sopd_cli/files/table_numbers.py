@@ -16,7 +16,11 @@ import numpy as np
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.files.container import shown
 
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!", "none", "missing", ".", "?"}
+DASHES = {"-", "--", "---", "–", "—", "−"}  # gaps to some, and zeros to accountants
+MISSING = {
+    *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "#null!", "none", "missing"),
+    *(".", "?", *DASHES),
+}
 WORDS = {**dict.fromkeys(MISSING, math.nan), "true": 1.0, "false": 0.0}
 OTHER_MARK = {".": ",", ",": "."}
 

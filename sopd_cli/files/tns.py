@@ -7,6 +7,7 @@ by columns, and a `matrix` by rows. An `sptensor` gives its count and goes on as
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -67,9 +68,11 @@ def read_frostt(
     """Rows of indices and a value. Indices count from 1, unless one of them is 0."""
     order = layout.width - (not options.count_rows)
     check_order(order, options)
-    table = np.empty((0, layout.width))
+    table, warnings = np.empty((0, layout.width)), []
     if count != 0:
-        table = read_columns(path, layout, list(range(layout.width)), [], options.max_memory)[0]
+        found = read_columns(path, layout, list(range(layout.width)), [], options.max_memory)
+        table, warnings = found.values, found.warnings
+        del found
     if count not in (None, len(table)):
         raise SopdError(f"declares {count:,} entries but lists {len(table):,}; save it again")
     coordinates = [whole_numbers(column) for column in table.T[:order]]
@@ -85,7 +88,7 @@ def read_frostt(
         shape = tuple(max(sizes[m] for m in group_of.get(mode, [mode])) for mode in range(order))
     values = np.ones(len(table)) if options.count_rows else table[:, -1].copy()
     del table
-    return from_coordinates(coordinates, values, shape, groups, options)
+    return replace(from_coordinates(coordinates, values, shape, groups, options), warnings=warnings)
 
 
 def whole_numbers(indices: Array) -> Array:

@@ -6,8 +6,19 @@ belong to another pair.
 
 import numpy as np
 
+from sopd_cli.algebra.arrays import Array
 from sopd_cli.files.table_layout import Layout
 from sopd_cli.tensors.data import Data
+
+
+def is_diagonal_or_triangle(gaps: Array) -> bool:
+    """Whether the gaps are just those of a square, which may have a margin on its right."""
+    size = len(gaps)
+    if not 2 < size <= gaps.shape[1] or not gaps[:, size:].all():
+        return False
+    halves = [np.tri(size, k=offset, dtype=bool) for offset in (0, -1)]
+    patterns = np.eye(size, dtype=bool), *halves, *(half.T for half in halves)
+    return any(np.array_equal(gaps[:, :size], pattern) for pattern in patterns)
 
 
 def with_diagonal(data: Data, layout: Layout) -> Data:

@@ -126,3 +126,54 @@ def test_years_that_are_read_as_values_are_pointed_out(text):
     name = text("from,to,year\nann,bo,2001\nbo,ann,2001\nann,bo,2002\n")
     assert "--count-rows" in read(name).warnings[0]
     assert not read(name, ReadOptions(count_rows=True)).warnings
+
+
+SCAN = "300,1.5,2.25,3\n302,4.5,.5,6\n304,.5,.25,1\n306,2.5,.75,2\n"
+TABLES = {
+    "frame": ",240,245,250\n" + SCAN,
+    "named": ",a,b,c\n" + SCAN.replace("30", "s"),
+    "long": "from,to,day,count\na,b,x,1\nb,a,x,2\na,b,y,3\nb,a,y,4\n",
+}
+
+
+@pytest.mark.parametrize("table", TABLES.values())
+@pytest.mark.parametrize(
+    "notes",
+    [
+        "Source: own data\n",
+        "Note: n = 12,,,\n",
+        ",,,\nSlit,5,,\nGain,700,,\n",
+        "\nScan 1\n" + "".join(f"Setting {n},5\n" for n in range(7)),
+    ],
+)
+def test_notes_below_a_table_are_left_out_and_pointed_out(text, table, notes):
+    clean, noted = read(text(table)), read(text(table + notes))
+    assert_array_equal(noted.entries, clean.entries)
+    assert noted.labels == clean.labels and "Left out as notes" in noted.warnings[-1]
+
+
+def test_notes_are_found_at_the_end_of_many_blocks(text, monkeypatch):
+    monkeypatch.setattr(table_cells, "BLOCK_CHARACTERS", 64)
+    data = read(text("a,b,c,d\n" + SCAN * 90 + "END\n"), ReadOptions(layout="matrix"))
+    assert data.entries.shape == (360, 4) and "line 362 ('END')" in data.warnings[0]
+
+
+def test_data_does_not_pass_for_notes(text, refusal, full):
+    assert "line 6 has 1 cells" in refusal(text(TABLES["long"] + "a"))
+    assert "line 7" in refusal(text(TABLES["frame"] + "\nSecond scan\n" + SCAN))
+    for spacing in ("\n", "\n\n"):
+        assert full(text((TABLES["named"] + "s8,,,\n").replace("\n", spacing))).shape == (5, 3)
+
+
+@pytest.mark.parametrize("dash", ["-", "—", " --"])
+@pytest.mark.parametrize(
+    "content", [",a,b,c\na,NA,.5,.2\nb,.5,NA,.7\nc,.2,.7,NA\n", "1,NA,NA\n.5,1,NA\n.2,.7,1\n"]
+)
+def test_dashes_on_a_diagonal_or_in_a_triangle_are_gaps(text, full, content, dash):
+    assert_array_equal(full(text(content.replace("NA", dash))), full(text(content)))
+
+
+def test_any_other_dash_may_be_a_zero(text, refusal):
+    for table in (TABLES["named"].replace("4.5", "-"), TABLES["long"].replace("2", "-")):
+        message = refusal(text(table))
+        assert "line 3" in message and "a gap or a zero" in message
