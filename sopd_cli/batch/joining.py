@@ -49,7 +49,7 @@ def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOp
     joined = replace(
         first,
         labels=labels | {len(sizes): list(names)},
-        notes=first.notes | {"is_list": all(part.notes["is_list"] for part in slices)},
+        notes=first.notes | {"is_joined": True, "is_list": all(p.notes["is_list"] for p in slices)},
         has_uneven_sums=any(part.has_uneven_sums for part in slices),
         warnings=list(dict.fromkeys(warnings)),
     )

@@ -25,6 +25,7 @@ def project(run: Run, result: str, free: str | None) -> None:
 
     \b
       sopd project study.sopd.h5 newcomers.npy --free k
+      sopd project study.sopd.h5 newcomers/ --join
       sopd export newcomers.sopd.h5 scores/k
       sopd export newcomers.sopd.h5 residuals
     """

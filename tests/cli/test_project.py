@@ -94,3 +94,44 @@ def test_the_diagonal_is_the_fits_concern(sopd):
     np.save("old.npy", STACK * (1 - np.eye(8))[..., None])
     assert "--ignore-diagonal" in sopd("decompose old.npy -r 1").stderr
     assert not sopd("project old.sopd.h5 old.npy -o new.h5").stderr
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_joined_inputs_are_the_new_slices(sopd, axis):
+    np.save("old.npy", np.moveaxis(STACK, 2, axis))
+    sopd("decompose old.npy -r 2")
+    for number in range(3):
+        np.save(f"n{number}.npy", STACK[..., number])
+    assert sopd("project old.sopd.h5 n0.npy n1.npy n2.npy --join -o new.h5").exit_code == 0
+    old, new = map(sopd_cli.load, ("old.sopd.h5", "new.h5"))
+    free = old.symmetry[axis]
+    np.testing.assert_allclose(new.scores(free), old.scores(free)[:3], atol=1e-5)
+    assert new.labels[free] == ["n0", "n1", "n2"]
+
+
+def test_joined_lists_are_the_new_slices_of_a_first_mode(sopd):
+    write_list("old.csv", STACK)
+    write_list("new.csv", layer := part(PRESENT, PRESENT))
+    write_list("next.csv", part([1, 6], [1, 6]))
+    sopd("decompose old.csv -r 2 --columns layer,from,to,weight -s kii")
+    assert sopd("project old.sopd.h5 new.csv next.csv --join -o new.h5").exit_code == 0
+    assert_scored_as(np.nan_to_num([layer, part([1, 6], [1, 6])]), "new.h5")
+
+
+@pytest.mark.parametrize("command", ["decompose", "tucker", "dedicom", "dedicom --nonnegative"])
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_layer_of_zeros_scores_zero(sopd, command, others):
+    np.save("old.npy", STACK)
+    np.save("new.npy", STACK[..., :2] * [0, others])
+    sopd(f"{command} old.npy -r 2")
+    assert sopd("project old.sopd.h5 new.npy").exit_code == 0
+    np.testing.assert_allclose(sopd_cli.load("new.sopd.h5").scores("k")[0], 0, atol=1e-3)
+
+
+def test_subjects_are_joined_whatever_the_layout_of_the_fitted_ones(sopd):
+    distances = np.sqrt((ROWS[:, None] - ROWS) ** 2 @ [[1, 2, 3], [3, 1, 2]]).T
+    np.save("old.npy", distances)
+    np.save("a.npy", distances[0])
+    np.save("b.npy", distances[1])
+    sopd("indscal old.npy -r 2 -s kii")
+    assert sopd("project old.sopd.h5 a.npy b.npy --join").lines[0]["relative_error"] < 1e-6

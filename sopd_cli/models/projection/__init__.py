@@ -78,7 +78,7 @@ def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor
 
     names = ("symmetry", "scalar_products", "squared", "unscaled")
     options: dict = {name: settings.fitted.options[name] for name in names}
-    if data.entries.ndim == 2:
+    if data.entries.ndim == 2 or data.notes.get("is_joined"):
         data, options["symmetry"] = with_free_mode(data, settings.fitted, "k"), None
     own: dict = {"symmetrize": settings.symmetrize, "ignore_diagonal": settings.ignore_diagonal}
     converting = IndscalSettings(rank=1, resources=settings.resources, **options | own)

@@ -12,8 +12,20 @@ from sopd_cli.tensors.stored import StoredArray
 
 
 def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
-    """A single slice becomes a stack of one, which is labelled with the name of its input."""
+    """A single slice becomes a stack of one, which is labelled with the name of its input.
+
+    Joined inputs are the new slices, unless they suit the model as its last mode.
+    """
     shape, mode = data.entries.shape, fitted.symmetry.index(free)
+    if (
+        data.notes.get("is_joined")
+        and len(shape) == len(fitted.shape)
+        and not _suits(shape, fitted, free)
+    ):
+        axes = [*range(mode), len(shape) - 1, *range(mode, len(shape) - 1)]
+        labels = {axes.index(place): names for place, names in data.labels.items()}
+        observed = None if data.observed is None else data.observed.transpose(axes)
+        return replace(data, entries=data.entries.transpose(axes), observed=observed, labels=labels)
     if len(shape) != len(fitted.shape) - 1:
         return data
     if isinstance(data.entries, StoredArray):
@@ -30,10 +42,8 @@ def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
 def matched(fitted: Result, data: Data, free: str) -> Result:
     """The model with its rows in the data's order, where both have labels."""
     shape, spec = tuple(data.entries.shape), fitted.symmetry
-    sizes = dict(zip(spec, fitted.shape, strict=True))
-    if len(shape) != len(spec) or any(
-        sizes[name] != size for name, size in zip(spec, shape, strict=True) if name != free
-    ):
+    if not _suits(shape, fitted, free):
+        sizes = dict(zip(spec, fitted.shape, strict=True))
         hint = ", and name any that a table omits with --labels" if data.labels else ""
         wanted = "×".join("any" if name == free else str(sizes[name]) for name in spec)
         raise SopdError(
@@ -54,6 +64,13 @@ def matched(fitted: Result, data: Data, free: str) -> Result:
             )
         fitted = _reordered(fitted, letter, order)
     return fitted
+
+
+def _suits(shape: tuple[int, ...], fitted: Result, free: str) -> bool:
+    modes = zip(fitted.symmetry, fitted.shape, shape, strict=False)
+    return len(shape) == len(fitted.shape) and all(
+        old == new or name == free for name, old, new in modes
+    )
 
 
 def unknown_label(label: str, letter: str) -> SopdError:

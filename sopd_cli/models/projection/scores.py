@@ -105,6 +105,9 @@ def dedicom_scores(problem: Problem, fitted: Result, free: str, runner: Runner) 
             return join(*map(super().evaluate, scales[:, None]))
 
     tensor, is_bounded = problem.given, fitted.options.get("nonnegative", False)
+    if not tensor.norms[0]:  # Newton's steps would only ever approach zero
+        count = tensor.shape[fitted.symmetry.index(free)]
+        return Scores(np.zeros((count, len(fitted.arrays["relations"]))))
     model = {name: np.nan_to_num(values) for name, values in unknowns_of(fitted).items()}
     size = np.abs(model[RELATIONS]).max() or 1
     model[RELATIONS] = model[RELATIONS] / size
