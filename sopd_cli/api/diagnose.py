@@ -71,7 +71,7 @@ def _with_tensor(result: Result, array: Any, observed: Any) -> tuple[Result, Ten
     if not isclose(tensor.norms[0] * tensor.units[0], result.norm, rel_tol=1e-6):
         raise SopdError(
             "the tensor's norm is not that of the one that was fitted; give that tensor, and read "
-            "it with the same options"
+            f"it with the same options{_reading_options(result)}"
         )
     result = in_order_of(data, result)
     error = abs(slice_squares(result, tensor, 0).sum()) ** 0.5 / (tensor.norms[0] or 1)
@@ -81,3 +81,10 @@ def _with_tensor(result: Result, array: Any, observed: Any) -> tuple[Result, Ten
             "give the tensor that was fitted, with its rows and modes in the same order"
         )
     return result, tensor
+
+
+def _reading_options(result: Result) -> str:
+    names = ("mirror", "count_rows", "columns", "observed")
+    used = [f"--{name.replace('_', '-')}" for name in names if result.options.get(name)]
+    used += ["--unlisted missing"] * (result.options.get("unlisted") == "missing")
+    return f" ({', '.join(used)})" if used else ""

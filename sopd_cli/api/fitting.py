@@ -6,6 +6,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
+from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.analysis.residuals import add_cheap_slice_errors
 from sopd_cli.errors import UsageError
 from sopd_cli.models import cp
@@ -16,6 +17,11 @@ from sopd_cli.monitor import Monitor
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.site import Site
 from sopd_cli.tensors.stored import StoredArray
+
+NOT_SYMMETRISED = (
+    "The data has no symmetry of its own, so --symmetrize had no effect. "
+    "State the one that you want with --symmetry."
+)
 
 
 def fit(
@@ -43,6 +49,9 @@ def fit(
             result = fit_one(replace(data, site=site), chosen, site.monitor, resume)
         result.details |= site.details()
         result.seconds = max(result.seconds, perf_counter() - began)
+    is_measured = settings.measures_symmetry and settings.symmetry is None
+    if settings.symmetrize and is_measured and not parse_symmetry(result.symmetry).shared:
+        result.warnings.append(NOT_SYMMETRISED)
     result.options = stated.options()
     return result
 

@@ -161,3 +161,9 @@ def test_a_folder_in_place_of_a_result_has_a_remedy(sopd, command):
     Path("out").mkdir()
     run = sopd(command)
     assert run.exit_code == 1 and "out/: is a directory; name one of the files" in run.stderr
+
+
+def test_a_tensor_that_was_read_otherwise_is_told_the_options(sopd, tmp_path):
+    (tmp_path / "net.csv").write_text("from,to,day,count\na,b,x,1\nb,c,x,2\na,c,y,3\n")
+    sopd("decompose net.csv -r 1 --mirror")
+    assert "same options (--mirror)" in sopd("inspect net.sopd.h5 --tensor net.csv").stderr

@@ -191,3 +191,10 @@ def test_the_version_on_a_full_disk_is_no_traceback(sopd):
 def test_a_refused_rank_is_the_one_that_was_given(sopd):
     np.save("a.npy", sopd_cli.generate("iik", (8, 8, 4), 3)[0])
     assert "at rank 99," in sopd("decompose a.npy -r 99 -m pcls").stderr
+
+
+@pytest.mark.parametrize("command", ["decompose", "tucker"])
+def test_symmetrize_says_when_it_has_no_symmetry_to_impose(sopd, command):
+    np.save("a.npy", np.random.default_rng(0).random((5, 5, 3)))
+    assert "--symmetrize had no effect" in sopd(f"{command} a.npy -r 1 --symmetrize").stderr
+    assert not sopd(f"{command} a.npy -r 1 --symmetrize -s iik --force").stderr
