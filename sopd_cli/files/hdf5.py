@@ -47,7 +47,13 @@ class Hdf5File(Container):
             if whole != shape:
                 written, entries = entries, np.full(whole, np.nan, dtype)
                 entries[tuple(map(slice, shape))] = written
-            return Data(entries, labels=self._labels(name, whole), chunks=chunks)
+            data = Data(entries, labels=self._labels(name, whole), chunks=chunks)
+            if entries.dtype == np.int32 and entries.min(initial=0) == -(2**31):
+                data.warnings.append(
+                    "Entries of -2147483648 were read as numbers. "
+                    "If they are R's NA, save the array there as double."
+                )
+            return data
 
         def leave() -> Data:
             from sopd_cli.files.in_place import in_dataset
@@ -115,6 +121,8 @@ def _implied_fill(dataset: h5py.Dataset) -> Any:
     if dtype.kind == "i" and "rhdf5-NA.OK" in dataset.attrs:
         is_logical = text_attribute(dataset.attrs, "storage.mode") == "logical"
         return np.iinfo(dtype).min if is_logical or dtype.itemsize >= 4 else None
+    if levels := h5py.check_enum_dtype(dtype):  # hdf5r's logical values
+        return levels.get("NA")
     if "DIMENSION_LIST" in dataset.attrs and dataset.fillvalue == default_fill(dtype):
         return dataset.fillvalue
     return None

@@ -14,9 +14,10 @@ from sopd_cli.files.container import check_order, shown
 from sopd_cli.files.coordinates import Groups, from_coordinates, tied_modes
 from sopd_cli.files.labels import given_labels, is_total
 from sopd_cli.files.sources import ReadOptions
-from sopd_cli.files.table_cells import Column, read_columns
+from sopd_cli.files.table_cells import Column, Table, read_columns
 from sopd_cli.files.table_layout import SAMPLE_LINES, Layout
 from sopd_cli.files.table_numbers import any_number, mostly_fractions
+from sopd_cli.files.wide_table import melted
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.labels import as_number
 
@@ -45,6 +46,9 @@ def values_last(layout: Layout, columns: list[int]) -> list[int]:
     named = [i for i in columns if VALUES.fullmatch(layout.name(i)) and layout.is_numeric(i)]
     if not named or named[-1] == columns[-1]:
         return columns
+    after = columns[columns.index(named[-1]) + 1 :]
+    if all(re.fullmatch(r"L\d", layout.name(i)) for i in after):  # R's `melt` of a list
+        return [i for i in columns if i != named[-1]] + named[-1:]
     if named == columns[:1]:
         first, last = layout.column(columns[0]), layout.column(columns[-1])
         is_mode = mostly_fractions(last) and len(set(last)) > len(set(first))  # as a frequency is
@@ -53,8 +57,23 @@ def values_last(layout: Layout, columns: list[int]) -> list[int]:
     raise SopdError(f"has more columns after its values, {title}; {_CHOOSE_COLUMNS}")
 
 
+def read_wide_table(
+    path: Path, layout: Layout, modes: list[int], numbers: list[int], options: ReadOptions
+) -> Data:
+    check_order(len(modes) + 1, options)
+    table = read_columns(path, layout, numbers, modes, options.max_memory)
+    table = melted(table, list(map(layout.name, numbers)))
+    groups = _groups(table.columns, [*map(layout.name, modes), ""], options)
+    return _assembled(table, groups, options)
+
+
 def read_long_table(path: Path, layout: Layout, columns: list[int], options: ReadOptions) -> Data:
     modes, numbers = (columns, []) if options.count_rows else (columns[:-1], columns[-1:])
+    if layout.sample[0][columns[-1]].endswith("}") and not layout.separator:
+        raise SopdError(
+            "has networkx's dictionaries for values; save it with write_weighted_edgelist, or "
+            "with write_edgelist(data=False) and give --count-rows"
+        )
     if numbers and not layout.is_numeric(numbers[0]):
         text = next(cell for cell in layout.column(columns[-1]) if any_number(cell) is None)
         raise SopdError(
@@ -63,18 +82,34 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
         )
     check_order(len(modes), options)
     table = read_columns(path, layout, numbers, modes, options.max_memory)
-    values, cells = table.values, table.columns
-    groups = tied_modes(len(modes), options)
+    cells = table.columns
+    groups = _groups(cells, list(map(layout.name, modes)), options)
     if options.symmetry is None and not options.columns:
         _refuse_measurements(layout, modes, cells)
-    if options.symmetry is None:
-        groups = _likely_groups(cells, [layout.name(i) for i in modes], options.each) or groups
-        if not options.columns and not any(0 in group for group in groups):
+        if not any(0 in group for group in groups):
             _refuse_identifiers(layout, modes, cells[0])
+    data = _assembled(table, groups, options)
+    is_echoed = all(layout.name(i) in c.labels for i, c in zip(modes, cells, strict=True))
+    if is_echoed and not VALUES.fullmatch(name := layout.name(columns[-1])):
+        data.warnings.append(f"The row that ends in {shown(name)} was read as the header.")
+    if numbers and not options.columns and _TIMES.fullmatch(layout.name(numbers[0])):
+        data.warnings.append(
+            f"The last column, {layout.title(numbers[0])}, was read as the values. "
+            "If it is a mode, and each row counts as 1, give --count-rows."
+        )
+    return data
 
-    labels = given_labels(len(modes), options)
-    alone = [[mode] for mode in range(len(modes)) if not any(mode in group for group in groups)]
-    coordinates: list[Any] = [None] * len(modes)
+
+def _groups(cells: list[Column], names: list[str], options: ReadOptions) -> Groups:
+    stated = tied_modes(len(cells), options)
+    return stated if options.symmetry else _likely_groups(cells, names, options.each) or stated
+
+
+def _assembled(table: Table, groups: Groups, options: ReadOptions) -> Data:
+    cells = table.columns
+    labels = given_labels(len(cells), options)
+    alone = [[mode] for mode in range(len(cells)) if not any(mode in group for group in groups)]
+    coordinates: list[Any] = [None] * len(cells)
     for group in groups + alone:
         given = next((labels[mode] for mode in group if mode in labels), None)
         shared = given or _ordered([label for mode in group for label in cells[mode].labels])
@@ -86,18 +121,10 @@ def read_long_table(path: Path, layout: Layout, columns: list[int], options: Rea
                 raise SopdError(f"has the label {shown(unknown[0])}; add it to the --labels file")
             renumbered = np.array([positions[label] for label in cells[mode].labels], np.int32)
             coordinates[mode], labels[mode] = renumbered[cells[mode].codes], shared
-    shape = tuple(len(labels[mode]) for mode in range(len(modes)))
-    weights = np.ones(len(values)) if options.count_rows else values[:, 0]
+    shape = tuple(len(labels[mode]) for mode in range(len(cells)))
+    weights = np.ones(len(table.values)) if options.count_rows else table.values[:, 0]
     data = from_coordinates(coordinates, weights, shape, groups, options, labels)
     data.warnings += table.warnings
-    is_echoed = all(layout.name(i) in c.labels for i, c in zip(modes, cells, strict=True))
-    if is_echoed and not VALUES.fullmatch(name := layout.name(columns[-1])):
-        data.warnings.append(f"The row that ends in {shown(name)} was read as the header.")
-    if numbers and not options.columns and _TIMES.fullmatch(layout.name(numbers[0])):
-        data.warnings.append(
-            f"The last column, {layout.title(numbers[0])}, was read as the values. "
-            "If it is a mode, and each row counts as 1, give --count-rows."
-        )
     if totals := [label for column in cells for label in column.labels if is_total(label)]:
         data.warnings.append(f"Rows labelled {shown(totals[0])} were read as data like the others.")
     return data
@@ -111,8 +138,8 @@ def _refuse_measurements(layout: Layout, modes: list[int], cells: list[Column]) 
         numbers = [any_number(label) for label in column.labels[:SAMPLE_LINES]]
         if None not in numbers and any(number and number % 1 > 0 for number in numbers):
             raise SopdError(
-                f"column {layout.title(index)} holds values, as the last does; save the table "
-                f"with one value a row, or {_CHOOSE_COLUMNS}"
+                f"column {layout.title(index)} holds values, as the last does; if such columns "
+                "are a mode, give a --symmetry with a letter for it, or else " + _CHOOSE_COLUMNS
             )
 
 

@@ -69,6 +69,14 @@ def begins_with_identifiers(data: Data, by_name: bool = False) -> bool:
     return [True, False] in (rising.tolist(), are_even.tolist()) and is_oblong and not by_name
 
 
+def is_unfolded(data: Data) -> bool:
+    """Whether the columns are named as those of matrices side by side: `a.s1, b.s1, a.s2, b.s2`."""
+    rows = data.labels.get(0, [])
+    stems = [name.rpartition(".")[0] or name for name in data.labels.get(1, [])]
+    copies = len(stems) // max(len(rows), 1)
+    return len(rows) > 1 and copies > 1 and sorted(stems) == sorted(rows * copies)
+
+
 def _blank_columns(layout: Layout, columns: list[int], has_row_names: bool) -> list[int]:
     """Margins and spacers, as far as the first rows tell. Values may yet come further down."""
     if layout.header:

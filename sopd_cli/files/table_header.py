@@ -78,6 +78,12 @@ def _are_words(row: Row, below: list[Row]) -> bool:
             return not row[0] and _are_names(columns[0])
         if all(map(all, columns[:-1])) and 2 * len(set(columns[-2])) <= len(below):
             return True
+    depth = next((n for n, cell in enumerate(row) if _finite([cell])), 0)  # of a MultiIndex
+    if 1 < depth < len(row) - 1 and all(n in numeric or not row[n] for n in range(depth)):
+        index = list(zip(*columns[:depth], strict=True))
+        is_index = all(map(all, index)) and len(set(index)) == len(index)
+        if is_index and 2 * len(set(columns[0])) <= len(index) and _is_ordered(row[depth:]):
+            return True
     return 2 * len(words) >= len(numeric) or (len(numeric) < len(row) and _counts_from(0, row))
 
 

@@ -2,11 +2,13 @@
 
 import csv
 import gzip
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
+from operator import not_
 from pathlib import Path
 from typing import TextIO
 
@@ -54,6 +56,12 @@ class Layout:
 
     def is_blank(self, index: int) -> bool:
         return not self.name(index) and not any(row[index] for row in self.sample)
+
+    def fills_a_grid(self, columns: list[int]) -> bool:
+        """Whether the rows are distinct combinations of these columns' labels, and most of them."""
+        labels = list(map(self.column, columns))
+        combinations = math.prod(len(set(column)) for column in labels)
+        return 3 < len(self.sample) == len(set(zip(*labels, strict=True))) > combinations / 2
 
     def filled_columns(self) -> list[int]:
         """All columns but the empty margins that a spreadsheet adds."""
@@ -291,7 +299,8 @@ def _first_row(rows: dict[int, Row], regular: list[Row], width: int) -> int:
             break
         is_named = any_number(next(filter(None, first))) is None
         tops_triangle = _numbers_in(first) == 1 and not any(other[-1] for other in regular)
-        is_full = sum(map(bool, row)) >= max(2, len(usual) - 1)
+        corner = max(len(list(takewhile(not_, row))), 1)  # wider above pandas' MultiIndex
+        is_full = sum(map(bool, row)) >= max(2, len(usual) - corner)
         if not (is_full or (is_named and (_numbers_in(row) or tops_triangle))):
             break
         start = above

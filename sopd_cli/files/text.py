@@ -1,6 +1,5 @@
 """Text inputs: telling a `.tns` file, a long table and a plain matrix apart."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,11 +8,12 @@ from pathlib import Path
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import FLOAT, Container, Header, Variable
-from sopd_cli.files.long_table import VALUES, read_long_table, values_last
+from sopd_cli.files.long_table import VALUES, read_long_table, read_wide_table, values_last
 from sopd_cli.files.matrix_market import BANNER, market_variable
 from sopd_cli.files.matrix_table import (
     begins_with_identifiers,
     is_headed_by_numbers,
+    is_unfolded,
     names_the_rows,
     read_matrix_table,
 )
@@ -29,6 +29,7 @@ from sopd_cli.files.table_layout import (
 )
 from sopd_cli.files.table_numbers import any_number
 from sopd_cli.files.tns import read_frostt, toolbox_variable
+from sopd_cli.files.wide_table import count_label_columns
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import MAX_ORDER
 
@@ -69,6 +70,15 @@ class TextFile(Container):
             columns = pick_columns(options.columns, layout.header or [], layout.width)
         else:
             columns = layout.filled_columns()
+        if stated in ("auto", "long") and not any(
+            VALUES.fullmatch(layout.name(i)) for i in columns
+        ):
+            own = columns[1:] if _numbers_the_rows(layout, columns[0]) else columns
+            if count := count_label_columns(layout, own, options):
+                load = partial(
+                    read_wide_table, self.path, layout, own[:count], own[count:], options
+                )
+                return self._sized(load, listed=True)
         if not (self._is_long(layout, columns) if stated == "auto" else stated == "long"):
             return self._sized(partial(self._read_matrix, layout, columns), listed=False)
         is_bare = layout.separator is None and not layout.header and not options.columns
@@ -91,7 +101,7 @@ class TextFile(Container):
             return True
         if is_headed_by_numbers(layout):
             is_unnamed = layout.header == list(map(str, range(layout.width)))  # by pandas
-            is_listed = len(options.symmetry or "") > 2 or _fills_a_grid(layout, columns)
+            is_listed = len(options.symmetry or "") > 2 or layout.fills_a_grid(columns[:-1])
             bare = replace(layout, header=None)
             return is_unnamed and is_listed and _lists_entries(bare, columns, options)
         if not names_the_rows(layout, columns[0]):
@@ -108,7 +118,7 @@ class TextFile(Container):
         data = read_long_table(self.path, layout, columns, options)
         is_guessed = stated == "auto" and not (options.symmetry or options.columns)
         are_counts = all(cell.isdecimal() for i in columns for cell in layout.column(i))
-        is_evident = VALUES.fullmatch(layout.name(columns[-1])) or _fills_a_grid(layout, columns)
+        is_evident = VALUES.fullmatch(layout.name(columns[-1])) or layout.fills_a_grid(columns[:-1])
         if is_guessed and are_counts and not is_evident:
             data.warnings.append(
                 "These whole numbers were read as coordinates, with a value in the last column. "
@@ -128,6 +138,11 @@ class TextFile(Container):
                 "The first row counts from 1, and was read as data. "
                 "If it numbers the columns, give --layout headed."
             )
+        if is_unfolded(data):
+            data.warnings.append(
+                "The columns look like several matrices side by side, and were read as one. "
+                "For a tensor, save a long table, as R's melt or pandas' stack makes it."
+            )
         # A recording's times and a design's trend rise too, and --columns reaches no design.
         if begins_with_identifiers(data, by_name=self.expects_matrix):
             remedy = "give --layout framed" if layout.header else "leave it out with --columns 2-"
@@ -145,13 +160,6 @@ def _numbers_the_rows(layout: Layout, first: int) -> bool:
     is_unnamed = [bool(name) for name in (layout.header or [])[first : first + 2]] == [False, True]
     # It begins anew where tables were strung together, whereas a mode would stay the same.
     return is_unnamed and all(map(str.isdecimal, cells)) and all(a != b for a, b in pairwise(cells))
-
-
-def _fills_a_grid(layout: Layout, columns: list[int]) -> bool:
-    """Whether the rows are distinct combinations of the leading columns, and most of them."""
-    labels = [layout.column(index) for index in columns[:-1]]
-    combinations = math.prod(len(set(column)) for column in labels)
-    return 3 < len(layout.sample) == len(set(zip(*labels, strict=True))) > combinations / 2
 
 
 def _lists_entries(layout: Layout, columns: list[int], options: ReadOptions) -> bool:

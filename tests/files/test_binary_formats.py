@@ -320,3 +320,12 @@ def test_netcdf_coordinates_are_unpacked_and_unwritten_records_are_gaps(kind):
     data = read("a.nc")
     assert data.labels == {0: ["0.5", "1.0", "1.5"]}
     assert_array_equal(data.entries[:, 0, 0], [1, 1, np.nan])
+
+
+def test_hdf5rs_gaps_do_not_pass_for_numbers(full):
+    with h5py.File("r.h5", "w") as file:
+        logical = h5py.enum_dtype({"FALSE": 0, "TRUE": 1, "NA": 2}, "u1")
+        file.create_dataset("flags", data=[[1, 2], [0, 1]], dtype=logical)
+        file["counts"] = np.int32([[1, -(2**31)], [3, 4]])
+    assert_array_equal(full("r.h5::flags"), [[1, np.nan], [0, 1]])
+    assert "R's NA" in read("r.h5::counts").warnings[0]
