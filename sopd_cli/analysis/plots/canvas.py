@@ -13,6 +13,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
+from sopd_cli.tensors.labels import as_number
 
 WIDTH = 7.0  # inches: a journal's two columns
 TALLEST = 150.0
@@ -112,10 +113,7 @@ def name_columns(axes: Axes, size: int, labels: Sequence[str] | None) -> None:
 
 def coordinates(labels: Sequence[str] | None) -> Array | None:
     """Labels that are numbers in order, such as wavelengths, make an axis of their own."""
-    try:
-        values = np.array([label.replace(",", ".") for label in labels or []], float)
-    except ValueError:
-        return None
+    values = np.array([as_number(label) for label in labels or []], float)  # NaN for a word
     steps = np.diff(values)
     return values if len(values) > 12 and ((steps > 0).all() or (steps < 0).all()) else None
 
