@@ -4,6 +4,8 @@ Unlike the core, it takes and gives factors of the full sizes, so bounds and mas
 them. What the compression left out counts in every error, as a constant.
 """
 
+from collections.abc import Sequence
+
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor
@@ -14,11 +16,14 @@ from sopd_cli.tensors.dense import DenseTensor
 class ThinTensor(DenseTensor):
     def __init__(self, whole: Tensor, compression: Compression) -> None:
         super().__init__(whole.as_stack(), whole.norms, whole.units)
-        self.core, self.bases = compression
+        self.whole, (self.core, self.bases) = whole, compression
 
     @property
     def work(self) -> int:
         return self.core.work
+
+    def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:  # type: ignore[override]
+        return self.whole.residual_squares(rows, by_mode)
 
     def contract_but(self, letter: str, symmetry: Symmetry, factors: Factors, memo: Memo) -> Array:
         lowered = dict(factors)

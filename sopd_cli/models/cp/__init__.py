@@ -114,11 +114,12 @@ def plan(workspace: Workspace, init: str | Result, lineage: Lineage | None) -> F
 
         workspace.parent = lineage.parent if lineage else None
         is_confined = settings.nonnegative or workspace.problem.bases
-        return (nonnegative if is_confined else incomplete).plan(workspace, init)
+        best = (nonnegative if is_confined else incomplete).plan(workspace, init)
+        return workspace.sharpened(best)
     if settings.method != "auto":
         return named.plan(workspace, init)
     if not isinstance(init, Result):
         workspace = long_mode.shortened_where_it_pays(workspace)
     if lineage and workspace.symmetry.order > 2:  # a matrix has a direct solution
-        return lineage.plan(workspace)
-    return auto.plan(workspace, init)
+        return workspace.sharpened(lineage.plan(workspace))
+    return workspace.sharpened(auto.plan(workspace, init))

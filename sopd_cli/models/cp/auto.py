@@ -47,8 +47,11 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     if wanted or workspace.tensor.streamed:  # whose search would read the file hundreds of times
         return whole.finish(_race(whole, fits, doubt, init)[0] if doubt else fits)
     if core.is_core and not _calls_for_a_race(whole, doubt):
+        if doubt:
+            workspace.quicken()
         fits = whole.descend(fits)
         if doubt or fits.is_unfinished.any():
+            workspace.quicken()
             fits, doubt = whole.exchange(fits)
     return whole.finish(_search(whole, fits, doubt, init) if doubt else fits)
 
@@ -64,6 +67,7 @@ def _search(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
         is_misjudged = 1 - pool.best().loss[0] ** 2 < FAITHFUL * (1 - fits.loss[0] ** 2)
         if count_at_best(pool) >= CONFIRMED and not is_misjudged:
             return fits
+        whole.workspace.quicken()
         fits, doubt = whole.exchange(fits)
     if doubt and (is_misjudged or _is_near_noise(whole, doubt)):
         from sopd_cli.models.cp.renewal import renew

@@ -91,6 +91,7 @@ def winners(whole: Arena, track: Arena, pool: Fits) -> Fits:
     fits = finalists(pool, within_memory(whole.workspace, whole.objective.tensor, FINALISTS))
     if len(fits.ids) == 1:
         return track.lifted(fits)
+    whole.workspace.quicken()
     return whole.descend(track.lifted(fits), PATIENCE).best()
 
 

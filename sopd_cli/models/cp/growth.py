@@ -32,7 +32,7 @@ from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import PATIENCE, finalists
-from sopd_cli.tensors.compression import SKETCH_ABOVE, Compression
+from sopd_cli.tensors.compression import SKETCH_ABOVE
 
 SHARED_RANKS = 10  # that one compression or ladder serves
 WIDENING = 3  # times the rank, for a second core where the first proves too small
@@ -49,7 +49,7 @@ class Lineage:
     may_grow: bool = True  # unless the user has chosen the number of starts
     parent: Result | None = None  # the model of the rank below
     shape: Shape = ()  # of the tensor or stand-in that the next two belong to
-    compressions: dict[int, Compression] = field(default_factory=dict)  # by the rank it serves
+    donors: dict[int, Workspace] = field(default_factory=dict)  # of compressions, by their rank
     ladders: dict[range, Ladder | None] = field(default_factory=dict)
 
     def name(self, rank: int) -> str:
@@ -60,9 +60,9 @@ class Lineage:
     def plan(self, workspace: Workspace) -> Fits:
         whole, error = Arena(workspace, workspace.whole), 1.0
         if self.shape != workspace.tensor.shape:
-            self.shape, self.compressions, self.ladders = workspace.tensor.shape, {}, {}
+            self.shape, self.donors, self.ladders = workspace.tensor.shape, {}, {}
         if workspace.tensor.streamed:
-            workspace.compression = self._compression(workspace)
+            workspace.compression = self._donor(workspace).compression
         if workspace.tensor.streamed or not workspace.tensor.norms[0]:
             return auto.plan(workspace, "auto")
         if self.parent is not None and (error := self.parent.relative_error) <= whole.stopping.goal:
@@ -71,7 +71,8 @@ class Lineage:
             return shared.best_for(whole)
         if self.parent is None and workspace.rank > 1:
             return auto.plan(workspace, "auto")
-        workspace.compression = self._compression(workspace)
+        donor = self._donor(workspace)
+        workspace.compression, workspace.quick = donor.compression, donor.quick
         return _grow(whole, self._tracks(whole), self._factors(workspace), error)
 
     def _ladder(self, whole: Arena) -> Ladder | None:
@@ -95,7 +96,7 @@ class Lineage:
             yield Arena(workspace, workspace.core)
             if _suits_widening(workspace, self._highest_served(workspace.rank)):
                 wide = workspace.beside(workspace.rank)
-                wide.compression = self._compression(workspace, WIDENING)
+                wide.compression = self._donor(workspace, WIDENING).compression
                 yield Arena(wide, wide.core)
         yield whole
 
@@ -108,12 +109,12 @@ class Lineage:
             return whole.factors(whole.evaluate(rows, slope=False))
         return rows | {WEIGHTS: rows[WEIGHTS] / tensor.units / tensor.norms}
 
-    def _compression(self, workspace: Workspace, widening: int = 1) -> Compression:
+    def _donor(self, workspace: Workspace, widening: int = 1) -> Workspace:
         highest = self._highest_served(workspace.rank)
-        if (rank := widening * highest) not in self.compressions:
-            kept = {own: core for own, core in self.compressions.items() if own == highest}
-            self.compressions = kept | {rank: workspace.beside(rank).compression}
-        return self.compressions[rank]
+        if (rank := widening * highest) not in self.donors:
+            kept = {own: donor for own, donor in self.donors.items() if own == highest}
+            self.donors = kept | {rank: workspace.beside(rank)}
+        return self.donors[rank]
 
     def _highest_served(self, rank: int) -> int:
         highest = -(-rank // SHARED_RANKS) * SHARED_RANKS
@@ -140,6 +141,8 @@ def _grow(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: float) 
     overlap, rung = largest_overlap(track.objective, starts), Ladder(track, workspace.rank)
     is_step = overlap < APART and (signals > 1 or workspace.rank == 1)
     is_dear = not track.is_core and workspace.tensor.work * workspace.rank > auto.WHOLE_RACE_WORK
+    if not is_step:
+        workspace.quicken()
     if is_step or is_dear or is_noise or workspace.settings.starts == 1:
         return whole.refine(track.lifted(rung.heat(starts).best()))
     if overlap > ladder.TANGLED:

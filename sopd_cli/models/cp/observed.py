@@ -63,6 +63,8 @@ class ObservedSearch(Search):
         self.lost = 0.0  # of the squared error: what a compression showed to be beyond any model
 
     def run(self, init: str | Result, wanted: int | None) -> Fits:
+        if self.workspace.parent or (wanted or 1) > 1:
+            self.workspace.quicken(self.method)
         if parent := self.workspace.parent:
             from sopd_cli.models.cp.observed_growth import grow, scout
 
@@ -135,6 +137,8 @@ class ObservedSearch(Search):
         best = self.regrown(best)
         for _ in range(self.rank + 1):
             is_convincing, factors = self.examine(best)
+            if not is_convincing or best.is_unfinished[0]:
+                self.workspace.quicken(self.method)
             # Where starts are cheap, a slow fit gains more from the race than from one more trial.
             is_slow = best.is_unfinished[0] and self.work <= CHEAP_WORK and not self.is_scarce
             if factors is None or is_slow:

@@ -74,6 +74,7 @@ def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: flo
 
 
 def _into_noise(whole: Arena, parent: Factors) -> Factors:
+    whole.workspace.quicken()
     probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
     return _grown(*_probed(whole, parent, probes, DEEP_STEPS, splits=True), _effort(whole) * TRIED)
 

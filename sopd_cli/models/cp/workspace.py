@@ -18,17 +18,23 @@ from sopd_cli.objectives.base import Objective
 from sopd_cli.objectives.choice import least_squares
 from sopd_cli.objectives.complete import CompleteObjective
 from sopd_cli.solvers import starts
+from sopd_cli.solvers.cp_method import CpMethod
+from sopd_cli.solvers.gauss_newton import GaussNewton
+from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import Heat
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.solvers.stopping import Stopping
+from sopd_cli.status import Status
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.compression import SKETCH_ABOVE, Compression, compress
 from sopd_cli.tensors.packed import packed
+from sopd_cli.tensors.split import SplitTensor, suits_splitting
 
 SPARE_VECTORS = 4
 ROOMY_SPARE_VECTORS = 12
 PENCILS, CHOOSY_RANK = 4, 12  # up to this rank, the best of several costs less than it saves
 CORE_COPIES = 3  # that compressing holds at once, where it shrinks little
+BLUR = 1e-10  # a tolerance below which quick passes would only delay the exact ones
 SLIGHT_CORE = 5000  # entries, up to which a larger core hardly slows a race
 
 
@@ -49,6 +55,7 @@ class Workspace:
         self.whole: Objective = least_squares(self.tensor, self.symmetry, settings.ridge)
         self.is_roomy = self.tensor.streamed  # a streamed tensor's only compression must serve all
         self.parent: Result | None = None  # in a sweep, the model of the rank below
+        self._sharpener: type[CpMethod] | None = None
 
     @property
     def stated_rank(self) -> int:
@@ -125,6 +132,30 @@ class Workspace:
             return self.whole
         core, ridge = packed(self.compression.core, self.symmetry), self.settings.ridge
         return CompleteObjective(core, self.symmetry, ridge, self.tensor.norms, self.whole.linear)
+
+    @cached_property
+    def quick(self) -> Tensor:
+        """The tensor with quicker and slightly blurred passes, or else itself."""
+        tensor = packed(self.tensor, self.symmetry)
+        if tensor is self.tensor and suits_splitting(tensor, self.core_entries(self.core_sizes)):
+            return SplitTensor(tensor, self.symmetry, self.compression)
+        return tensor
+
+    def quicken(self, method: type[CpMethod] = GaussNewton) -> None:
+        """Let a search that will be long use `quick`, until `sharpened` ends it by this method."""
+        if self.runner.stopping.tol >= BLUR and self.quick is not self.tensor:
+            self.whole.tensor, self._sharpener = self.quick, method
+
+    def sharpened(self, fit: Fits) -> Fits:
+        """A plan's best fit, with exact passes for its last steps and its error."""
+        if self._sharpener is None:
+            return fit
+        self.whole.tensor, stopping = self.tensor, self.runner.stopping
+        method = self._sharpener(stopping.tol, gives_up=True)
+        if fit.status[0] != Status.DEGENERATE.code:
+            return self.runner.run(method, self.whole, fit)
+        measured = self.runner.run(method, self.whole, fit, stopping._replace(stage_iterations=0))
+        return measured._replace(status=fit.status)
 
     def start(self, init: str | Result, fits: int = 1) -> Factors:
         """`fits` starts per tensor of one kind, or one where the kind has no more to give."""
