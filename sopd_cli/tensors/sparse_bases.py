@@ -3,20 +3,27 @@
 Projecting all modes but one on w vectors each leaves w² numbers per row and fibre of a third-order
 tensor, which for a long mode is far more than the tensor holds. A contraction with a few times w
 random mixtures of the other modes' bases samples the same range, at a cost that is linear in w.
+
+But a network is mostly noise, and random mixtures of it show little else. So half of the last
+sample comes from rank-one terms that power steps have turned towards the signal. One letter's rows
+are kept orthonormal, strongest first, so that the terms don't all become the same (orthogonalised
+ALS, by Sharan and Valiant).
 """
 
 from weakref import finalize
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Array, Factors
+from sopd_cli.algebra.arrays import Array, Factors, row_norms, unit_rows
 from sopd_cli.algebra.batched import leading_rows
+from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.algebra.trees import take
 from sopd_cli.machine import Budget
-from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.base import Memo, Tensor
 
 MIXTURES = 2  # per vector of a basis
-SWEEPS = 2
+POWER_STEPS = 4
 ROUNDING = 1e-14
 PASS_COPIES = 10  # of a mixture's factors, that its contraction takes
 
@@ -32,28 +39,53 @@ def sample_bases(
     step = min(max((budget.spare - kept_bytes - sample_bytes) // pass_bytes, 1), width)
     budget.hold(kept_bytes, "compressing the sparse tensor", sample_bytes + step * pass_bytes)
     bases: Factors = {}
+    terms: Factors = {}
 
     def mixtures(letter: str, count: int) -> Array:
         if letter not in bases:
-            return random.random((1, count, full[letter])) - 0.5
-        return random.standard_normal((1, count, bases[letter].shape[1])) @ bases[letter]
+            return unit_rows(random.random((1, count, full[letter])) - 0.5)
+        return unit_rows(random.standard_normal((1, count, bases[letter].shape[1]))) @ bases[letter]
+
+    def probes(letter: str, count: int) -> Array:
+        if not terms:
+            return mixtures(letter, count)
+        return np.hstack([terms[letter], mixtures(letter, count - terms[letter].shape[1])])
 
     def sampled(letter: str) -> Array:
         kept, sample = symmetry.modes[letter][-1], np.empty((1, width, full[letter]))
         for at in range(0, width, step):
             count, modes = min(step, width - at), enumerate(symmetry.spec)
-            rows = [None if mode == kept else mixtures(name, count) for mode, name in modes]
+            rows = [None if mode == kept else probes(name, count) for mode, name in modes]
             sample[:, at : at + count] = tensor.contract(rows)
         bases.pop(letter, None)  # to make room for its successor
         return sample
 
-    for letter in [*sizes] * SWEEPS:
-        if step == width:
-            bases[letter] = leading_rows(sampled(letter).mT, sizes[letter])[0]
-        else:
-            bases[letter] = _lean_basis(sampled(letter), sizes[letter], random)
-    finalize(bases[letter], _release, budget, kept_bytes)
+    def sweep() -> None:
+        for letter, size in sizes.items():
+            if step == width:
+                bases[letter] = leading_rows(sampled(letter).mT, size)[0]
+            else:
+                bases[letter] = _lean_basis(sampled(letter), size, random)
+
+    sweep()
+    if step == width:  # otherwise there is no room for the terms
+        lead = max(sizes, key=lambda letter: (symmetry.counts[letter], full[letter]))
+        terms = {letter: mixtures(letter, bases[lead].shape[1]) for letter in full}
+        terms = _strong_terms(tensor, symmetry, terms | {lead: bases[lead]}, lead)
+    sweep()
+    finalize(bases[[*sizes][-1]], _release, budget, kept_bytes)
     return tensor.project([bases.get(name) for name in symmetry.spec]), bases
+
+
+def _strong_terms(tensor: Tensor, symmetry: Symmetry, rows: Factors, lead: str) -> Factors:
+    for _ in range(POWER_STEPS):
+        memo: Memo = {}
+        for letter in sorted(rows, key=lead.__eq__):
+            image = tensor.contract_but(letter, symmetry, rows, memo)
+            rows[letter] = unit_rows(image)
+        rows = take(rows, np.s_[:, np.argsort(-row_norms(image)[0])])
+        rows[lead] = orthonormal_rows(rows[lead])
+    return rows
 
 
 def _lean_basis(sample: Array, size: int, random: np.random.Generator) -> Array:

@@ -11,6 +11,7 @@ from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.tensors import opening, pattern, sparse
+from sopd_cli.tensors.compression import compress
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.opening import open_tensor
@@ -119,3 +120,31 @@ def test_a_mostly_empty_array_opens_sparse(monkeypatch):
     assert isinstance(tensor, SparseTensor)
     np.testing.assert_array_equal(tensor.project([None] * 3)[0], array)
     assert isinstance(open_tensor(Data(array + 1)), DenseTensor)
+
+
+def noisy_network(seed, actors=1000, layers=12, groups=8, edges=40_000):
+    """Edges within groups, each active in its own layers, and the groups as unit rows."""
+    random = np.random.default_rng(seed)
+    degrees = random.pareto(2.5, actors) + 1
+    members = degrees * (random.integers(groups, size=actors) == np.arange(groups)[:, None])
+    activity = random.gamma(1, 1, (groups, layers))
+    drawn = [
+        [
+            random.choice(len(odds), edges // groups, p=odds / odds.sum())
+            for odds in (who, who, when)
+        ]
+        for who, when in zip(members, activity, strict=True)
+    ]
+    first, second, layer = np.hstack(drawn)
+    places = np.r_[first, second], np.r_[second, first], np.r_[layer, layer]
+    network = coo_array((np.ones(len(places[0])), places), (actors, actors, layers))
+    network.sum_duplicates()
+    return network, members / np.linalg.norm(members, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_compression_of_a_noisy_network_holds_its_groups(seed):
+    network, members = noisy_network(seed)
+    tensor, random = open_tensor(Data(network)), np.random.default_rng(0)
+    basis = compress(tensor, parse_symmetry("iik"), {"i": 12}, lambda: random).bases["i"][0]
+    assert np.linalg.norm(members @ basis.T, axis=1).min() > 0.97

@@ -210,7 +210,8 @@ class ObservedSearch(Search):
         model = as_terms(objective, best.factors)
         noise, energies = self.scrutiny.noise(best), self.scrutiny.worths(best)
         margin = SLOW_MARGIN if self.outlasts_trial(best) else exchange.TOTAL_MARGIN
-        at_stake = max(margin * (total - self.lost), exchange.NOISE_MARGIN * noise)
+        # What the fit explains beyond all that a compression held may have rivals there too.
+        at_stake = max(margin * abs(total - self.lost), exchange.NOISE_MARGIN * noise)
         if self.has_arrived(best) or energies.min() > min(margin * total, at_stake):
             return True, None
         newcomers, offered = self.scrutiny.remainders(best)

@@ -251,6 +251,8 @@ def _sketch(objective: TuckerObjective, runner: Runner) -> Factors:
         is_blurred = (small.norms**2 > (1 - GRAM_FLOOR) * tensor.norms**2).any()
         if tensor.streamed or not is_blurred or objective.memory > tensor.budget.spare:
             return bases | {CORE: small.as_stack()}
+    elif tensor.is_sparse:  # whose noise would hide much from Gaussian vectors
+        bases = compress(tensor, symmetry, objective.ranks, lambda: runner.random("sketch")).bases
     else:
         bases = sweep(objective, _gaussian(objective, runner)).factors
     return _with_power_step(objective, bases)
