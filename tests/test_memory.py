@@ -7,7 +7,7 @@ from scipy.optimize import nnls
 
 import sopd_cli
 from sopd_cli import MemoryShortage, SopdError, machine
-from sopd_cli.algebra import rowwise
+from sopd_cli.algebra import pivoting
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.analysis.residuals import core_consistency
 from sopd_cli.files.reading import describe_header, read
@@ -138,16 +138,17 @@ def test_a_fit_that_searches_for_nothing_needs_no_room_for_probes(options, monke
 def test_a_long_nonnegative_factor_takes_no_matrix_for_each_row(rank, monkeypatch):
     design = noise(1, rank, 30)
     normals, targets = (design @ design.mT)[..., None], noise(1, rank, 2000)
-    whole = rowwise.nonnegative_solve(normals, targets)
-    monkeypatch.setattr(rowwise, "CHUNK_ENTRIES", 1 << 13)
-    assert rowwise.nonnegative_solve(normals, targets) == pytest.approx(whole)
-    peak = peak_of(lambda: rowwise.nonnegative_solve(normals, targets))
+    whole = pivoting.nonnegative_solve(normals, targets)
+    monkeypatch.setattr(pivoting, "CHUNK_ENTRIES", 1 << 13)
+    assert pivoting.nonnegative_solve(normals, targets) == pytest.approx(whole)
+    peak = peak_of(lambda: pivoting.nonnegative_solve(normals, targets))
     assert peak < room.BOUNDED_COPIES * targets.nbytes
 
 
 def test_many_rows_that_share_a_singular_matrix_reach_their_optimum():
     design, values = np.abs(noise(8, 5)), 1 + noise(5, 2000)
-    found = rowwise.nonnegative_solve((design @ design.T)[None, ..., None], (design @ values)[None])
+    normal = (design @ design.T)[None, ..., None]
+    found = pivoting.nonnegative_solve(normal, (design @ values)[None])
     misfits = np.linalg.norm(design.T @ found[0] - values, axis=0)[:100]
     assert misfits == pytest.approx([nnls(design.T, own)[1] for own in values.T[:100]], abs=1e-6)
 

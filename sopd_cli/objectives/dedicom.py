@@ -103,7 +103,7 @@ class DedicomObjective(TuckerForm):
             normals |= {
                 name: rowwise.restricted(normals[name], parts[name]) for name in self.coverages
             }
-        inverses = {name: rowwise.invert(normals[name].copy()) for name in self.coverages}
+        inverses = {name: rowwise.inverse(normals[name].copy()) for name in self.coverages}
         lengths = np.sqrt(normals["overlap"].diagonal(0, 1, 2) + TINY)
         cosines = normals["overlap"] / lengths[:, None] / lengths[..., None]
         damped = (cosines + DAMPING * np.eye(self.rank))[..., None]
@@ -113,7 +113,7 @@ class DedicomObjective(TuckerForm):
         def apply(vector: Array) -> Array:
             parts = self.blocks.unpack(vector if is_free is None else vector * is_free)
             for name, share in self.coverages.items():
-                parts[name] = rowwise.multiply(inverses[name], parts[name]) / share
+                parts[name] = inverses[name](parts[name]) / share
             parts[RELATIONS] = apart @ (parts[RELATIONS] / spread) @ apart / spread
             return self.blocks.pack(parts) if is_free is None else self.blocks.pack(parts) * is_free
 

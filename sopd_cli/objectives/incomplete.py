@@ -16,7 +16,6 @@ the case W = 1, on which `nonnegative` builds.
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -133,11 +132,11 @@ class IncompleteObjective(Objective):
         normals, (fits, rank, size) = evaluation.normals, evaluation.point.shape
         if any(self._is_long(letter, evaluation) for letter in self.letters):
             inverses = [
-                (span, rowwise.invert(rowwise.regularised(normals[letter], damping)))
+                (span, rowwise.inverse(rowwise.regularised(normals[letter], damping)))
                 for letter, span in self.spans.items()
             ]
             return lambda vector: np.concatenate(
-                [rowwise.multiply(own, vector[..., span]) for span, own in inverses], axis=2
+                [inverse(vector[..., span]) for span, inverse in inverses], axis=2
             )
         matrices = np.empty((fits, rank, rank, size))
         for letter, span in self.spans.items():
@@ -145,16 +144,16 @@ class IncompleteObjective(Objective):
         matrices = rowwise.regularised(matrices, damping)
         if is_free is not None:
             matrices = rowwise.restricted(matrices, is_free)
-        return partial(rowwise.multiply, rowwise.invert(matrices))
+        return rowwise.inverse(matrices)
 
     def gauss_newton(self, evaluation: Evaluation) -> Operator:
         factors = self.factors(evaluation)
         normal = self._normals(self.linear, factors, {}, self.mask)
-        inverse = rowwise.invert(rowwise.regularised(normal))
+        inverse = rowwise.inverse(rowwise.regularised(normal))
 
         def product(vector: Array) -> Array:
             direct = self._echo(self._derivative(factors, self.unpack(vector)), factors)
-            following = {self.linear: rowwise.multiply(inverse, direct(self.linear))}
+            following = {self.linear: inverse(direct(self.linear))}
             indirect = self._echo(self._derivative(factors, following), factors)
             counts = self.symmetry.counts
             return self.pack(

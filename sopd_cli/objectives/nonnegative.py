@@ -8,7 +8,7 @@ reach its bound, and the preconditioner acts only on the rest.
 
 import numpy as np
 
-from sopd_cli.algebra import rowwise
+from sopd_cli.algebra import pivoting, rowwise
 from sopd_cli.algebra.arrays import EPSILON, TINY, Array, Factors, unit_rows
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import WEIGHTS, Evaluation, Objective, Operator
@@ -97,7 +97,7 @@ class NonnegativeObjective(_Bounded, IncompleteObjective):
 
     def _solve(self, name: str, normal: Array, target: Array, nearby: Array | None = None) -> Array:
         if name in self.bounded:
-            return rowwise.nonnegative_solve(normal, target, nearby)
+            return pivoting.nonnegative_solve(normal, target, nearby)
         return rowwise.solve(normal, target)
 
 

@@ -7,12 +7,14 @@ where T is observed, and Eₘ that projected on every basis but m's,
 
 Where most entries are gaps, or the tensor is dense anyway, E is formed. Otherwise those
 *pulls* are linear in E = M − T − (M at the gaps), and M's own follow from the Gram matrices of the
-bases, so neither M nor E is ever formed. A subclass says how its unknowns make up C and the Uₘ.
-Models are those of T / ‖T‖.
+bases, so neither M nor E is ever formed. On an ignored diagonal, M has Tucker form again, with the
+diagonal's modes merged into one (`tensors.factored`).
+
+A subclass says how its unknowns make up C and the Uₘ. Models are those of T / ‖T‖.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple, Self
@@ -21,11 +23,20 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, ERROR_DIGITS, TINY, Array, Factors, inner
 from sopd_cli.algebra.blocks import Blocks
-from sopd_cli.algebra.multilinear import fibres, mode_product, multilinear, on_modes, rank_one_terms
+from sopd_cli.algebra.multilinear import (
+    expanded,
+    fibres,
+    mode_product,
+    multilinear,
+    on_modes,
+    rank_one_terms,
+)
 from sopd_cli.algebra.trees import map_leaves
 from sopd_cli.objectives.base import Evaluation, Operator
 from sopd_cli.objectives.complete import GRAM_FLOOR
 from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.dense import DenseTensor
+from sopd_cli.tensors.factored import Partition, mergers
 from sopd_cli.tensors.partial import Partial, project_fits
 
 LONG_ROWS = 32  # entries after a mode, from which slice by slice beats unfolding
@@ -48,13 +59,13 @@ class TuckerForm(ABC):
         lost = 1 - (tensor.norms[0] / self.norm) ** 2
         self.lost = lost if self.norm > TINY and lost > 1e-13 else 0.0
         self.ridge = 0.0  # times the observed share, it weighs ‖M‖² in the loss
-        self._holes = None
+        self._holes: Any = None  # the mask of a sparse tensor
         if tensor.has_gaps:
             from sopd_cli.tensors import incomplete, misfit
 
             self._misfit = misfit
             if isinstance(tensor, incomplete.PuncturedTensor):
-                self._holes = misfit.holes(tensor)
+                self._holes = tensor.mask
 
     @abstractmethod
     def form(self, unknowns: Factors) -> tuple[Array, Bases]:
@@ -108,13 +119,21 @@ class TuckerForm(ABC):
         terms = inner(core, own.core)
         squares = (self.norm > TINY) - 2 * inner(core, data.core) + terms
         pulls = map_leaves(np.subtract, own, data)
-        if self._holes is not None:
-            guesses = self._misfit.sampled(self._holes, core, bases)
-            squares -= guesses.norms**2
-            pulls = map_leaves(np.subtract, pulls, pulls_of(guesses, core, bases))
+        for part in self._in_holes(core, bases) if self._holes else ():
+            squares += inner(core, part.core)
+            pulls = map_leaves(np.add, pulls, part)
         if (squares < GRAM_FLOOR * (1 + terms)).any():
             squares = self.exact_squares(core, bases)
         return squares, pulls
+
+    def _in_holes(self, core: Array, bases: Bases) -> Iterator[Pulls]:
+        """What to add to the model's pulls on itself, to leave out the gaps and the diagonals."""
+        if self._holes.gaps:
+            guesses = self._misfit.sampled(self._holes.gaps.weights.pattern, core, bases)
+            yield pulls_of(guesses, core, bases, -1)
+        for coefficient, partition in mergers(len(bases), self._holes.diagonals):
+            if len(partition) < len(bases):
+                yield _merged_pulls(core, bases, partition, coefficient)
 
     def final_error(self, unknowns: Factors) -> float:
         """The error of one fit, to all the digits that a result reports."""
@@ -161,6 +180,31 @@ def own_pulls(core: Array, bases: Bases) -> tuple[Pulls, dict[int, Array]]:
             normals[mode] = _across(core, weighted, mode)
             pulls[mode], last = normals[mode] @ rows, mode
     return Pulls(mode_product(weighted, grams[last], last), pulls), normals
+
+
+def _merged_pulls(core: Array, bases: list[Any], partition: Partition, coefficient: int) -> Pulls:
+    """A multiple of the model's pulls on itself, where the indices within each part agree."""
+    axes = [0, *(mode + 1 for part in partition for mode in part)]
+    turned = core.transpose(axes)
+    merged = turned.reshape(-1, *(prod(core.shape[m + 1] for m in part) for part in partition))
+    rows = [_pairs([bases[mode] for mode in part]) for part in partition]
+    on_merged = pulls_of(DenseTensor(expanded(merged, rows)), merged, rows, 1 / coefficient)
+    pulls = {}
+    for place, pull in on_merged.bases.items():
+        part, fit, index = partition[place], len(bases), len(bases) + 1  # as subscripts
+        pull = pull.reshape(len(pull), *(core.shape[mode + 1] for mode in part), -1)
+        for mode in part:
+            others = [own for m in part if m != mode for own in (bases[m], [fit, m, index])]
+            pulls[mode] = np.einsum(pull, [fit, *part, index], *others, [fit, mode, index])
+    return Pulls(on_merged.core.reshape(turned.shape).transpose(np.argsort(axes)), pulls)
+
+
+def _pairs(bases: list[Any]) -> Array | None:
+    """The elementwise product of each choice of one row from every basis."""
+    product, *rest = bases
+    for rows in rest:
+        product = (product[:, :, None] * rows[:, None]).reshape(len(rows), -1, rows.shape[2])
+    return product
 
 
 def _across(left: Array, right: Array, mode: int) -> Array:

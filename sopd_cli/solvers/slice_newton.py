@@ -40,7 +40,7 @@ class SliceNewton(Method[Slices]):
         if objective.is_bounded:
             is_free = (old.scales > 0) | (gradient < 0)
             damped, gradient = rowwise.restricted(damped, is_free), gradient * is_free
-        scales = old.scales - rowwise.multiply(rowwise.invert(damped), gradient)
+        scales = old.scales - rowwise.inverse(damped)(gradient)
         trial = objective.evaluate(np.maximum(scales, 0) if objective.is_bounded else scales)
         step = trial.scales - old.scales
         predicted = -(step * (2 * gradient + rowwise.multiply(hessians, step))).sum(axis=1)

@@ -100,7 +100,6 @@ def _completed(matrix: Array, observed: Array, rank: int) -> Array:
         rows, earlier = rows[:rank], noise
         normals = ((rows[:, None] * rows) @ weights)[None]
         rowwise.diagonals(normals)[...] += (noise / np.array(energies))[:, None]
-        inverses = rowwise.invert(rowwise.regularised(normals))
-        scores = rowwise.multiply(inverses, (rows @ matrix)[None])[0]
+        scores = rowwise.inverse(rowwise.regularised(normals))((rows @ matrix)[None])[0]
         filled = np.where(observed, matrix, rows.T @ scores)
     return filled

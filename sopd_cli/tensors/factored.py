@@ -42,7 +42,7 @@ class FactoredTensor:
         self.less = less
         self.terms = [
             (coefficient, {part: _product([rows[mode] for mode in part]) for part in partition})
-            for coefficient, partition in _expansion(len(rows), diagonals)
+            for coefficient, partition in mergers(len(rows), diagonals)
         ]
 
     def contract(self, rows: Sequence[Array | None]) -> Array:
@@ -94,7 +94,7 @@ class FactoredTensor:
 def normal_matrices(rows: Sequence[Any], diagonals: Diagonals, memo: Memo) -> Array:
     """`Mask.normal_matrices` for a mask that is 1 off the diagonals. A mode given None is kept."""
     terms = []
-    for coefficient, partition in _expansion(len(rows), diagonals):
+    for coefficient, partition in mergers(len(rows), diagonals):
         term = coefficient
         for part in partition:
             given = [rows[mode] for mode in part if rows[mode] is not None]
@@ -115,7 +115,7 @@ def _product(arrays: Sequence[Array]) -> Array:
 
 
 @cache
-def _expansion(order: int, diagonals: Diagonals) -> list[tuple[Any, Partition]]:
+def mergers(order: int, diagonals: Diagonals) -> list[tuple[Any, Partition]]:
     """Every way to merge modes within the groups, with its coefficient."""
     free = tuple((mode,) for mode in range(order) if not any(mode in own for own in diagonals))
     partitions = [sum(choice, free) for choice in product(*map(_partitions, diagonals))]

@@ -12,8 +12,7 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.multilinear import expanded, rank_one_terms
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
-from sopd_cli.tensors.incomplete import ListedTensor, MaskedTensor, PuncturedTensor
-from sopd_cli.tensors.masks import PuncturedMask
+from sopd_cli.tensors.incomplete import ListedTensor, MaskedTensor
 from sopd_cli.tensors.pattern import Pattern
 from sopd_cli.tensors.sparse import SparseTensor
 
@@ -49,18 +48,3 @@ def _expanded(tensor: MaskedTensor, core: Array, bases: Bases) -> Array:
 def sampled(pattern: Pattern, core: Array, bases: Bases) -> SparseTensor:
     """The model at these places and zero elsewhere, for each fit."""
     return SparseTensor(pattern, pattern.sample(rank_one_terms(core, bases)))
-
-
-def holes(tensor: PuncturedTensor) -> Pattern:
-    """Where a sparse tensor has its gaps, those on ignored diagonals included."""
-    mask, shape = tensor.mask, tensor.shape
-    assert isinstance(mask, PuncturedMask)
-    parts = [] if mask.gaps is None else [mask.gaps.weights.pattern.coordinates]
-    for modes in mask.diagonals:
-        for first, second in ((p, q) for p in modes for q in modes if p < q):
-            free = [1 if mode == second else size for mode, size in enumerate(shape)]
-            places = list(np.indices(free).reshape(len(shape), -1))
-            places[second] = places[first]
-            parts.append(places)
-    places = [np.concatenate(indices) for indices in zip(*parts, strict=True)]
-    return SparseTensor.from_entries(places, np.ones(len(places[0])), shape).pattern

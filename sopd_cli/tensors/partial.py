@@ -24,6 +24,10 @@ def project_fits(tensor: Tensor, bases: Sequence[Array | None]) -> Array:
         *_, mode, basis = in_shrinking_order(bases)[0]
         rest = [None if place == mode else own for place, own in enumerate(bases)]
         return multilinear(_in_one_pass(tensor.entries, basis, mode), rest)
+    modes = [mode for mode, basis in enumerate(bases) if basis is not None]
+    if tensor.is_sparse and tensor.count == len(modes) == 1:  # one pass serves all the fits
+        stacked = [None if own is None else own.reshape(1, -1, own.shape[2]) for own in bases]
+        return _by_fit(tensor.project(stacked)[0], modes[0], fits)
     singles = ([None if b is None else b[fit : fit + 1] for b in bases] for fit in range(fits))
     return np.concatenate([*map(tensor.project, singles)])
 
@@ -33,8 +37,12 @@ def _in_one_pass(entries: Array, basis: Array, mode: int) -> Array:
     fits, height, size = basis.shape
     if len(entries) > 1 or (mode and (entries.size < BEYOND_CACHE or 3 * height > size)):
         return mode_product(entries, basis, mode)
-    product = mode_product(entries, basis.reshape(1, -1, size), mode)[0]
-    by_fit = product.reshape(*product.shape[:mode], fits, height, *product.shape[mode + 1 :])
+    return _by_fit(mode_product(entries, basis.reshape(1, -1, size), mode)[0], mode, fits)
+
+
+def _by_fit(product: Array, mode: int, fits: int) -> Array:
+    """A stack, from one projection on the rows of all fits."""
+    by_fit = product.reshape(*product.shape[:mode], fits, -1, *product.shape[mode + 1 :])
     return np.ascontiguousarray(np.moveaxis(by_fit, mode, 0))
 
 

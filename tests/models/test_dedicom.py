@@ -120,6 +120,27 @@ def test_gaps_and_an_ignored_diagonal():
         )
 
 
+@pytest.mark.parametrize(
+    ("spec", "diagonals"),
+    [("ii", [(0, 1)]), ("kii", [(1, 2)]), ("iii", [(0, 1, 2)]), ("ijij", [(0, 2), (1, 3)])],
+)
+def test_a_sparse_tensors_diagonals_are_left_out_as_a_dense_ones_are(spec, diagonals):
+    random, symmetry = np.random.default_rng(0), parse_symmetry(spec)
+    shape = [{"i": 6, "j": 5, "k": 4}[letter] for letter in spec]
+    entries = random.standard_normal(shape) * (random.random(shape) < 0.6)
+    entries[*range(len(spec))] = np.nan
+    ranks = {letter: 2 + (letter == "i") for letter in symmetry.letters}
+    dense, sparse = (
+        IncompleteTucker(open_tensor(Data(own), diagonals=tuple(diagonals)), symmetry, ranks)
+        for own in (entries, coo_array(entries))
+    )
+    assert sparse.tensor.is_sparse
+    parts = {name: random.standard_normal((2, *own)) for name, own in dense.blocks.shapes.items()}
+    expected, found = (own.evaluate(own.unit_point(parts)) for own in (dense, sparse))
+    np.testing.assert_allclose(found.error, expected.error)
+    np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-9)
+
+
 @pytest.mark.parametrize("kind", ["dense", "sparse", "masked", "listed", "punctured"])
 @pytest.mark.parametrize("model", ["dedicom", "tucker"])
 def test_gradients_equal_finite_differences(model, kind):

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import nnls
 from scipy.sparse import coo_array
 
-from sopd_cli.algebra import rowwise
+from sopd_cli.algebra import pivoting, rowwise
 from sopd_cli.algebra.arrays import inner, unit_rows
 from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.symmetry import parse_symmetry
@@ -95,7 +95,7 @@ def test_without_gaps_it_is_the_complete_objective(spec):
         np.testing.assert_allclose(found, wanted, atol=1e-9)
 
 
-@pytest.mark.parametrize(("rank", "size"), [(1, 3), (3, 300), (8, 40), (20, 10)])
+@pytest.mark.parametrize(("rank", "size"), [(1, 3), (3, 300), (8, 40), (20, 10), (14, 100)])
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_row_solvers(rank, size, is_shared):
     random = np.random.default_rng(rank)
@@ -103,13 +103,13 @@ def test_row_solvers(rank, size, is_shared):
     values = random.standard_normal((2, size, rank + 2, 1))
     normals = np.ascontiguousarray((designs.mT @ designs).transpose(0, 2, 3, 1))
     targets = (designs.mT @ values)[..., 0].mT
-    free, bounded = rowwise.solve(normals, targets), rowwise.nonnegative_solve(normals, targets)
+    free, bounded = rowwise.solve(normals, targets), pivoting.nonnegative_solve(normals, targets)
     for fit, row in np.ndindex(2, size):
         design, value = designs[fit, 0 if is_shared else row], values[fit, row, :, 0]
         np.testing.assert_allclose(free[fit, :, row], np.linalg.lstsq(design, value)[0], atol=1e-8)
         np.testing.assert_allclose(bounded[fit, :, row], nnls(design, value)[0], atol=1e-8)
     for nearby in bounded, 0 * bounded, 1 + bounded, random.standard_normal(bounded.shape):
-        guided = rowwise.nonnegative_solve(normals, targets, nearby)
+        guided = pivoting.nonnegative_solve(normals, targets, nearby)
         np.testing.assert_allclose(guided, bounded, atol=1e-8)
 
 
