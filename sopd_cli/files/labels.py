@@ -8,7 +8,8 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import MODE_NAMES
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files.container import blaming, shown
-from sopd_cli.files.packing import Packing
+from sopd_cli.files.dates import date_labels
+from sopd_cli.files.packing import Packing, text_attribute
 from sopd_cli.files.pipes import seekable_path
 from sopd_cli.files.sources import JOINED_LABELS, ReadOptions
 
@@ -28,6 +29,10 @@ def coordinate_labels(coordinates: Array, attributes: Mapping[str, Any]) -> list
         coordinates = coordinates.view(f"S{coordinates.shape[1]}")[:, 0]
     elif coordinates.dtype.kind in "iuf" and {"scale_factor", "add_offset"} & attributes.keys():
         coordinates = Packing(attributes, coordinates.dtype, None).unpack(coordinates)
+    if coordinates.dtype.kind in "iuf" and " since " in (
+        units := text_attribute(attributes, "units")
+    ):
+        return date_labels(coordinates, units, text_attribute(attributes, "calendar"))
     return [
         value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         for value in coordinates

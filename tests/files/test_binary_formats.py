@@ -329,3 +329,23 @@ def test_hdf5rs_gaps_do_not_pass_for_numbers(full):
         file["counts"] = np.int32([[1, -(2**31)], [3, 4]])
     assert_array_equal(full("r.h5::flags"), [[1, np.nan], [0, 1]])
     assert "R's NA" in read("r.h5::counts").warnings[0]
+
+
+@pytest.mark.parametrize("engine", ["netcdf4", "scipy"])
+@pytest.mark.parametrize(
+    ("units", "calendar", "counts", "labels"),
+    [
+        ("days since 2024-02-28 00:00:00", "standard", [0, 2], "2024-02-28|2024-03-01"),
+        ("days since 2024-01-01", "gregorian", [0, 0.041666], "2024-01-01|2024-01-01T01:00"),
+        ("hours since 1800-1-1 6:00:0.0", "standard", [0, 18], "1800-01-01T06:00|1800-01-02"),
+        ("days since 2000-1-1", "360_day", [0, 30], "0 days since 2000-1-1|30 days since 2000-1-1"),
+    ],
+)
+def test_times_are_labelled_with_their_dates(engine, units, calendar, counts, labels):
+    import xarray
+
+    time = ("time", counts, {"units": units, "calendar": calendar})
+    xarray.Dataset({"X": (("time", "x"), np.eye(2))}, {"time": time}).to_netcdf(
+        "a.nc", engine=engine
+    )
+    assert read("a.nc").labels[0] == labels.split("|")
