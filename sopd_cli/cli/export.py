@@ -42,6 +42,7 @@ def export(
       scores/LETTER             a factor times the weights
       tensor                    the tensor that the model describes, with any gaps filled
       convergence, starts       the winning start's log; the outcome of every start
+      rank_evidence             what a sweep found at each rank
       sources, mixing           of a separation; the sources also as WAV
       model                     all of the model's arrays
       ktensor                   a CP model as the Tensor Toolbox's text

@@ -133,7 +133,7 @@ def _reporting(destination: Destination) -> Iterator[None]:
         raise
     except OSError as error:
         cause = os.strerror(error.errno).lower() if error.errno else error
-        raise SopdError(
-            f"{destination}: can't be written ({cause}); "
-            "check that its folder exists, is writable and has space"
-        ) from error
+        remedy = "check that its folder exists, is writable and has space"
+        if destination in STDOUT:
+            destination, remedy = "stdout", "redirect it elsewhere, or name a file with -o"
+        raise SopdError(f"{destination}: can't be written ({cause}); {remedy}") from error

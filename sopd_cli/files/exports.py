@@ -66,6 +66,13 @@ def _tensor(result: Result, _: str) -> Export:
     return Export(result, {"tensor": result.to_tensor()}, axes, "npy")
 
 
+def _rank_evidence(result: Result, _: str) -> Export | None:
+    rows = result.details.get("rank_evidence") or [{}]
+    columns = {name: [np.nan if r[name] is None else r[name] for r in rows] for name in rows[0]}
+    arrays = {name: np.array(column) for name, column in columns.items()}
+    return Export(result, arrays, ("rank",)) if arrays else None
+
+
 def _model(result: Result, _: str, usual_format: str = "json") -> Export:
     arrays = {
         path: np.asarray(array)
@@ -79,6 +86,7 @@ def _model(result: Result, _: str, usual_format: str = "json") -> Export:
 EXPORTS: dict[str, Callable[[Result, str], Export | None]] = {
     "scores/LETTER": _scores,
     "tensor": _tensor,
+    "rank_evidence": _rank_evidence,
     "model": _model,
     "ktensor": lambda result, _: _model(result, _, "ktensor"),
 }

@@ -131,3 +131,22 @@ def test_a_path_may_lead_into_a_rank_range(sopd, model):
     sopd("decompose t.npy -r 1-2")
     run = sopd("export t.sopd.h5 ranks/1/factors/i")
     assert (run.exit_code, run.stdout) == (0, sopd("export t.sopd.h5::ranks/1 factors/i").stdout)
+
+
+def test_a_sweeps_evidence_is_a_table(sopd, model):
+    np.save("a.npy", model.to_tensor())
+    evidence = sopd("decompose a.npy -r 1-2").lines[0]["rank_evidence"]
+    header, *body = rows(sopd("export a.sopd.h5 rank_evidence"))
+    assert header == list(evidence[0]) and [row[0] for row in body] == ["1", "2"]
+    assert [float(row[1]) for row in body] == [row["error"] for row in evidence]
+    assert "has nothing called" in sopd("export r.h5 rank_evidence").stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_stdout_is_named(sopd, model):
+    np.save("a.npy", model.to_tensor())
+    with Path("/dev/full").open("wb") as full:
+        run = sopd.start("decompose a.npy -r 2 -o -", stdout=full)
+    message = run.communicate()[1].decode()
+    assert "stdout: can't be written (no space left on device)" in message
+    assert "folder" not in message and "Exception" not in message and run.returncode == 1
