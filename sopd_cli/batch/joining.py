@@ -142,7 +142,7 @@ def _absences(
                     "leave it out, or match the rows by their place with --labels"
                 )
         if short:
-            absent = min(counts.keys() - arrays[short[0]].labels[mode])
+            absent = min(set(names).difference(arrays[short[0]].labels[mode]))
             yield (
                 f"Some labels are absent from {len(short)} of the inputs, as "
                 f"{shown(absent)} is from {short[0]}. Their entries there are gaps."

@@ -157,5 +157,5 @@ def _refuse_half(entries: _Entries, first: int, second: int) -> None:
     if ((rows != columns) & (entries.values != 0)).any() and np.diff(keys).all():
         raise SopdError(
             f"names each pair of modes {first + 1} and {second + 1} only once; give --mirror if "
-            "the pairs are undirected, or else a --symmetry with two letters for them, such as ijk"
+            "the pairs are undirected; directed ones need a model with a symmetry such as ijk"
         )

@@ -135,3 +135,28 @@ def test_subjects_are_joined_whatever_the_layout_of_the_fitted_ones(sopd):
     np.save("b.npy", distances[1])
     sopd("indscal old.npy -r 2 -s kii")
     assert sopd("project old.sopd.h5 a.npy b.npy --join").lines[0]["relative_error"] < 1e-6
+
+
+def test_as_many_joined_slices_as_rows_are_still_new_slices(sopd):
+    np.save("old.npy", STACK.T)
+    sopd("decompose old.npy -r 2 -s kii")
+    Path("new").mkdir()
+    for number in range(8):
+        np.save(f"new/{number}.npy", STACK[..., number % 4])
+    assert sopd("project old.sopd.h5 new --join -o new.h5").lines[0]["relative_error"] < 1e-5
+
+
+def test_a_full_table_that_lacks_a_label_is_not_silently_given_zeros(sopd):
+    write_list("old.csv", STACK)
+    write_list("new.csv", part(PRESENT, PRESENT))
+    sopd("decompose old.csv -r 2 -s ijk")
+    assert "--unlisted missing" in sopd("project old.sopd.h5 new.csv --free k").stderr
+    assert not sopd("project old.sopd.h5 new.csv --free k --unlisted missing -o gaps.h5").stderr
+
+
+def test_half_a_list_gets_only_advice_that_project_takes(sopd):
+    write_list("old.csv", STACK)
+    write_list("half.csv", np.where(np.tri(8), STACK[..., 0], np.nan))
+    sopd("decompose old.csv -r 2")
+    message = sopd("project old.sopd.h5 half.csv").stderr
+    assert "--mirror" in message and "--symmetry" not in message

@@ -49,3 +49,8 @@ def test_a_layer_in_which_no_sender_receives_keeps_the_actors_together(order):
     names = data.labels[0]
     assert names == data.labels[1] and sorted(names) == ["ann", "bo", "cy", "di"]
     assert data.entries[names.index("cy"), names.index("di")].sum() == 4
+
+
+def test_a_label_that_only_heads_a_column_is_a_row_of_gaps():
+    data = joined(",b,a\na,.5,1\nb,1,.5\n", ",a,c\na,1,.25\nb,.5,.75\n")
+    assert data.labels[0] == ["a", "b", "c"] and np.isnan(data.entries[2]).all()

@@ -14,6 +14,9 @@ from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.labels import label_order, label_places
 from sopd_cli.tensors.stored import StoredArray
 
+FULL_ABOVE = 0.9  # of a list's entries, since a few measurements may be zero
+FEW = 4  # edges, which may fill a grid by chance
+
 
 def with_all_rows(data: Data, fitted: Result, free: str) -> Data:
     """In the model's order. What a list lacks is unlisted, and what an array lacks is a gap.
@@ -46,6 +49,15 @@ def with_all_rows(data: Data, fitted: Result, free: str) -> Data:
             raise unknown_label(given[mode][row], spec[mode])
     shape = tuple(len(known.get(mode, own)) for mode, own in enumerate(places))
     data = replace(data, labels=data.labels | known)
+    absent = [known[m][row] for m in known for row in np.setdiff1d(range(shape[m]), places[m])]
+    # A network leaves out its idle actors, but a full table lacks what wasn't measured.
+    is_full = len(set(spec)) == len(spec) and len(values) > max(
+        FULL_ABOVE * math.prod(entries.shape), FEW
+    )
+    if absent and (not is_list or (is_full and not leaves_gaps(data))):
+        lack = f"The data lacks {len(set(absent))} of the model's labels, such as {absent[0]!r}."
+        meaning = "zeros; give --unlisted missing if they are gaps" if is_list else "gaps"
+        data.warnings = [*data.warnings, f"{lack} Their entries are {meaning}."]
     if is_list:
         from scipy.sparse import coo_array
 
@@ -55,9 +67,7 @@ def with_all_rows(data: Data, fitted: Result, free: str) -> Data:
     data.budget().require(8 * math.prod(shape), "the data with all the model's rows")
     data.entries = np.full(shape, np.nan)
     data.entries[moved] = values
-    absent = [known[m][row] for m in known for row in np.setdiff1d(range(shape[m]), places[m])]
-    lack = f"The data lacks {len(set(absent))} of the model's labels, such as {absent[0]!r}."
-    return replace(data, warnings=[*data.warnings, f"{lack} Their entries are gaps."])
+    return data
 
 
 def leaves_gaps(data: Data) -> bool:

@@ -14,14 +14,11 @@ from sopd_cli.tensors.stored import StoredArray
 def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
     """A single slice becomes a stack of one, which is labelled with the name of its input.
 
-    Joined inputs are the new slices, unless they suit the model as its last mode.
+    Joined inputs are the new slices, unless they suit the model as its last, unshared mode.
     """
     shape, mode = data.entries.shape, fitted.symmetry.index(free)
-    if (
-        data.notes.get("is_joined")
-        and len(shape) == len(fitted.shape)
-        and not _suits(shape, fitted, free)
-    ):
+    is_in_place = _suits(shape, fitted, free) and fitted.symmetry.count(fitted.symmetry[-1]) == 1
+    if data.notes.get("is_joined") and len(shape) == len(fitted.shape) and not is_in_place:
         axes = [*range(mode), len(shape) - 1, *range(mode, len(shape) - 1)]
         labels = {axes.index(place): names for place, names in data.labels.items()}
         observed = None if data.observed is None else data.observed.transpose(axes)
