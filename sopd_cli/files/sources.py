@@ -100,5 +100,10 @@ class ReadOptions:
         if unknown := sorted(set(self.labels) - set(symmetry.letters)):
             raise UsageError(f"--labels names {unknown[0]!r}, which is not in '{self.symmetry}'")
 
+    @property
+    def order(self) -> int | None:
+        """How many modes the symmetry gives the input."""
+        return len(self.symmetry) + self.each if self.symmetry else None
+
 
 DEFAULTS = ReadOptions()

@@ -102,9 +102,11 @@ def _without_notes(
         text = "".join(own for _, own in held)
         lines = text.split("\n")
         filled = dict(filled_lines(lines, first_line))
-        if start := notes_start(filled, layout.separator, layout.width):
+        start = notes_start(filled, layout.separator, layout.width)
+        if start and not layout.has_rows_like(filled[start]):
             warnings.append(
-                f"Left out as notes: line {start} ({shown(filled[start])}) and all below."
+                f"Left out as notes: line {start} ({shown(filled[start])}) and all below. "
+                "If they are data, write NA for their gaps."
             )
             text = "\n".join([*lines[: start - first_line], ""])
         yield first_line, text

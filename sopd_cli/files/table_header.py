@@ -14,7 +14,13 @@ from itertools import chain, pairwise
 
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
-from sopd_cli.files.table_numbers import MISSING, any_number, mostly_fractions, mostly_numbers
+from sopd_cli.files.table_numbers import (
+    DASHES,
+    MISSING,
+    any_number,
+    mostly_fractions,
+    mostly_numbers,
+)
 
 SAMPLE_COLUMNS = 200
 SURE, UNSURE = 4, 3
@@ -92,6 +98,8 @@ def _weigh_numbers(row: Row, below: list[Row]) -> tuple[str, int]:
     (corner, *names), first, cells = row, [r[0] for r in below], [r[1:] for r in below]
     is_frame = len(names) > 1 and _are_names(names) and _are_names(first)
     doubt = UNSURE * (is_frame and names != first and _is_foreign(names, cells))
+    if is_frame and corner in DASHES and DASHES.isdisjoint(chain(*below)):  # so it is no gap
+        return "framed", max(doubt, _frame_points(corner, names, first, cells))
     if not (corner and mostly_numbers(first) and any_number(corner) is not None):
         if is_frame:
             return "headed", max(doubt, _frame_points(corner, names, first, cells))

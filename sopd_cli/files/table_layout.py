@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import chain, pairwise, product, takewhile
 from operator import not_
 from pathlib import Path
 from typing import TextIO
@@ -17,7 +17,13 @@ from sopd_cli.files.container import shown
 from sopd_cli.files.labels import tidy
 from sopd_cli.files.pipes import GZIP, first_bytes
 from sopd_cli.files.table_header import NO_OPTION, Row, header_of
-from sopd_cli.files.table_numbers import DASHES, any_number, mostly_numbers, parse_number
+from sopd_cli.files.table_numbers import (
+    DASHES,
+    any_number,
+    mostly_fractions,
+    mostly_numbers,
+    parse_number,
+)
 
 SEPARATORS = ("\t", ";", ",", "|")  # in a tie, a comma is more likely a decimal mark
 COMMENTS = ("#", "%")
@@ -29,7 +35,7 @@ _CONTENT = re.compile(f'[^\\s"{"".join(SEPARATORS)}]')
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _OPEN_QUOTE = re.compile(f'(^|[{"".join(SEPARATORS)}])"[^"]*$')
 _QUOTED = re.compile(r'("[^",]*"\W)+"[^",]*\d"')
-_NOTE = re.compile(r"\*+ ?\w+ |(note|source)s?[:.]", re.IGNORECASE)
+_NOTE = re.compile(r"\*+ ?\w+ |(note|source)s?(:|\. )", re.IGNORECASE)
 _NO_NAME = re.compile(r"Unnamed: 0|\.\.\.1")  # what pandas and readr call an unnamed first column
 
 
@@ -62,6 +68,15 @@ class Layout:
         labels = list(map(self.column, columns))
         combinations = math.prod(len(set(column)) for column in labels)
         return 3 < len(self.sample) == len(set(zip(*labels, strict=True))) > combinations / 2
+
+    def has_rows_like(self, line: str) -> bool:
+        """Whether a line has every cell, and a label of the table's, or `s9` below `s8`."""
+        row, names = _cells(line, self.separator), [] if self.is_numeric(0) else self.header
+        labels, own = (
+            {re.sub(r"\d+", "0", cell) for cell in cells if any_number(cell) is None}
+            for cells in (chain(names or [], *self.sample), row)
+        )
+        return len(row) == self.width and not labels.isdisjoint(own)
 
     def filled_columns(self) -> list[int]:
         """All columns but the empty margins that a spreadsheet adds."""
@@ -254,6 +269,15 @@ def _find_header(
     if start not in rows:
         return None, start
     row, *below = body
+    if stated not in ("plain", "long") and (depth := _numbered_levels(body)):
+        if stated in ("auto", "matrix"):
+            raise SopdError(
+                f"its first {depth} rows look like the levels of a pandas MultiIndex; give "
+                "--layout headed for a matrix below them, or plain if they are data; for a "
+                "tensor, stack the levels in pandas and save that"
+            )
+        stated = "headed" if stated == NO_OPTION else stated
+        return header_of(row, below, stated), [p for p in rows if p >= start][depth]
     following = next((line for p, line in lines.items() if p > start), '"')
     if stated in ("auto", "matrix", NO_OPTION) and _quotes_names(lines[start], following):
         stated = "headed"
@@ -263,6 +287,18 @@ def _find_header(
     above = next((lines[p] for p in reversed(lines) if p < start), "")
     names = _cells(above[1:], separator) if above.startswith(COMMENTS) else []  # numpy.savetxt's
     return header_of(names, body, "long") if len(names) == len(row) else None, start
+
+
+def _numbered_levels(rows: list[Row]) -> int:
+    """How many rows cross their labels, as `0,0,1,1` above `0,1,0,1`, if some are numbers."""
+    for depth, corner in product(range(2, min(len(rows), 4)), range(3)):
+        levels = [row[corner:] for row in rows[:depth]]
+        labels = list(map(dict.fromkeys, levels))
+        is_grid = min(map(len, labels)) > 1 and math.prod(map(len, labels)) == len(levels[0])
+        if is_grid and list(zip(*levels, strict=True)) == list(product(*labels)):
+            is_chance = max(map(len, labels)) == 2 and not mostly_fractions(rows[depth][corner:])
+            return depth * (any(map(_numbers_in, levels)) and not (is_chance and rows[0][0]))
+    return 0
 
 
 def _are_units(row: Row, data: Row) -> bool:

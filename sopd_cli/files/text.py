@@ -17,7 +17,8 @@ from sopd_cli.files.matrix_table import (
     names_the_rows,
     read_matrix_table,
 )
-from sopd_cli.files.sources import MATRIX_LAYOUTS, ReadOptions
+from sopd_cli.files.sources import DEFAULTS, MATRIX_LAYOUTS, ReadOptions
+from sopd_cli.files.stacked_table import block_height, unstacked
 from sopd_cli.files.table_header import NO_OPTION
 from sopd_cli.files.table_layout import (
     COMMENTS,
@@ -70,23 +71,19 @@ class TextFile(Container):
             columns = pick_columns(options.columns, layout.header or [], layout.width)
         else:
             columns = layout.filled_columns()
-        if stated in ("auto", "long") and not any(
-            VALUES.fullmatch(layout.name(i)) for i in columns
-        ):
-            own = columns[1:] if _numbers_the_rows(layout, columns[0]) else columns
-            if count := count_label_columns(layout, own, options):
-                load = partial(
-                    read_wide_table, self.path, layout, own[:count], own[count:], options
-                )
-                return self._sized(load, listed=True)
+        own = columns[1:] if _numbers_the_rows(layout, columns[0]) else columns
+        has_values = any(VALUES.fullmatch(layout.name(i)) for i in columns)
+        may_be_wide = stated in ("auto", "long") and not has_values
+        if may_be_wide and (count := count_label_columns(layout, own, options)):
+            load = partial(read_wide_table, self.path, layout, own[:count], own[count:], options)
+            return self._sized(load, listed=True)
         if not (self._is_long(layout, columns) if stated == "auto" else stated == "long"):
             return self._sized(partial(self._read_matrix, layout, columns), listed=False)
         is_bare = layout.separator is None and not layout.header and not options.columns
         if is_bare and all(map(layout.is_numeric, columns)):
             return self._sized(partial(read_frostt, self.path, layout, options), listed=True)
         if not options.columns:
-            columns = columns[1:] if _numbers_the_rows(layout, columns[0]) else columns
-            columns = columns if options.count_rows else values_last(layout, columns)
+            columns = own if options.count_rows else values_last(layout, own)
         return self._sized(partial(self._read_long, layout, columns, stated), listed=True)
 
     def _sized(self, load: Callable[[], Data], listed: bool) -> Variable:
@@ -105,6 +102,9 @@ class TextFile(Container):
             bare = replace(layout, header=None)
             return is_unnamed and is_listed and _lists_entries(bare, columns, options)
         if not names_the_rows(layout, columns[0]):
+            is_open = options.order == 3 and not layout.fills_a_grid(columns[:-1])
+            if is_open and block_height(self.path, layout.skip) == len(columns):
+                return len(columns) == 4 and _lists_entries(layout, columns, DEFAULTS)
             return _lists_entries(layout, columns, options)
         names = layout.column(columns[0])
         is_square = set(names) <= set(layout.header or ())  # whose names may repeat
@@ -128,7 +128,10 @@ class TextFile(Container):
 
     def _read_matrix(self, layout: Layout, columns: list[int]) -> Data:
         data = read_matrix_table(self.path, layout, columns, self.options)
-        if self.options.columns:
+        may_be_stack = not (self.expects_matrix or 0 in data.labels)
+        if may_be_stack and (height := block_height(self.path, layout.skip)):
+            data = unstacked(data, height, self.options)
+        if self.options.columns or data.entries.ndim > 2:
             return data
         is_guessed = self.options.layout in ("auto", "matrix") and not layout.header
         first_row = data.entries[0].tolist()
@@ -164,7 +167,7 @@ def _numbers_the_rows(layout: Layout, first: int) -> bool:
 
 def _lists_entries(layout: Layout, columns: list[int], options: ReadOptions) -> bool:
     """Whether a table of nothing but numbers is a long table rather than a matrix."""
-    order = len(options.symmetry) + options.each if options.symmetry else 0
+    order = options.order or 0
     if len(columns) < 3 or order > 2:
         return len(columns) > 2
     is_too_wide = order == 2 and len(columns) > 3 and not VALUES.fullmatch(layout.name(columns[-1]))

@@ -18,8 +18,8 @@ def count_label_columns(layout: Layout, columns: list[int], options: ReadOptions
     if names[-1].isdecimal():  # as pandas numbers columns, after the names of its index
         leading += [n for n, name in enumerate(names) if not name.isdecimal()]
     count = least = max(leading, default=0) + 1
-    if options.symmetry:
-        count = len(options.symmetry) + options.each - 1
+    if options.order:
+        count = options.order - 1
     is_named_once = len(set(names[count:])) == len(names) - count
     if options.count_rows or not is_named_once or not max(least, 2) <= count <= len(columns) - 2:
         return None

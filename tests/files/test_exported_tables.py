@@ -1,6 +1,7 @@
 """Tables as statistics packages and instruments export them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -177,3 +178,41 @@ def test_any_other_dash_may_be_a_zero(text, refusal):
     for table in (TABLES["named"].replace("4.5", "-"), TABLES["long"].replace("2", "-")):
         message = refusal(text(table))
         assert "line 3" in message and "a gap or a zero" in message
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",a,b,c\ns1,1.5,2,3\ns2,4,5.5,6\n\ns3,7,,\ns4,,,\n",
+        ",a,b,c\na,1.5,2,3\nb,2,5,\n\nc,3,,\n",
+        ",a,b,c\nsink,1.5,2,3\npipe,2,5,1\nsource.1,3,,\n",
+        "site,test,value\nx,p,1\nx,q,2\ny,p,3\ny,q,4\n\nz,p,\nz,q,\n",
+        "dose,test,value\n1,p,1\n1,q,2\n2,p,3\n2,q,4\ncontrol,p,\n",
+    ],
+)
+def test_last_rows_with_gaps_are_no_notes(text, full, content):
+    spelled_out = content.replace(",\n", ",NA\n")
+    assert_array_equal(full(text(content)), full(text(spelled_out)))
+
+
+def test_a_lone_dash_in_the_corner_is_a_frames(text):
+    for table in (TABLES["frame"], ",1,2,3\n1,0,2,3\n2,2,0,1\n3,3,1,0\n"):
+        dashed, clean = read(text("-" + table)), read(text(table))
+        assert_array_equal(dashed.entries, clean.entries)
+        assert dashed.labels == clean.labels
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize(
+    "levels", [[[0, 1], [0, 1]], [[2020, 2021], [1, 2, 3]], ["ab", [1, 2]], [[0, 1]] * 3]
+)
+def test_levels_of_numbered_columns_are_no_data(text, full, refusal, levels, index):
+    columns = pd.MultiIndex.from_product(map(list, levels))
+    matrix = np.random.default_rng(0).random((5, len(columns)))
+    name = text(pd.DataFrame(matrix, columns=columns).to_csv(index=index))
+    assert "MultiIndex" in refusal(name)
+    assert_array_equal(full(name, layout="headed"), matrix)
+
+
+def test_counts_may_cross_by_chance(text, full):
+    assert full(text("1,1,0,0\n1,0,1,0\n0,1,1,1\n0,0,1,1\n")).shape == (4, 4)
