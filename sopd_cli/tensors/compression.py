@@ -8,7 +8,8 @@ it shrinks (the sequentially truncated HOSVD). A larger one is touched only thro
 keep a single mode. Modes without a basis yet are projected on Gaussian vectors, which makes the
 first basis that of a randomised range finder, and that letter is revisited at the end, which acts
 as a power iteration. Successive turns share their projection on letters that wait, so that two
-passes usually serve them all.
+passes usually serve them all. Under heavy noise that is too rough to rank rival models by. So a
+compression for a race starts from the bases of a narrower one, and gives every letter two turns.
 
 A mode that is longer than all the others together goes first and alone, since a projection that
 keeps it could be as large as the tensor.
@@ -63,6 +64,7 @@ def compress(
     symmetry: Symmetry,
     sizes: dict[str, int],
     random: Callable[[], np.random.Generator],
+    narrower: Callable[[], Factors] | None = None,
 ) -> Compression:
     """Compress the letters in `sizes` to at most those sizes. Other letters stay whole."""
     if tensor.streamed:
@@ -81,14 +83,18 @@ def compress(
     is_tall = full[longest] ** 2 > tensor.size and full[longest] > 4 * sizes[longest]
     if is_tall and tensor.is_array and tensor.size > SKETCH_ABOVE:
         return _longest_first(tensor, symmetry, sizes, longest, random)
-    if is_held and tensor.size <= (SKETCH_ABOVE if shrinks_much else copy_limit(tensor)):
+    exact_up_to = (0 if narrower else SKETCH_ABOVE) if shrinks_much else copy_limit(tensor)
+    if is_held and tensor.size <= exact_up_to:
         core, bases = tensor.beside_entries(lambda own: _truncate_in_turn(own, symmetry, sizes))
     elif tensor.is_sparse:
         from sopd_cli.tensors.sparse_bases import sample_bases
 
         core, bases = sample_bases(tensor, symmetry, sizes, random())
     else:
-        core, bases = tensor.beside_entries(lambda own: _sweep(own, symmetry, sizes, random()))
+        known = narrower() if narrower else {}
+        core, bases = tensor.beside_entries(
+            lambda own: _sweep(own, symmetry, sizes, random(), known)
+        )
     return Compression(DenseTensor(np.ascontiguousarray(core)), bases)
 
 
@@ -134,17 +140,25 @@ def _truncate_in_turn(
 
 
 def _sweep(
-    tensor: Tensor, symmetry: Symmetry, sizes: dict[str, int], random: np.random.Generator
+    tensor: Tensor,
+    symmetry: Symmetry,
+    sizes: dict[str, int],
+    random: np.random.Generator,
+    known: Factors,
 ) -> tuple[Array, Factors]:
     full, xp = symmetry.sizes(tensor.shape), namespace(tensor.norms)
     bases = {}
     for letter, size in sizes.items():
-        shape = (tensor.count, min(size, full[letter]), full[letter])
-        bases[letter] = xp.asarray(random.standard_normal(shape))
+        rows = random.standard_normal((tensor.count, min(size, full[letter]), full[letter]))
+        if letter in known:
+            rows[:, : known[letter].shape[1]] = known[letter] * full[letter] ** 0.5  # as long
+        bases[letter] = xp.asarray(rows)
     first, *others = sizes
     # A shared letter improves on its own basis, so it can be revisited at once; and the pass for an
     # unshared letter leaves the core.
     turns = [first, first, *others] if first in symmetry.shared else [first, *others, first]
+    if known:
+        turns = 2 * [*sizes]
     source: Tensor | Partial = tensor
     held: Factors = {}
     for turn, letter in enumerate(turns):

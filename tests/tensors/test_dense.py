@@ -188,3 +188,22 @@ def test_gaps_add_nothing_to_the_error_where_an_inner_mode_is_long(fit, monkeypa
     result = fit(array, rank=2, starts=1)
     error = np.sqrt(np.nansum((array - result.to_tensor()) ** 2) / np.nansum(array**2))
     assert result.relative_error == pytest.approx(error)
+
+
+@pytest.mark.parametrize("spec", ["iik", "ijk"])
+def test_a_compression_that_improves_on_another_holds_weak_components(spec):
+    array, truth = sopd_cli.generate(spec, (90, 90, 100), 6, noise=5)
+    tensor, symmetry = dense.DenseTensor(array[None]), parse_symmetry(spec)
+
+    def compressed(size, narrower=None):
+        sizes = dict.fromkeys(symmetry.letters, size)
+        return compression.compress(
+            tensor, symmetry, sizes, lambda: np.random.default_rng(0), narrower
+        )
+
+    first, second = compressed(12), compressed(12, lambda: compressed(10).bases)
+    before, after = (
+        np.linalg.norm(own.bases["k"][0] @ truth.factors["k"], axis=0).min()
+        for own in (first, second)
+    )
+    assert 1 - after < (1 - before) / 2

@@ -18,6 +18,7 @@ from sopd_cli.models.cp.arena import Arena, Doubt
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.probes import as_terms, own_energies
 from sopd_cli.solvers.racing import count_at_best
 
 TINY_WORK = 250_000  # multiplications per pass, below which the core saves nothing
@@ -25,6 +26,7 @@ TINY_WORK = 250_000  # multiplications per pass, below which the core saves noth
 SPARE_RACE_WORK, FAINT_RACE_WORK = 300_000, 15_000_000
 WHOLE_RACE_WORK = 500_000  # up to which they race on the whole tensor
 FAITHFUL = 0.98  # of what a model explains; a core that holds less may have missed components
+CROWDED = 0.25  # of the weakest component, in the last direction of such a core
 CONFIRMED = 4  # starts that reached the best optimum
 
 
@@ -45,7 +47,7 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     fits, doubt = core.exchange(fits)
     fits = core.lifted(fits)
     if wanted or workspace.tensor.streamed:  # whose search would read the file hundreds of times
-        return whole.finish(_race(whole, fits, doubt, init)[0] if doubt else fits)
+        return whole.finish(_race(whole, _track(whole), fits, doubt, init)[0] if doubt else fits)
     if core.is_core and not _calls_for_a_race(whole, doubt):
         if doubt:
             workspace.quicken()
@@ -59,12 +61,13 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
 def _search(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:
     is_misjudged = False
     if _calls_for_a_race(whole, doubt):
-        fits, pool = _race(whole, fits, doubt, init)
+        track = _track(whole)
+        fits, pool = _race(whole, track, fits, doubt, init)
         if len(fits.ids) > 1:
             return fits
         if whole.work > WHOLE_RACE_WORK:
             fits = whole.descend(fits)
-        is_misjudged = 1 - pool.best().loss[0] ** 2 < FAITHFUL * (1 - fits.loss[0] ** 2)
+        is_misjudged = track.is_core and _is_too_small(track, pool.best(), fits)
         if count_at_best(pool) >= CONFIRMED and not is_misjudged:
             return fits
         whole.workspace.quicken()
@@ -85,12 +88,26 @@ def _calls_for_a_race(whole: Arena, doubt: Doubt) -> bool:
     return bool(doubt) and (whole.work <= limit or not _is_near_noise(whole, doubt))
 
 
-def _race(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> tuple[Fits, Fits]:
+def _is_too_small(core: Arena, winner: Fits, on_whole: Fits) -> bool:
+    """Whether it lost much of the model, or is so full that a rival term may lie outside."""
+    if 1 - winner.loss[0] ** 2 < FAITHFUL * (1 - on_whole.loss[0] ** 2):
+        return True
+    weakest = own_energies(core.objective, as_terms(core.objective, winner.factors)).min()
+    return bool(core.workspace.last_energy > CROWDED * weakest)
+
+
+def _track(whole: Arena) -> Arena:
+    """Where starts are to race."""
+    if whole.work <= WHOLE_RACE_WORK and not whole.workspace.tensor.streamed:
+        return whole
+    roomy = whole.workspace.roomier()
+    return Arena(roomy, roomy.core)
+
+
+def _race(
+    whole: Arena, track: Arena, fits: Fits, doubt: Doubt, init: str | Result
+) -> tuple[Fits, Fits]:
     """Each tensor's best fit after a race, and all the fits that ran."""
-    track = whole
-    if whole.work > WHOLE_RACE_WORK or whole.workspace.tensor.streamed:
-        roomy = whole.workspace.roomier()
-        track = Arena(roomy, roomy.core)
     pool = contest.race(track, track.lowered(fits), doubt, init)
     others = take(fits, ~np.isin(fits.owners, doubt.members))
     return join(others, contest.winners(whole, track, pool)).best(), pool

@@ -26,7 +26,7 @@ LARGE_RESIDUAL = 0.1  # above this, starts make steady progress, so they can be 
 SLIGHT_WORK, CHEAP_WORK = 200_000, 1_500_000
 SEARCH_WORK = 150_000_000  # for one pass of all the starts of a search
 LEAST_STARTS = 15  # where they disagree
-FINALISTS = 5
+FINALISTS = 4
 WIDE_HEAT = 8  # starts, from which some are swaps
 SWAP_PROBES = 12
 # Alone, a tensor's extra starts ride in the same NumPy calls. In a stack each is paid for in full.

@@ -113,7 +113,10 @@ class Lineage:
         highest = self._highest_served(workspace.rank)
         if (rank := widening * highest) not in self.donors:
             kept = {own: donor for own, donor in self.donors.items() if own == highest}
-            self.donors = kept | {rank: workspace.beside(rank)}
+            donor = workspace.beside(rank)
+            if workspace.tensor.size > SKETCH_ABOVE and not workspace.tensor.streamed:
+                donor.improve_on(kept[highest] if widening > 1 else workspace.beside(rank))
+            self.donors = kept | {rank: donor}
         return self.donors[rank]
 
     def _highest_served(self, rank: int) -> int:

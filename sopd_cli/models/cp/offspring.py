@@ -19,7 +19,6 @@ from sopd_cli.algebra.arrays import TINY, Factors
 from sopd_cli.algebra.trees import join, take
 from sopd_cli.models.cp.arena import Arena
 from sopd_cli.models.cp.ladder import BLURRED, ONLY, extended, largest_overlap
-from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.solvers.exchange import NOISE_SPREAD
 from sopd_cli.solvers.probes import Terms, as_terms, own_energies, remainders
 
@@ -53,7 +52,7 @@ def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: flo
         model, terms = _probed(track, parent, probes, steps)
         if not (track.is_core and is_apart):
             break
-        last = _last_energy(track.workspace)
+        last = track.workspace.last_energy
         if last <= NOISE_SPREAD * whole.noise_share * error**2:
             break
         unseen, hidden = 1, last / (terms.weights[0, 0] ** 2 + TINY)
@@ -74,7 +73,6 @@ def offspring(whole: Arena, tracks: Iterator[Arena], parent: Factors, error: flo
 
 
 def _into_noise(whole: Arena, parent: Factors) -> Factors:
-    whole.workspace.quicken()
     probes = int(np.clip(whole.noise_share / PROBE_WORTH, *DEEP_PROBES))
     return _grown(*_probed(whole, parent, probes, DEEP_STEPS, splits=True), _effort(whole) * TRIED)
 
@@ -85,17 +83,11 @@ def _probed(
     """The parent's terms on this track, and its residual's."""
     if track.is_core:
         parent = track.workspace.compression.lower(parent, ONLY)
+    else:
+        track.workspace.quicken()
     model, random = as_terms(track.objective, parent), track.runner.random("grow")
     probes = track.affordable(probes)
     return model, remainders(track.objective, model, random, probes, steps, splits)
-
-
-def _last_energy(workspace: Workspace) -> float:
-    """The share of the tensor in the core's last direction, which a term outside it may match."""
-    core, bases = workspace.compression
-    entries, modes = core.as_stack()[0], workspace.symmetry.modes
-    last = max(np.linalg.norm(entries.take(-1, modes[letter][0])) for letter in bases)
-    return float(last / workspace.tensor.norms[0]) ** 2
 
 
 def _effort(track: Arena) -> int:

@@ -1,6 +1,7 @@
 """What the plans for one CP fit share: the objectives, the compression and the starts."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -55,6 +56,7 @@ class Workspace:
         self.whole: Objective = least_squares(self.tensor, self.symmetry, settings.ridge)
         self.is_roomy = self.tensor.streamed  # a streamed tensor's only compression must serve all
         self.parent: Result | None = None  # in a sweep, the model of the rank below
+        self._narrower: Callable[[], Factors] | None = None  # bases for its compression to improve
         self._sharpener: type[CpMethod] | None = None
 
     @property
@@ -72,7 +74,12 @@ class Workspace:
             return self
         roomy = self.beside(self.rank)
         roomy.is_roomy = True
+        roomy.improve_on(self)
         return roomy
+
+    def improve_on(self, narrower: Workspace) -> None:
+        """Compress from where that one's compression ended."""
+        self._narrower = lambda: narrower.compression.bases
 
     def lesser(self, rank: int) -> Workspace:
         """For finding a start at a lower rank, on the same core."""
@@ -87,7 +94,7 @@ class Workspace:
 
     @cached_property
     def compression(self) -> Compression:
-        return self.compress(self.core_sizes)
+        return self.compress(self.core_sizes, self._narrower)
 
     @property
     def core_size(self) -> int:
@@ -112,6 +119,13 @@ class Workspace:
             saves_little = all(self.sizes[letter] <= 2 * size for letter in letters)
         # The starts don't need the eliminated letter to be compressed.
         return others if saves_little else dict.fromkeys(letters, size)
+
+    @property
+    def last_energy(self) -> float:
+        """The tensor's share in the core's last direction, which a term outside it may match."""
+        (core, bases), modes = self.compression, self.symmetry.modes
+        slices = (core.as_stack()[0].take(-1, modes[letter][0]) for letter in bases)
+        return float(max(map(np.linalg.norm, slices), default=0) / self.tensor.norms[0]) ** 2
 
     def core_entries(self, sizes: dict[str, int]) -> int:
         """Of one tensor, once these letters are compressed to at most these sizes."""
@@ -272,9 +286,12 @@ class Workspace:
         members = np.arange(self.tensor.count)
         return self.compression.lift(factors, members) if objective is self.whole else factors
 
-    def compress(self, sizes: dict[str, int]) -> Compression:
+    def compress(
+        self, sizes: dict[str, int], narrower: Callable[[], Factors] | None = None
+    ) -> Compression:
         if not sizes:
             return Compression(self.tensor, {})
         self.require_room(sizes)
         self.runner.announce("compress")
-        return compress(self.tensor, self.symmetry, sizes, lambda: self.runner.random("sketch"))
+        random = partial(self.runner.random, "sketch")
+        return compress(self.tensor, self.symmetry, sizes, random, narrower)
