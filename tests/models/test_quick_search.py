@@ -31,6 +31,7 @@ def without_a_best_fit():
     [
         (noisy, {"rank": 6}),
         (noisy, {"rank": range(4, 7)}),
+        (noisy, {"rank": 6, "ignore_diagonal": True}),
         (positive, {"rank": 5, "nonnegative": "ijk"}),
         (without_a_best_fit, {"rank": 3}),
     ],
@@ -39,7 +40,8 @@ def test_a_search_in_single_precision_ends_as_an_exact_one_does(make, options, m
     tensor, sharpened, were_quick = make(), Workspace.sharpened, []
 
     def watched(workspace, fit):
-        were_quick.append("_remainder" in vars(workspace.whole.tensor))
+        seen = workspace.whole.tensor
+        were_quick.append("_remainder" in vars(seen.values if seen.has_gaps else seen))
         return sharpened(workspace, fit)
 
     monkeypatch.setattr(Workspace, "sharpened", watched)
@@ -50,8 +52,10 @@ def test_a_search_in_single_precision_ends_as_an_exact_one_does(make, options, m
     pairs = zip(
         *(own.ranks.values() if own.ranks else [own] for own in (quick, exact)), strict=True
     )
+    kept = 1 - np.eye(*tensor.shape[:2])[..., None] * options.get("ignore_diagonal", False)
     for ours, theirs in pairs:
-        true_error = np.linalg.norm(tensor - ours.to_tensor()) / np.linalg.norm(tensor)
+        misfit = kept * (tensor - ours.to_tensor())
+        true_error = np.linalg.norm(misfit) / np.linalg.norm(kept * tensor)
         assert ours.relative_error == pytest.approx(true_error, rel=3e-11, abs=0)
         assert ours.relative_error == pytest.approx(theirs.relative_error, rel=1e-4)
         assert ours.status == theirs.status

@@ -101,6 +101,10 @@ class ObservedSearch(Search):
         workspace.compression = filled.compression
         return workspace
 
+    def quicken(self, error: float) -> None:
+        """Before a long search among fits of about this error."""
+        self.workspace.quicken(self.method)
+
     def is_ready(self, factors: Factors) -> bool:
         """Whether a start had better skip its steps on the core."""
         return False
@@ -138,7 +142,7 @@ class ObservedSearch(Search):
         for _ in range(self.rank + 1):
             is_convincing, factors = self.examine(best)
             if not is_convincing or best.is_unfinished[0]:
-                self.workspace.quicken(self.method)
+                self.quicken(best.error[0])
             # Where starts are cheap, a slow fit gains more from the race than from one more trial.
             is_slow = best.is_unfinished[0] and self.work <= CHEAP_WORK and not self.is_scarce
             if factors is None or is_slow:

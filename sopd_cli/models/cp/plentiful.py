@@ -8,6 +8,7 @@ spectrum does, leave the race to the observed entries. Even then, the slices wit
 eliminated mode can be compressed.
 """
 
+from copy import copy
 from functools import cached_property
 
 from sopd_cli.algebra.trees import join
@@ -23,10 +24,12 @@ from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.incomplete import FEW, MaskedTensor
 from sopd_cli.tensors.refilling import refilled_with
+from sopd_cli.tensors.split import SplitTensor, suits_splitting
 from sopd_cli.tensors.whole_slices import shortened
 
 ROUND_STEPS, FEW_GAPS_STEPS = 8, 4
 PROGRESS = 0.9  # of the error before a round, which earns another
+LARGE = 0.03  # an error
 FAITHFUL = 0.1  # the most `BorrowedCurvature.mismatch`
 
 
@@ -52,6 +55,17 @@ class PlentifulSearch(ObservedSearch):
         else:
             return super().resolve(best, init, wanted)
         return self.finish(join(best, rivals).best())
+
+    def quicken(self, error: float) -> None:
+        """Gaps add to a `SplitTensor`'s remainder, so they must be few, and the residual large."""
+        workspace, values = self.workspace, self.tensor.values
+        if self.objective.tensor is not self.tensor or 1 - self.tensor.coverage >= FEW:
+            return
+        if error > LARGE and suits_splitting(values, workspace.core_entries(workspace.core_sizes)):
+            workspace.quick = quick = copy(self.tensor)
+            quick.values = SplitTensor(values, workspace.symmetry, workspace.compression)
+            workspace.quicken(self.method)
+            self._borrowed.tensor = self.objective.tensor
 
     def has_stand_in(self, best: Fits) -> bool:
         return self._is_dear and self._borrowed.mismatch(best.factors) < FAITHFUL
