@@ -32,7 +32,8 @@ def part(rows, columns):
 
 def assert_scored_as(layer, path="new.sopd.h5"):
     result, expected = sopd_cli.load(path), sopd_cli.project("old.sopd.h5", layer, free="k")
-    np.testing.assert_allclose(result.scores("k"), expected.scores("k"), atol=1e-6)
+    # The slices fix the scores, but for the sign of a DEDICOM group that relates to no other.
+    np.testing.assert_allclose(result.to_tensor(), expected.to_tensor(), atol=1e-7)
     np.testing.assert_allclose(result.arrays["residuals"], expected.arrays["residuals"], atol=1e-6)
     assert result.labels["i"] == NAMES
 
@@ -43,7 +44,9 @@ def assert_scored_as(layer, path="new.sopd.h5"):
 )
 def test_a_list_may_lack_actors(sopd, command, unlisted):
     write_list("old.csv", STACK)
-    write_list("new.csv", layer := part(PRESENT, PRESENT))
+    layer = part(PRESENT, PRESENT)
+    layer[np.ix_([6, 1], [4, 3])] = layer[np.ix_([4, 3], [6, 1])] = np.nan
+    write_list("new.csv", layer)
     sopd(f"{command} old.csv -r 2")
     run = sopd(f"project old.sopd.h5 new.csv --unlisted {unlisted}")
     assert (run.exit_code, run.stderr) == (0, "")
@@ -84,7 +87,7 @@ def test_a_new_actor_is_named(sopd):
 
 def test_zeros_under_a_model_of_gaps_get_a_warning(sopd):
     write_list("old.csv", STACK)
-    write_list("new.csv", part(PRESENT, PRESENT))
+    write_list("new.csv", np.where(np.eye(8), part(PRESENT, PRESENT), np.nan))
     sopd("decompose old.csv -r 2 --unlisted missing")
     assert "fitted with --unlisted missing" in sopd("project old.sopd.h5 new.csv").stderr
     assert not sopd("project old.sopd.h5 new.csv --unlisted missing --force").stderr
@@ -146,12 +149,18 @@ def test_as_many_joined_slices_as_rows_are_still_new_slices(sopd):
     assert sopd("project old.sopd.h5 new --join -o new.h5").lines[0]["relative_error"] < 1e-5
 
 
-def test_a_full_table_that_lacks_a_label_is_not_silently_given_zeros(sopd):
+@pytest.mark.parametrize("spec", ["ijk", "iik"])
+def test_a_full_table_that_lacks_a_label_is_not_given_zeros(sopd, spec):
     write_list("old.csv", STACK)
     write_list("new.csv", part(PRESENT, PRESENT))
-    sopd("decompose old.csv -r 2 -s ijk")
-    assert "--unlisted missing" in sopd("project old.sopd.h5 new.csv --free k").stderr
+    sopd(f"decompose old.csv -r 2 -s {spec}")
+    run = sopd("project old.sopd.h5 new.csv --free k")
+    assert run.exit_code == 1 and "--unlisted missing" in run.stderr
     assert not sopd("project old.sopd.h5 new.csv --free k --unlisted missing -o gaps.h5").stderr
+    Path("names.txt").write_text("\n".join(NAMES))
+    named = "--labels i=names.txt --labels j=names.txt"
+    assert sopd(f"project old.sopd.h5 new.csv --free k {named}").exit_code == 0
+    assert_scored_as(np.nan_to_num(part(PRESENT, PRESENT)))
 
 
 def test_half_a_list_gets_only_advice_that_project_takes(sopd):

@@ -7,6 +7,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.errors import SopdError
 from sopd_cli.models.problem import labels_by_letter
 from sopd_cli.models.projection.matching import unknown_label
 from sopd_cli.models.result import Result
@@ -50,14 +51,15 @@ def with_all_rows(data: Data, fitted: Result, free: str) -> Data:
     shape = tuple(len(known.get(mode, own)) for mode, own in enumerate(places))
     data = replace(data, labels=data.labels | known)
     absent = [known[m][row] for m in known for row in np.setdiff1d(range(shape[m]), places[m])]
-    # A network leaves out its idle actors, but a full table lacks what wasn't measured.
-    is_full = len(set(spec)) == len(spec) and len(values) > max(
-        FULL_ABOVE * math.prod(entries.shape), FEW
-    )
-    if absent and (not is_list or (is_full and not leaves_gaps(data))):
-        lack = f"The data lacks {len(set(absent))} of the model's labels, such as {absent[0]!r}."
-        meaning = "zeros; give --unlisted missing if they are gaps" if is_list else "gaps"
-        data.warnings = [*data.warnings, f"{lack} Their entries are {meaning}."]
+    if absent:
+        lack = f"lacks {len(set(absent))} of the model's labels, such as {absent[0]!r}"
+        if not is_list:
+            data.warnings = [*data.warnings, f"The data {lack}. Their entries are gaps."]
+        elif not leaves_gaps(data) and _is_full(len(values), entries.shape, spec):
+            raise SopdError(
+                f"the list is full but {lack}; give --unlisted missing if those weren't measured, "
+                "or name them with --labels if their entries are zeros"
+            )
     if is_list:
         from scipy.sparse import coo_array
 
@@ -68,6 +70,14 @@ def with_all_rows(data: Data, fitted: Result, free: str) -> Data:
     data.entries = np.full(shape, np.nan)
     data.entries[moved] = values
     return data
+
+
+def _is_full(count: int, shape: tuple[int, ...], spec: str) -> bool:
+    """A network leaves out its idle actors, but a full table lacks what wasn't measured."""
+    off_diagonals = math.prod(
+        size - spec[:mode].count(spec[mode]) for mode, size in enumerate(shape)
+    )
+    return count > max(FULL_ABOVE * off_diagonals, FEW)
 
 
 def leaves_gaps(data: Data) -> bool:
