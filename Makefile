@@ -1,6 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-SUITES ?= core planted real overcomplete reliability passes process tucker family formats separation recordings rank sweep diagnostics gaps scatter nonnegative cluster
+SUITES ?= core planted real simulated overcomplete reliability passes process tucker family formats separation recordings rank sweep diagnostics gaps scatter nonnegative cluster
 
 .PHONY: demo test test-slurm lint bench paper samples
 

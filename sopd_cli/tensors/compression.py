@@ -8,8 +8,8 @@ it shrinks (the sequentially truncated HOSVD). A larger one is touched only thro
 keep a single mode. Modes without a basis yet are projected on Gaussian vectors, which makes the
 first basis that of a randomised range finder, and that letter is revisited at the end, which acts
 as a power iteration. Successive turns share their projection on letters that wait, so that two
-passes usually serve them all. Under heavy noise that is too rough to rank rival models by. So a
-compression for a race starts from the bases of a narrower one, and gives every letter two turns.
+passes usually serve them all. Under heavy noise that is too rough to rank rival models by. For a
+race, these turns therefore start from the bases of a narrower compression, and go round twice.
 
 A mode that is longer than all the others together goes first and alone, since a projection that
 keeps it could be as large as the tensor.

@@ -4,10 +4,10 @@ Projecting all modes but one on w vectors each leaves w² numbers per row and fi
 tensor, which for a long mode is far more than the tensor holds. A contraction with a few times w
 random mixtures of the other modes' bases samples the same range, at a cost that is linear in w.
 
-But a network is mostly noise, and random mixtures of it show little else. So half of the last
-sample comes from rank-one terms that power steps have turned towards the signal. One letter's rows
-are kept orthonormal, strongest first, so that the terms don't all become the same (orthogonalised
-ALS, by Sharan and Valiant).
+But a network is mostly noise, and random mixtures of it show little else. So where memory
+allows, half of the last sample comes from rank-one terms that power steps have turned towards the
+signal. One letter's rows are kept orthonormal, strongest first, so that the terms don't all become
+the same (orthogonalised ALS, by Sharan and Valiant).
 """
 
 from weakref import finalize

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors
-from sopd_cli.algebra.multilinear import expanded
+from sopd_cli.algebra.multilinear import expanded, mode_product
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Memo, Tensor
 from sopd_cli.tensors.compression import Compression
@@ -23,6 +23,7 @@ from sopd_cli.tensors.thin import ThinTensor
 
 SPLIT_ABOVE = 60_000  # entries
 LEAST_WORK = 2_500_000  # multiplications, below which the further calls cost what a pass saves
+MANY_SLICES = 16  # of which one, in double precision, is slight beside the remainder
 SHRUNK = 8  # times fewer entries that the core must have
 
 
@@ -56,14 +57,17 @@ class SplitTensor(ThinTensor):
     def _remainder(self) -> DenseTensor:
         """Relative to the tensor's norm, which single precision may be unable to hold."""
         remainder, core = np.empty(self.entries.shape, np.float32), self.core.as_stack()
-        first, *rest = map(self.bases.get, self.spec)
-        step = max(BLOCK_ENTRIES * self.shape[0] // self.size, 1)
-        for at in range(0, self.shape[0], step):
-            slab = np.s_[at : at + step]
-            part = core[:, slab] if first is None else expanded(core, [first[..., slab]])
-            model = expanded(part, [None, *rest])
-            np.subtract(self.entries[:, slab], model, out=model)
-            np.multiply(model, 1 / (self.norms + TINY), out=remainder[:, slab])
+        mode = int(np.minimum(self.shape, MANY_SLICES).argmax())  # early ones are contiguous
+        bases = [*map(self.bases.get, self.spec)]
+        along, bases[mode] = bases[mode], None
+        step = max(BLOCK_ENTRIES * self.shape[mode] // self.size, 1)
+        for at in range(0, self.shape[mode], step):
+            cut = np.s_[at : at + step]
+            slab = (*[slice(None)] * (mode + 1), cut)
+            part = core[slab] if along is None else mode_product(core, along[..., cut].mT, mode)
+            model = expanded(part, bases)
+            np.subtract(self.entries[slab], model, out=model)
+            np.multiply(model, 1 / (self.norms + TINY), out=remainder[slab])
         single = DenseTensor(remainder)
         single.prefers_tall, single.held_entries = False, self.whole.held_entries
         return single

@@ -1,5 +1,8 @@
 """Searches with blurred passes end at the same optima, and report exact errors."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -59,3 +62,22 @@ def test_a_search_in_single_precision_ends_as_an_exact_one_does(make, options, m
         assert ours.relative_error == pytest.approx(true_error, rel=3e-11, abs=0)
         assert ours.relative_error == pytest.approx(theirs.relative_error, rel=1e-4)
         assert ours.status == theirs.status
+
+
+def test_a_fit_may_converge_on_its_last_iteration(monkeypatch):
+    monkeypatch.setattr(Workspace, "quicken", lambda *_: None)
+    needed = sopd_cli.decompose(noisy(), rank=6).iterations
+    monkeypatch.undo()
+    assert sopd_cli.decompose(noisy(), rank=6, max_iterations=needed).status == "converged"
+
+
+def test_a_sweep_frees_its_input_without_the_garbage_collector():
+    tensor = noisy().copy()
+    alive = weakref.ref(tensor)
+    gc.disable()
+    try:
+        sopd_cli.decompose(tensor, rank=range(4, 6))
+        del tensor
+        assert alive() is None
+    finally:
+        gc.enable()

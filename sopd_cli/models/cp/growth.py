@@ -32,7 +32,8 @@ from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import WEIGHTS
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import PATIENCE, finalists
-from sopd_cli.tensors.compression import SKETCH_ABOVE
+from sopd_cli.tensors.base import Tensor
+from sopd_cli.tensors.compression import SKETCH_ABOVE, Compression
 
 SHARED_RANKS = 10  # that one compression or ladder serves
 WIDENING = 3  # times the rank, for a second core where the first proves too small
@@ -49,7 +50,8 @@ class Lineage:
     may_grow: bool = True  # unless the user has chosen the number of starts
     parent: Result | None = None  # the model of the rank below
     shape: Shape = ()  # of the tensor or stand-in that the next two belong to
-    donors: dict[int, Workspace] = field(default_factory=dict)  # of compressions, by their rank
+    # By the rank that they serve, each with its `Workspace.quick`.
+    compressions: dict[int, tuple[Compression, Tensor]] = field(default_factory=dict)
     ladders: dict[range, Ladder | None] = field(default_factory=dict)
 
     def name(self, rank: int) -> str:
@@ -60,9 +62,9 @@ class Lineage:
     def plan(self, workspace: Workspace) -> Fits:
         whole, error = Arena(workspace, workspace.whole), 1.0
         if self.shape != workspace.tensor.shape:
-            self.shape, self.donors, self.ladders = workspace.tensor.shape, {}, {}
+            self.shape, self.compressions, self.ladders = workspace.tensor.shape, {}, {}
         if workspace.tensor.streamed:
-            workspace.compression = self._donor(workspace).compression
+            workspace.compression, _ = self._compression(workspace)
         if workspace.tensor.streamed or not workspace.tensor.norms[0]:
             return auto.plan(workspace, "auto")
         if self.parent is not None and (error := self.parent.relative_error) <= whole.stopping.goal:
@@ -71,8 +73,7 @@ class Lineage:
             return shared.best_for(whole)
         if self.parent is None and workspace.rank > 1:
             return auto.plan(workspace, "auto")
-        donor = self._donor(workspace)
-        workspace.compression, workspace.quick = donor.compression, donor.quick
+        workspace.compression, workspace.quick = self._compression(workspace)
         return _grow(whole, self._tracks(whole), self._factors(workspace), error)
 
     def _ladder(self, whole: Arena) -> Ladder | None:
@@ -96,7 +97,7 @@ class Lineage:
             yield Arena(workspace, workspace.core)
             if _suits_widening(workspace, self._highest_served(workspace.rank)):
                 wide = workspace.beside(workspace.rank)
-                wide.compression = self._donor(workspace, WIDENING).compression
+                wide.compression, _ = self._compression(workspace, WIDENING)
                 yield Arena(wide, wide.core)
         yield whole
 
@@ -109,15 +110,17 @@ class Lineage:
             return whole.factors(whole.evaluate(rows, slope=False))
         return rows | {WEIGHTS: rows[WEIGHTS] / tensor.units / tensor.norms}
 
-    def _donor(self, workspace: Workspace, widening: int = 1) -> Workspace:
+    def _compression(self, workspace: Workspace, widening: int = 1) -> tuple[Compression, Tensor]:
         highest = self._highest_served(workspace.rank)
-        if (rank := widening * highest) not in self.donors:
-            kept = {own: donor for own, donor in self.donors.items() if own == highest}
-            donor = workspace.beside(rank)
+        if (rank := widening * highest) not in self.compressions:
+            self.compressions = {
+                own: kept for own, kept in self.compressions.items() if own == highest
+            }
+            maker = workspace.beside(rank)
             if workspace.tensor.size > SKETCH_ABOVE and not workspace.tensor.streamed:
-                donor.improve_on(kept[highest] if widening > 1 else workspace.beside(rank))
-            self.donors = kept | {rank: donor}
-        return self.donors[rank]
+                maker.improve_on(workspace if widening > 1 else workspace.beside(rank))
+            self.compressions[rank] = maker.compression, maker.quick
+        return self.compressions[rank]
 
     def _highest_served(self, rank: int) -> int:
         highest = -(-rank // SHARED_RANKS) * SHARED_RANKS

@@ -63,11 +63,10 @@ class ObservedSearch(Search):
         self.lost = 0.0  # of the squared error: what a compression showed to be beyond any model
 
     def run(self, init: str | Result, wanted: int | None) -> Fits:
-        if self.workspace.parent or (wanted or 1) > 1:
-            self.workspace.quicken(self.method)
         if parent := self.workspace.parent:
             from sopd_cli.models.cp.observed_growth import grow, scout
 
+            self.quicken(parent.relative_error)
             afresh = partial(super().run, init, wanted)
             return scout(self, parent) if wanted else grow(self, parent, afresh)
         if isinstance(init, Result) and wanted and wanted > 1:  # a trial's ridge would undo it
@@ -130,6 +129,7 @@ class ObservedSearch(Search):
 
     def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
         """The ridge can undo a fit's weak components, so only a copy of the best one meets it."""
+        self.quicken(best.error[0])
         if not self.is_scarce:
             return super().resolve(best, init, wanted)
         copy = None if wanted else self.runner.enter(best.factors)

@@ -57,7 +57,7 @@ class Workspace:
         self.is_roomy = self.tensor.streamed  # a streamed tensor's only compression must serve all
         self.parent: Result | None = None  # in a sweep, the model of the rank below
         self._narrower: Callable[[], Factors] | None = None  # bases for its compression to improve
-        self._sharpener: type[CpMethod] | None = None
+        self._sharpener: type[CpMethod] | None = None  # once `whole` has been quickened
 
     @property
     def stated_rank(self) -> int:
@@ -161,12 +161,12 @@ class Workspace:
             self.whole.tensor, self._sharpener = self.quick, method
 
     def sharpened(self, fit: Fits) -> Fits:
-        """A plan's best fit, with exact passes for its last steps and its error."""
+        """A plan's best fit with its exact error, after exact steps unless it can take no more."""
         if self._sharpener is None:
             return fit
         self.whole.tensor, stopping = self.tensor, self.runner.stopping
         method = self._sharpener(stopping.tol, gives_up=True)
-        if fit.status[0] != Status.DEGENERATE.code:
+        if fit.status[0] != Status.DEGENERATE.code and fit.iterations[0] < stopping.max_iterations:
             return self.runner.run(method, self.whole, fit)
         measured = self.runner.run(method, self.whole, fit, stopping._replace(stage_iterations=0))
         return measured._replace(status=fit.status)
