@@ -196,7 +196,8 @@ def _merged_pulls(core: Array, bases: list[Any], partition: Partition, coefficie
         for mode in part:
             others = [own for m in part if m != mode for own in (bases[m], [fit, m, index])]
             pulls[mode] = np.einsum(pull, [fit, *part, index], *others, [fit, mode, index])
-    return Pulls(on_merged.core.reshape(turned.shape).transpose(np.argsort(axes)), pulls)
+    back = np.argsort(axes).tolist()
+    return Pulls(on_merged.core.reshape(turned.shape).transpose(back), pulls)
 
 
 def _pairs(bases: list[Any]) -> Array | None:
