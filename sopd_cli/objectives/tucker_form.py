@@ -31,6 +31,7 @@ from sopd_cli.algebra.multilinear import (
     on_modes,
     rank_one_terms,
 )
+from sopd_cli.algebra.products import khatri_rao
 from sopd_cli.algebra.trees import map_leaves
 from sopd_cli.objectives.base import Evaluation, Operator
 from sopd_cli.objectives.complete import GRAM_FLOOR
@@ -187,7 +188,10 @@ def _merged_pulls(core: Array, bases: list[Any], partition: Partition, coefficie
     axes = [0, *(mode + 1 for part in partition for mode in part)]
     turned = core.transpose(axes)
     merged = turned.reshape(-1, *(prod(core.shape[m + 1] for m in part) for part in partition))
-    rows = [_pairs([bases[mode] for mode in part]) for part in partition]
+    rows = [
+        khatri_rao([bases[mode].mT for mode in part]).mT if len(part) > 1 else bases[part[0]]
+        for part in partition
+    ]
     on_merged = pulls_of(DenseTensor(expanded(merged, rows)), merged, rows, 1 / coefficient)
     pulls = {}
     for place, pull in on_merged.bases.items():
@@ -198,14 +202,6 @@ def _merged_pulls(core: Array, bases: list[Any], partition: Partition, coefficie
             pulls[mode] = np.einsum(pull, [fit, *part, index], *others, [fit, mode, index])
     back = np.argsort(axes).tolist()
     return Pulls(on_merged.core.reshape(turned.shape).transpose(back), pulls)
-
-
-def _pairs(bases: list[Any]) -> Array | None:
-    """The elementwise product of each choice of one row from every basis."""
-    product, *rest = bases
-    for rows in rest:
-        product = (product[:, :, None] * rows[:, None]).reshape(len(rows), -1, rows.shape[2])
-    return product
 
 
 def _across(left: Array, right: Array, mode: int) -> Array:
