@@ -15,7 +15,8 @@ from sopd_cli.files.coordinates import Groups, from_coordinates, tied_modes
 from sopd_cli.files.labels import given_labels, is_total
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.files.table_cells import Column, Table, read_columns
-from sopd_cli.files.table_layout import SAMPLE_LINES, Layout
+from sopd_cli.files.table_layout import Layout
+from sopd_cli.files.table_lines import SAMPLE_LINES
 from sopd_cli.files.table_numbers import any_number, mostly_fractions
 from sopd_cli.files.wide_table import melted
 from sopd_cli.tensors.data import Data

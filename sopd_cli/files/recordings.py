@@ -12,7 +12,8 @@ from sopd_cli.files.pipes import first_bytes, seekable_path
 from sopd_cli.files.reading import describe_header, read_matrix
 from sopd_cli.files.sources import ReadOptions, Source
 from sopd_cli.files.table_header import NO_OPTION
-from sopd_cli.files.table_layout import Layout, find_layout, first_lines, open_text, pick_columns
+from sopd_cli.files.table_layout import Layout, find_layout, pick_columns
+from sopd_cli.files.table_lines import first_lines, open_text
 from sopd_cli.models.separation.channels import listing, time_axis_of
 from sopd_cli.tensors.data import Data
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sopd_cli.files.sources import ReadOptions
-from sopd_cli.files.table_layout import COMMENTS, filled_lines, open_text
+from sopd_cli.files.table_lines import COMMENTS, filled_lines, open_text
 from sopd_cli.tensors.data import Data
 
 MAX_HEIGHT = 10_000  # rows of a block, after which an undivided file is read no further

@@ -19,16 +19,10 @@ from sopd_cli.algebra.arrays import Array
 from sopd_cli.errors import SopdError
 from sopd_cli.files.container import shown
 from sopd_cli.files.labels import tidy
+from sopd_cli.files.table_edges import notes_start
 from sopd_cli.files.table_header import Row
-from sopd_cli.files.table_layout import (
-    COMMENTS,
-    Layout,
-    filled_lines,
-    notes_start,
-    open_text,
-    read_line,
-    split_rows,
-)
+from sopd_cli.files.table_layout import Layout
+from sopd_cli.files.table_lines import COMMENTS, filled_lines, open_text, read_line, split_rows
 from sopd_cli.files.table_numbers import DASHES, BadCell, NumberParser, any_number
 from sopd_cli.files.triangles import is_diagonal_or_triangle
 from sopd_cli.machine import require_memory

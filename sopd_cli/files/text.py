@@ -20,14 +20,8 @@ from sopd_cli.files.matrix_table import (
 from sopd_cli.files.sources import DEFAULTS, MATRIX_LAYOUTS, ReadOptions
 from sopd_cli.files.stacked_table import block_height, unstacked
 from sopd_cli.files.table_header import NO_OPTION
-from sopd_cli.files.table_layout import (
-    COMMENTS,
-    Layout,
-    find_layout,
-    first_lines,
-    open_text,
-    pick_columns,
-)
+from sopd_cli.files.table_layout import Layout, find_layout, pick_columns
+from sopd_cli.files.table_lines import COMMENTS, first_lines, open_text
 from sopd_cli.files.table_numbers import any_number
 from sopd_cli.files.tns import read_frostt, toolbox_variable
 from sopd_cli.files.wide_table import count_label_columns

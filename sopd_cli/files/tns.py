@@ -21,7 +21,8 @@ from sopd_cli.files.coordinates import from_coordinates, tied_modes
 from sopd_cli.files.labels import given_labels
 from sopd_cli.files.sources import ReadOptions
 from sopd_cli.files.table_cells import read_columns, text_blocks
-from sopd_cli.files.table_layout import COMMENTS, Layout
+from sopd_cli.files.table_layout import Layout
+from sopd_cli.files.table_lines import COMMENTS
 from sopd_cli.models.result import Result
 from sopd_cli.tensors.data import Data
 
