@@ -11,6 +11,7 @@ from sopd_cli.analysis.diagnostics import MEASURABLE
 from sopd_cli.analysis.residuals import add_slice_errors, core_consistency
 from sopd_cli.api.inputs import as_input, as_result
 from sopd_cli.errors import SopdError
+from sopd_cli.files.sources import DEFAULTS
 from sopd_cli.models.cp.settings import CpSettings
 from sopd_cli.models.problem import prepare_directed
 from sopd_cli.models.projection.matching import in_order_of
@@ -84,7 +85,9 @@ def _with_tensor(result: Result, array: Any, observed: Any) -> tuple[Result, Ten
 
 
 def _reading_options(result: Result) -> str:
-    names = ("mirror", "count_rows", "columns", "observed")
-    used = [f"--{name.replace('_', '-')}" for name in names if result.options.get(name)]
-    used += ["--unlisted missing"] * (result.options.get("unlisted") == "missing")
+    used = [
+        f"--{name.replace('_', '-')}" + f" {value}" * isinstance(value, str)
+        for name, default in DEFAULTS.recorded().items()
+        if (value := result.options.get(name, default)) != default
+    ]
     return f" ({', '.join(used)})" if used else ""

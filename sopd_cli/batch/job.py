@@ -61,11 +61,11 @@ class Task:
     @cached_property
     def options(self) -> dict[str, Any]:
         """What decides a result, beside the input."""
-        return _shaping(self.read_options) | self.settings.options()
+        return self.read_options.recorded() | self.settings.options()
 
     @property
     def defaults(self) -> dict[str, Any]:
-        return _shaping(DEFAULTS) | self.settings.defaults()
+        return DEFAULTS.recorded() | self.settings.defaults()
 
     def with_resources(self, resources: Resources) -> Task:
         return replace(
@@ -73,11 +73,6 @@ class Task:
             settings=replace(self.settings, resources=resources),
             read_options=replace(self.read_options, max_memory=resources.max_memory),
         )
-
-
-def _shaping(options: ReadOptions) -> dict[str, Any]:
-    names = ("unlisted", "mirror", "layout", "columns", "count_rows")
-    return {name: getattr(options, name) for name in names} | {"observed": bool(options.observed)}
 
 
 def run_job(job: Job, task: Task, stop: Stop, report: Callable[[Progress], None]) -> Outcome:
@@ -113,7 +108,7 @@ class _Attempt(Monitor):
         with self.stop.abruptly():
             self.report(Progress("reading"))
             self.data = self._read()
-            self.data.notes |= {"stem": self.job.stem, "unlisted": self.task.read_options.unlisted}
+            self.data.notes["stem"] = self.job.stem
             earlier = self._earlier() if self.task.resume else Earlier(replace=self.task.force)
         if earlier.finished is not None:
             return self._reuse(earlier)

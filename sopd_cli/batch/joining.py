@@ -49,7 +49,8 @@ def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOp
     joined = replace(
         first,
         labels=labels | {len(sizes): list(names)},
-        notes=first.notes | {"is_joined": True, "is_list": all(p.notes["is_list"] for p in slices)},
+        is_joined=True,
+        is_list=all(part.is_list for part in slices),
         has_uneven_sums=any(part.has_uneven_sums for part in slices),
         warnings=list(dict.fromkeys(warnings)),
     )
@@ -57,8 +58,7 @@ def read_joined(sources: Sequence[Source], names: Sequence[str], options: ReadOp
         joined.entries = _join_sparse(slices, places, shape)
     else:
         _require_room(shape, options)
-        joined.entries = _join_dense(slices, places, shape, options.unlisted == "zero")
-        joined.unlisted_missing = False
+        joined.entries = _join_dense(slices, places, shape)
     if mask is not None:
         joined.observed = read_mask(mask, joined, unmasked)
     return joined
@@ -131,7 +131,7 @@ def _absences(
     sources: Sequence[Source], slices: list[Data], labels: dict[int, list[str]]
 ) -> Iterator[str]:
     """A list leaves out its zeros, but a full array lacks only what wasn't measured."""
-    arrays = {s: part for s, part in zip(sources, slices, strict=True) if not part.notes["is_list"]}
+    arrays = {s: part for s, part in zip(sources, slices, strict=True) if not part.is_list}
     for mode, names in labels.items():
         short = [source for source, part in arrays.items() if len(part.labels[mode]) < len(names)]
         counts = Counter(label for part in slices if short for label in part.labels[mode])
@@ -162,7 +162,7 @@ def _places(part: Data, labels: dict[int, list[str]]) -> list[Array] | None:
 
 
 def _join_dense(
-    slices: list[Data], places: list[list[Array] | None], shape: tuple[int, ...], zeros: bool
+    slices: list[Data], places: list[list[Array] | None], shape: tuple[int, ...]
 ) -> Array:
     """Each slice is let go once it is copied, so memory holds little more than the whole."""
     whole = np.empty(shape, order="F")
@@ -172,7 +172,7 @@ def _join_dense(
         if place is None:
             target[...] = entries
         else:
-            target[...] = 0.0 if zeros and part.notes["is_list"] else np.nan
+            target[...] = 0.0 if part.is_list and not part.unlisted_missing else np.nan
             target[np.ix_(*place)] = entries
     return whole
 

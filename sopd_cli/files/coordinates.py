@@ -55,7 +55,7 @@ def from_coordinates(
     labels: dict[int, list[str]] | None = None,
 ) -> Data:
     """Coordinates count from 0, and may repeat."""
-    data = Data(None, labels=labels or {})
+    data = Data(None, unlisted_missing=options.unlisted == "missing", labels=labels or {})
     check_header(Variable.sparse(shape, len(values), lambda: data), options)
     for mode, (indices, size) in enumerate(zip(coordinates, shape, strict=True)):
         if indices.min(initial=0) < 0 or indices.max(initial=0) >= size:
@@ -75,14 +75,13 @@ def from_coordinates(
             _refuse_half(entries, group[0], group[1])
 
     if math.prod(shape) <= max(ALWAYS_DENSE, len(entries.values) / DENSE_ABOVE):
-        data.entries = np.full(shape, np.nan if options.unlisted == "missing" else 0.0)
+        data.entries = np.full(shape, np.nan if data.unlisted_missing else 0.0)
         data.entries[tuple(entries.coordinates)] = entries.values
     else:
         from scipy.sparse import coo_array
 
         data.entries = coo_array((entries.values, tuple(entries.coordinates)), shape)
         data.entries.has_canonical_format = True
-        data.unlisted_missing = options.unlisted == "missing"
     return data
 
 

@@ -121,7 +121,8 @@ def digest(data: Data) -> str:
         arrays = [*entries.coords, entries.data]
     if data.observed is not None:
         arrays.append(data.observed)
-    facts = (entries.shape, entries.dtype.str, data.unlisted_missing, sorted(data.labels.items()))
+    implies_gaps = data.is_sparse and data.unlisted_missing  # an array holds them as NaN
+    facts = (entries.shape, entries.dtype.str, implies_gaps, sorted(data.labels.items()))
     state = xxhash.xxh3_128(ascii(facts).encode())
     for array in arrays:
         is_transposed = array.flags.fnc
@@ -143,7 +144,7 @@ def _read(source: Source, options: ReadOptions, as_matrix: bool = False) -> Data
             data = variable.leave()
         else:
             data = variable.load()
-        data.notes["is_list"] = variable.listed
+        data.is_list = variable.listed
         _add_labels(data, options)
         if options.observed is not None:
             data.observed = read_mask(options.observed, data, options)

@@ -105,5 +105,10 @@ class ReadOptions:
         """How many modes the symmetry gives the input."""
         return len(self.symmetry) + self.each if self.symmetry else None
 
+    def recorded(self) -> dict[str, object]:
+        """Those that decide which tensor a file holds, as a result keeps them."""
+        names = ("unlisted", "mirror", "layout", "columns", "count_rows")
+        return {name: getattr(self, name) for name in names} | {"observed": bool(self.observed)}
+
 
 DEFAULTS = ReadOptions()

@@ -35,7 +35,8 @@ class Problem(NamedTuple):
         return factors
 
 
-def prepare(data: Data, settings: Settings) -> Problem:
+def prepare(data: Data, settings: Settings, *, doubt_diagonal: bool = True) -> Problem:
+    """`doubt_diagonal` asks for a warning where a constant diagonal is fitted."""
     if settings.symmetrize:
         data = triangles.with_whole_matrices(data, settings)
     diagonals = find_diagonals(data, settings.symmetry) if settings.ignore_diagonal else ()
@@ -46,7 +47,7 @@ def prepare(data: Data, settings: Settings) -> Problem:
         if triangles.are_lone(data, settings):
             raise SopdError(f"{error.finding}, as {triangles.cause_and_remedy(data)}") from None
         raise
-    problem = _described(data, tensor, given, symmetry, diagonals, settings.each)
+    problem = _described(data, tensor, given, symmetry, diagonals, settings.each, doubt_diagonal)
     if settings.symmetry is None and not symmetry.shared and not given.streamed:
         problem.warnings.extend(triangles.doubts(data, settings.each))
     if not given.has_gaps:
@@ -58,11 +59,13 @@ def prepare(data: Data, settings: Settings) -> Problem:
     return account_for_gaps(problem, is_measured=settings.symmetry is None)
 
 
-def prepare_directed(data: Data, symmetry: Symmetry, ignore_diagonal: bool) -> Problem:
+def prepare_directed(
+    data: Data, symmetry: Symmetry, ignore_diagonal: bool, *, doubt_diagonal: bool = True
+) -> Problem:
     """The data as it is: modes with one letter share a factor, but nothing is symmetrised."""
     diagonals = tuple(symmetry.modes[letter] for letter in symmetry.shared if ignore_diagonal)
     tensor = open_tensor(data, diagonals=diagonals)
-    problem = _described(data, tensor, tensor, symmetry, diagonals, each=False)
+    problem = _described(data, tensor, tensor, symmetry, diagonals, False, doubt_diagonal)
     if not tensor.has_gaps:
         return problem
     from sopd_cli.models.gaps import name_unobserved
@@ -71,11 +74,17 @@ def prepare_directed(data: Data, symmetry: Symmetry, ignore_diagonal: bool) -> P
 
 
 def _described(
-    data: Data, tensor: Tensor, given: Tensor, symmetry: Symmetry, ignored: tuple, each: bool
+    data: Data,
+    tensor: Tensor,
+    given: Tensor,
+    symmetry: Symmetry,
+    ignored: tuple,
+    each: bool,
+    doubt_diagonal: bool,
 ) -> Problem:
     """With its labels, and warnings about the data and the `ignored` diagonals."""
     warnings = list(data.warnings)
-    if not each and given.norms[0]:
+    if not each and given.norms[0] and (ignored or doubt_diagonal):
         warnings += diagonal_warnings(data, symmetry, ignored)
     return Problem(tensor, given, symmetry, labels_by_letter(data, symmetry, each), warnings)
 

@@ -23,7 +23,9 @@ class Data:
 
     entries: Any
     observed: Array | None = None  # false where an entry is to be ignored
-    unlisted_missing: bool = False  # for sparse entries: the rest are gaps, not zeros
+    is_list: bool = False  # read as coordinates and values, even if they are now held as an array
+    unlisted_missing: bool = False  # what a list leaves out is gaps, not zeros
+    is_joined: bool = False  # the last mode counts the inputs of --join
     has_uneven_sums: bool = False  # whether a list repeats some entries more often than others
     labels: dict[int, list[str]] = field(default_factory=dict)  # by mode
     notes: dict[str, Any] = field(default_factory=dict)  # such as a recording's "sample_rate"

@@ -167,3 +167,6 @@ def test_a_tensor_that_was_read_otherwise_is_told_the_options(sopd, tmp_path):
     (tmp_path / "net.csv").write_text("from,to,day,count\na,b,x,1\nb,c,x,2\na,c,y,3\n")
     sopd("decompose net.csv -r 1 --mirror")
     assert "same options (--mirror)" in sopd("inspect net.sopd.h5 --tensor net.csv").stderr
+    sopd("decompose net.csv -r 1 -s iik --mirror --layout long --unlisted missing --force")
+    told = sopd("inspect net.sopd.h5 --tensor net.csv").stderr
+    assert "(--unlisted missing, --mirror, --layout long)" in told

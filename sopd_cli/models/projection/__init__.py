@@ -13,7 +13,7 @@ from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.gaps import unobserved_warnings
 from sopd_cli.models.problem import Problem, prepare, prepare_directed
-from sopd_cli.models.projection.absences import leaves_gaps, with_all_rows
+from sopd_cli.models.projection.absences import with_all_rows
 from sopd_cli.models.projection.matching import matched, with_free_mode
 from sopd_cli.models.projection.scores import SCORERS, Scores
 from sopd_cli.models.projection.settings import ProjectionSettings
@@ -46,7 +46,7 @@ def fit(
     assert free is not None
     if fitted.options.get("ignore_diagonal"):
         settings = replace(settings, ignore_diagonal=True)
-    is_read_as_zeros = data.notes.get("is_list") and not leaves_gaps(data)
+    is_read_as_zeros = data.is_list and not data.unlisted_missing
     if is_read_as_zeros and fitted.options.get("unlisted") == "missing":
         data = replace(data, warnings=[*data.warnings, UNLISTED_DIFFERS])
     if fitted.model == "indscal":
@@ -55,11 +55,15 @@ def fit(
     check_entries(data.entries)
     data = with_all_rows(data, fitted, free)
     fitted = matched(fitted, data, free)
+    # Scores are comparable only if the diagonal counts as it did in the fit.
     if fitted.model == "dedicom":
-        problem = prepare_directed(data, parse_symmetry(fitted.symmetry), settings.ignore_diagonal)
+        symmetry = parse_symmetry(fitted.symmetry)
+        problem = prepare_directed(data, symmetry, settings.ignore_diagonal, doubt_diagonal=False)
     else:
         try:
-            problem = prepare(data, replace(settings, symmetry=fitted.symmetry))
+            problem = prepare(
+                data, replace(settings, symmetry=fitted.symmetry), doubt_diagonal=False
+            )
         except LacksSymmetry as error:
             raise SopdError(f"{error.finding}, which the model has; add --symmetrize") from None
     return _project(problem, fitted, free, settings, monitor)
@@ -78,7 +82,7 @@ def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor
 
     names = ("symmetry", "scalar_products", "squared", "unscaled")
     options: dict = {name: settings.fitted.options[name] for name in names}
-    if data.entries.ndim == 2 or data.notes.get("is_joined"):
+    if data.entries.ndim == 2 or data.is_joined:
         data, options["symmetry"] = with_free_mode(data, settings.fitted, "k"), None
     own: dict = {"symmetrize": settings.symmetrize, "ignore_diagonal": settings.ignore_diagonal}
     converting = IndscalSettings(rank=1, resources=settings.resources, **options | own)
@@ -88,7 +92,7 @@ def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor
         space = fitted.factors["i"] * (fitted.weights != 0)
         problem, _ = Gaps(judgements).filled_in(space.T[None])
     else:
-        problem = prepare(judgements.products(), converting.as_cp())
+        problem = prepare(judgements.products(), converting.as_cp(), doubt_diagonal=False)
     result = _project(problem, fitted, "k", settings, monitor)
     add_subjects(result, fitted.arrays["space"].copy(), result.arrays["residuals"])
     return result
@@ -145,12 +149,8 @@ def _place(result: Result, fitted: Result, free: str, scores: Array) -> None:
 
 
 def _caveats(problem: Problem, fitted: Result, free: str, scores: Scores) -> list[str]:
-    """A gap in another mode is no fault here, since the model already has that row.
-
-    Nor is a constant diagonal: scores are comparable only if it counts as it did in the fit.
-    """
+    """A gap in another mode is no fault here, since the model already has that row."""
     harmless = [text for letter, text in unobserved_warnings(problem).items() if letter != free]
-    harmless += [text for text in problem.warnings if text.endswith("with --ignore-diagonal.")]
     caveats = [text for text in problem.warnings if text not in harmless]
     if any(np.isnan(own).any() for letter, own in fitted.factors.items() if letter != free):
         caveats.append(

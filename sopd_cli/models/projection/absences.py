@@ -27,7 +27,7 @@ def with_all_rows(data: Data, fitted: Result, free: str) -> Data:
     spec, entries = fitted.symmetry, data.entries
     if entries.ndim != len(spec) or isinstance(entries, StoredArray) or data.observed is not None:
         return data
-    is_list, given = data.is_sparse or data.notes.get("is_list"), data.labels
+    is_list, given = data.is_sparse or data.is_list, data.labels
     if not is_list:  # a matrix may name only its rows
         by_letter = labels_by_letter(data, parse_symmetry(spec))
         given = {mode: by_letter[name] for mode, name in enumerate(spec) if name in by_letter}
@@ -55,7 +55,7 @@ def with_all_rows(data: Data, fitted: Result, free: str) -> Data:
         lack = f"lacks {len(set(absent))} of the model's labels, such as {absent[0]!r}"
         if not is_list:
             data.warnings = [*data.warnings, f"The data {lack}. Their entries are gaps."]
-        elif not leaves_gaps(data) and _is_full(len(values), entries.shape, spec):
+        elif not data.unlisted_missing and _is_full(len(values), entries.shape, spec):
             raise SopdError(
                 f"the list is full but {lack}; give --unlisted missing if those weren't measured, "
                 "or name them with --labels if their entries are zeros"
@@ -63,7 +63,7 @@ def with_all_rows(data: Data, fitted: Result, free: str) -> Data:
     if is_list:
         from scipy.sparse import coo_array
 
-        data.entries, data.unlisted_missing = coo_array((values, moved), shape), leaves_gaps(data)
+        data.entries = coo_array((values, moved), shape)
         data.entries.sum_duplicates()  # there are none, but this sorts them
         return data
     data.budget().require(8 * math.prod(shape), "the data with all the model's rows")
@@ -80,13 +80,8 @@ def _is_full(count: int, shape: tuple[int, ...], spec: str) -> bool:
     return count > max(FULL_ABOVE * off_diagonals, FEW)
 
 
-def leaves_gaps(data: Data) -> bool:
-    """Whether a list was read with `--unlisted missing`, also one that became an array."""
-    return data.unlisted_missing or data.notes.get("unlisted") == "missing"
-
-
 def _listed(data: Data) -> tuple[tuple[Array, ...], Array]:
     if data.is_sparse:
         return data.entries.coords, data.entries.data
-    coordinates = np.nonzero(~np.isnan(data.entries) if leaves_gaps(data) else data.entries)
+    coordinates = np.nonzero(~np.isnan(data.entries) if data.unlisted_missing else data.entries)
     return coordinates, data.entries[coordinates]

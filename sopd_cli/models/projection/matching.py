@@ -18,7 +18,7 @@ def with_free_mode(data: Data, fitted: Result, free: str) -> Data:
     """
     shape, mode = data.entries.shape, fitted.symmetry.index(free)
     is_in_place = _suits(shape, fitted, free) and fitted.symmetry.count(fitted.symmetry[-1]) == 1
-    if data.notes.get("is_joined") and len(shape) == len(fitted.shape) and not is_in_place:
+    if data.is_joined and len(shape) == len(fitted.shape) and not is_in_place:
         axes = [*range(mode), len(shape) - 1, *range(mode, len(shape) - 1)]
         labels = {axes.index(place): names for place, names in data.labels.items()}
         observed = None if data.observed is None else data.observed.transpose(axes)
