@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from sopd_cli.batch.worker import DIED
 from sopd_cli.errors import SopdError, UsageError
 from sopd_cli.files import reading
 from sopd_cli.files.atomic import is_stream
+from sopd_cli.files.sources import Source
 from sopd_cli.models.settings import Resources
 from sopd_cli.monitor import Progress
 from sopd_cli.status import Status
@@ -44,7 +46,7 @@ def run_on_cluster(plan: Plan, stop: Stop, watcher: Watcher) -> list[Job]:
     with _connected(plan, stop, plan.cpus.workers(plan.cpus.available)) as cluster:
         resources = replace(task.settings.resources, scheduler=cluster.client.scheduler.address)
         task = replace(task, settings=replace(task.settings, resources=resources))
-        watcher.finish(run_job(job, task, stop, lambda now: watcher.advance(job.name, now)))
+        watcher.finish(run_job(job, task, stop, partial(watcher.advance, job.name)))
     return []
 
 
@@ -156,7 +158,7 @@ def _begun(dask_worker: Any) -> list[Any]:
     return [task.key for task in tasks if task.state in ("executing", "memory", "error")]
 
 
-def _absolute(source: Any) -> Any:
+def _absolute(source: Source) -> Source:
     """Workers have their own working folders."""
     return replace(source, path=str(Path(source.path).absolute()))
 

@@ -61,13 +61,8 @@ class Outcome:
 
     def line(self) -> dict[str, Any]:
         error = {} if self.error is None else {"error": self.error}
-        return {
-            "input": self.input,
-            "output": self.output,
-            **self.facts,
-            "reused": self.reused,
-            **error,
-        }
+        files = {"input": self.input, "output": self.output}
+        return {**files, **self.facts, "reused": self.reused, **error}
 
 
 def summarise(result: Result | Summary) -> dict[str, Any]:

@@ -96,7 +96,7 @@ plot.params += [TENSOR, *READING]
 def _stem(sources: list[Source]) -> str:
     if len(sources) > 1:
         return "results"
-    group = f"-{sources[0].dataset.strip('/').replace('/', '-')}" if sources[0].dataset else ""
+    group = f"-{sources[0].dataset.replace('/', '-')}" if sources[0].dataset else ""
     return sources[0].stem.removesuffix(".sopd") + group
 
 

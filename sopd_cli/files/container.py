@@ -19,6 +19,7 @@ from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.opening import MAX_ORDER, check_entries
 
 FLOAT = np.dtype(np.float64)
+LISTED = 20  # variables in a message
 _NOT_REAL = {
     "c": "complex numbers",
     "O": "objects",
@@ -208,8 +209,8 @@ def shown(text: str, width: int = 40) -> str:
     return repr(text if len(text) <= width else text[: width - 1] + "…")
 
 
-def _listing(variables: dict[str, Variable], limit: int = 20) -> str:
-    parts = [f"{shown(name, 200)} ({found})" for name, found in list(variables.items())[:limit]]
-    if len(variables) > limit:
-        parts.append(f"and {len(variables) - limit} more")
+def _listing(variables: dict[str, Variable]) -> str:
+    parts = [f"{shown(name, 200)} ({found})" for name, found in list(variables.items())[:LISTED]]
+    if len(variables) > LISTED:
+        parts.append(f"and {len(variables) - LISTED} more")
     return ", ".join(parts) or "no arrays"

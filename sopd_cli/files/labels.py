@@ -29,9 +29,8 @@ def coordinate_labels(coordinates: Array, attributes: Mapping[str, Any]) -> list
         coordinates = coordinates.view(f"S{coordinates.shape[1]}")[:, 0]
     elif coordinates.dtype.kind in "iuf" and {"scale_factor", "add_offset"} & attributes.keys():
         coordinates = Packing(attributes, coordinates.dtype, None).unpack(coordinates)
-    if coordinates.dtype.kind in "iuf" and " since " in (
-        units := text_attribute(attributes, "units")
-    ):
+    units = text_attribute(attributes, "units") if coordinates.dtype.kind in "iuf" else ""
+    if " since " in units:
         return date_labels(coordinates, units, text_attribute(attributes, "calendar"))
     return [
         value.decode(errors="replace") if isinstance(value, bytes) else str(value)

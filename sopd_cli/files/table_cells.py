@@ -7,6 +7,7 @@ empty rows, gaps and decimal commas, and can name the line that is at fault.
 import csv
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from io import StringIO
 from itertools import compress, islice
@@ -156,10 +157,8 @@ class _BlockParser:
     def parse(self, text: str, first_line: int) -> list[Array]:
         # NumPy takes a quote after a space as part of the label.
         if not text.isspace() and (self.layout.separator is None or ' "' not in text):
-            try:
+            with suppress(ValueError):
                 return self._parse_clean(text)
-            except ValueError:
-                pass
         rows, line_numbers = self._rows(text, first_line)
         try:
             cells = [row[index] for row in rows for index in self.numbers]

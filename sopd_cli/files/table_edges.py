@@ -8,12 +8,7 @@ from operator import not_
 from sopd_cli.errors import SopdError
 from sopd_cli.files.table_header import NO_OPTION, Row, header_of
 from sopd_cli.files.table_lines import COMMENTS, SEPARATORS, cells_of, is_comment, numbers_in
-from sopd_cli.files.table_numbers import (
-    DASHES,
-    any_number,
-    mostly_fractions,
-    mostly_numbers,
-)
+from sopd_cli.files.table_numbers import DASHES, any_number, mostly_fractions, mostly_numbers
 
 _QUOTED = re.compile(r'("[^",]*"\W)+"[^",]*\d"')
 _NOTE = re.compile(r"\*+ ?\w+ |(note|source)s?(:|\. )", re.IGNORECASE)

@@ -18,10 +18,7 @@ from sopd_cli.files.table_lines import (
     numbers_in,
     unwrapped,
 )
-from sopd_cli.files.table_numbers import (
-    any_number,
-    mostly_numbers,
-)
+from sopd_cli.files.table_numbers import any_number, mostly_numbers
 
 _NO_NAME = re.compile(r"Unnamed: 0|\.\.\.1")  # what pandas and readr call an unnamed first column
 

@@ -12,10 +12,7 @@ from sopd_cli.errors import SopdError
 from sopd_cli.files.labels import tidy
 from sopd_cli.files.pipes import GZIP, first_bytes
 from sopd_cli.files.table_header import Row
-from sopd_cli.files.table_numbers import (
-    any_number,
-    parse_number,
-)
+from sopd_cli.files.table_numbers import any_number, parse_number
 
 SEPARATORS = ("\t", ";", ",", "|")  # in a tie, a comma is more likely a decimal mark
 COMMENTS = ("#", "%")

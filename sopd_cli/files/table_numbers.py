@@ -8,6 +8,7 @@ the rest. Where all the numbers go against that custom and could be thousands, w
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 
@@ -57,10 +58,8 @@ class NumberParser:
         mark = self.mark or self.custom
         text = "\0".join(cells)
         if cells and OTHER_MARK[mark] not in text:
-            try:
+            with suppress(ValueError):
                 return np.array(text.replace(",", ".").split("\0"), float)
-            except ValueError:
-                pass
         values = {cell: parse_number(cell, mark) for cell in set(cells)}
         if None in values.values():
             position = next(index for index, cell in enumerate(cells) if values[cell] is None)

@@ -56,11 +56,8 @@ def page(results: dict[str, Result], summaries: dict[str, Facts], show: Formatte
         parts += [f"<h1>{len(results)} results</h1>", _table(rows, show)]
     if len(logged) > 1:
         parts.append(_figure(convergence.overlay(logged)))
-    for name, result in results.items():
-        parts += [
-            f"<h1>{escape(show('file', name))}</h1>",
-            *_sections(result, summaries[name], show),
-        ]
+    for title, (name, result) in zip(names, results.items(), strict=True):
+        parts += [f"<h1>{title}</h1>", *_sections(result, summaries[name], show)]
     parts.append(f"<footer>Made by sopd {VERSION}</footer>\n</html>\n")
     return "\n".join(parts).encode(errors="replace")
 
