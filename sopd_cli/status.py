@@ -3,6 +3,8 @@
 from enum import StrEnum
 from functools import cached_property
 
+DEGENERATE_SIZE = 5.0  # of a part of a model, over what the model explains
+
 
 class Status(StrEnum):
     """Members are ordered from best to worst, which is how several outcomes combine."""
@@ -28,7 +30,7 @@ class Status(StrEnum):
 
     def advice(self, model: str = "") -> str:
         """What the user should know about such a result. It names only that model's options."""
-        if self is Status.DEGENERATE and model == "indscal":  # whose terms can't cancel
+        if self is Status.DEGENERATE and model in ("indscal", "tucker"):  # whose terms can't cancel
             return "The estimates of the missing values grow and don't settle; lower --rank."
         return _ADVICE.get(self, "").format(remedy=remedy_for_degeneracy(model))
 

@@ -1,3 +1,3 @@
 """The release number, kept apart so that reading it imports nothing."""
 
-VERSION = "0.14.0"
+VERSION = "0.15.0"

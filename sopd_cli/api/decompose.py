@@ -49,6 +49,8 @@ def decompose(
 def basis_fields(designs: dict[str, Data], tell: Callable[[str], None]) -> dict[str, Any]:
     """The settings for these designs. `tell` gets the warnings that reading them gave."""
     for letter, own in designs.items():
+        if own.observed is not None and not own.observed.all():
+            raise UsageError(f"the basis of '{letter}' has masked entries; give complete columns")
         for text in own.warnings:
             tell(f"--basis {letter}: {text}")
     labels = {letter: own.labels[0] for letter, own in designs.items() if 0 in own.labels}

@@ -9,7 +9,13 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import format_shape
-from sopd_cli.api.labels import as_labels, indexes_of, require_alike, require_in_order
+from sopd_cli.api.labels import (
+    as_labels,
+    indexes_of,
+    require_alike,
+    require_dimensions_in_order,
+    require_in_order,
+)
 from sopd_cli.errors import SopdError
 from sopd_cli.machine import require_memory
 from sopd_cli.models.result import Result
@@ -48,10 +54,11 @@ def as_input(array: Any, observed: Any, settings: Settings) -> Data:
         own: dict[str, Any] = {} if observed is None else {"in_place": "never"}
         data = read(array, ReadOptions(**reading_for(settings) | own))
     if observed is not None:
+        what = "the data and the mask `observed`"
+        require_dimensions_in_order(array, observed, what)
         mask = _as_mask(observed, data.entries.shape, settings.each)
         lead = data.entries.ndim - mask.ndim
         theirs = {mode + lead: index for mode, index in indexes_of(observed).items()}
-        what = "the data and the mask `observed`"
         require_alike(indexes_of(array), theirs, what)
         require_in_order(data.labels, theirs, what)
         data.observed = mask if data.observed is None else mask & data.observed

@@ -9,8 +9,10 @@ UNLIKE = "{} carry different labels, or the same in another order; line them up 
 
 def indexes_of(array: Any) -> dict[int, Any]:
     """By mode, the pandas indexes of a `DataArray`, a `DataFrame`, or a list of either."""
-    if isinstance(array, list | tuple) and array and (first := indexes_of(array[0])):
-        for part in array[1:]:
+    if isinstance(array, list | tuple) and array:
+        first = indexes_of(array[0])
+        for part in array[1:] if first or hasattr(array[0], "dims") else ():
+            require_dimensions_in_order(array[0], part, "the list's items")
             require_alike(first, indexes_of(part), "the list's items")
         return {mode + 1: index for mode, index in first.items()}
     if hasattr(array, "indexes"):
@@ -23,6 +25,14 @@ def indexes_of(array: Any) -> dict[int, Any]:
 def require_alike(first: dict[int, Any], second: dict[int, Any], what: str) -> None:
     if not all(first[mode].equals(second[mode]) for mode in first.keys() & second.keys()):
         raise SopdError(UNLIKE.format(what))
+
+
+def require_dimensions_in_order(first: Any, second: Any, what: str) -> None:
+    """Modes count by position, so xarray's names for them must agree with that."""
+    ours, theirs = (tuple(getattr(own, "dims", ())) for own in (first, second))
+    ours = ours[-len(theirs) :]  # a stack may share one mask
+    if all(isinstance(name, str) for name in ours) and ours != theirs and {*ours} == {*theirs}:
+        raise SopdError(f"{what} order their dimensions differently; line them up with `transpose`")
 
 
 def require_in_order(labels: dict[int, list[str]], indexes: dict[int, Any], what: str) -> None:

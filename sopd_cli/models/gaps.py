@@ -10,11 +10,13 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import MemoryShortage, SopdError
 from sopd_cli.models.problem import Problem, prepare
 from sopd_cli.models.settings import Settings
+from sopd_cli.status import DEGENERATE_SIZE
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.incomplete import IncompleteTensor
 
 NAMED_SLICES = 10
 SAMPLED_TENSORS = 15
+OVERSIZED = 2.0
 
 
 def account_for_gaps(problem: Problem, is_measured: bool) -> Problem:
@@ -68,14 +70,35 @@ def commonest_symmetry(data: Data, settings: Settings) -> Symmetry:
     return Counter(found).most_common(1)[0][0]
 
 
-def underdetermined_warnings(problem: Problem, rank: int) -> list[str]:
+def oversize(problem: Problem, norm: float, error: float) -> float:
+    """A model's norm, given in units of the tensor's, over what its observed part suggests."""
+    return norm * np.sqrt(problem.given.coverage / (abs(1 - error**2) + 1e-12))
+
+
+def caveats(problem: Problem, ranks: dict[str, int], unknowns: int, size: float) -> list[str]:
+    """Why a fit's values in the gaps can't be trusted. `size` is its `oversize`."""
+    if unknowns > problem.given.observed_count:
+        return [
+            "The model has more free numbers than there are observed entries, so its error says "
+            "nothing and its values in the gaps are arbitrary; lower --rank."
+        ]
+    warnings = _underdetermined(problem, ranks)
+    if OVERSIZED < size <= DEGENERATE_SIZE:
+        warnings.append(
+            "The model is over twice as large as the observed entries suggest, so most of it lies "
+            "in the gaps; unless you expect that, lower --rank."
+        )
+    return warnings
+
+
+def _underdetermined(problem: Problem, ranks: dict[str, int]) -> list[str]:
     """Name the slices that hold something, but fewer entries than their row has unknowns."""
     warnings = []
     for letter, modes in problem.symmetry.modes.items():
         if letter in (problem.bases or {}):
             continue  # its rows borrow from each other
         counts = problem.given.observed_by_slice(modes)
-        if len(rows := np.flatnonzero((counts > 0) & (counts < rank))):
+        if len(rows := np.flatnonzero((counts > 0) & (counts < ranks[letter]))):
             warnings.append(
                 f"Fewer entries than the rank are observed in "
                 f"{name_slices(letter, rows, problem.labels)}, so other values of the factor fit "

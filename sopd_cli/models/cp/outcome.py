@@ -13,9 +13,7 @@ from sopd_cli.objectives.base import WEIGHTS, rows_by_mode
 from sopd_cli.solvers.journal import STATUS_NAMES
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.stopping import EXACT
-from sopd_cli.status import Status
-
-DEGENERATE_SIZE = 5.0  # a component this many times the size of the whole model is cancelled
+from sopd_cli.status import DEGENERATE_SIZE, Status
 
 
 def build(problem: Problem, best: Fits, each: bool, nonnegative: str = "") -> Result:
@@ -24,6 +22,11 @@ def build(problem: Problem, best: Fits, each: bool, nonnegative: str = "") -> Re
     errors = _true_errors(problem, weights, factors, best.error)
     model_sizes = np.sqrt(np.abs(1 - errors**2))  # the residual is orthogonal to the model
     is_degenerate = np.abs(weights[:, 0]) > DEGENERATE_SIZE * model_sizes + 1e-6
+    caveats = _zeroed(weights) if nonnegative else []
+    if tensor.has_gaps:
+        size = _oversize(problem, weights, factors, errors)
+        is_degenerate |= size > DEGENERATE_SIZE
+        caveats += _about_gaps(problem, weights.shape[1], size)
     statuses = STATUS_NAMES[np.where(is_degenerate, Status.DEGENERATE.code, best.status)]
     weights = weights * (_scales(problem) * tensor.units)[:, None]
     norms = problem.given.norms * problem.given.units
@@ -41,7 +44,7 @@ def build(problem: Problem, best: Fits, each: bool, nonnegative: str = "") -> Re
         status=statuses if each else str(statuses[0]),
         norm=norms if each else float(norms[0]),
         labels=problem.labels,
-        warnings=problem.warnings + _caveats(problem, weights, nonnegative),
+        warnings=problem.warnings + caveats,
     )
 
 
@@ -50,18 +53,32 @@ def _scales(problem: Problem) -> Array:
     return problem.tensor.norms / problem.tensor.coverage**0.5
 
 
-def _caveats(problem: Problem, weights: Array, nonnegative: str) -> list[str]:
-    caveats, rank = [], weights.shape[1]
-    if nonnegative and (zeroed := int((weights == 0).sum())):
-        caveats.append(
-            f"--nonnegative left {zeroed} of the {rank} components at weight 0, so their columns "
-            "mean nothing; lower --rank, or check that the data suits the constraint."
-        )
-    if problem.tensor.has_gaps:
-        from sopd_cli.models.gaps import underdetermined_warnings
+def _zeroed(weights: Array) -> list[str]:
+    if not (count := int((weights == 0).sum())):
+        return []
+    return [
+        f"--nonnegative left {count} of the {weights.shape[1]} components at weight 0, so their "
+        "columns mean nothing; lower --rank, or check that the data suits the constraint."
+    ]
 
-        caveats += underdetermined_warnings(problem, rank)
-    return caveats
+
+def _oversize(problem: Problem, weights: Array, factors: Factors, errors: Array) -> float:
+    from sopd_cli.models.gaps import oversize
+
+    gram = np.prod([factors[name][0] @ factors[name][0].T for name in problem.symmetry.spec], 0)
+    squares = abs(weights[0] @ gram @ weights[0]) / problem.tensor.coverage
+    return oversize(problem, np.sqrt(squares), errors[0])
+
+
+def _about_gaps(problem: Problem, rank: int, size: float) -> list[str]:
+    from sopd_cli.models.gaps import caveats
+
+    sizes = problem.symmetry.sizes(problem.tensor.shape)
+    sizes |= {letter: basis.shape[1] for letter, basis in (problem.bases or {}).items()}
+    unknowns = rank * (sum(sizes.values()) - len(sizes) + 1)
+    if len(problem.symmetry.spec) == 2:  # a matrix's components may be mixed
+        unknowns -= rank * (rank - 1) // (1 + bool(problem.symmetry.shared))
+    return caveats(problem, dict.fromkeys(sizes, rank), unknowns, size)
 
 
 def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Array) -> Array:

@@ -13,7 +13,6 @@ from sopd_cli.algebra.arrays import TINY, Array, Factors, leading_signs, row_nor
 from sopd_cli.algebra.multilinear import expanded, orthonormal_rows, singular_rows
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.models.cp.outcome import DEGENERATE_SIZE
 from sopd_cli.models.problem import Problem
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.dedicom import (
@@ -24,9 +23,10 @@ from sopd_cli.objectives.dedicom import (
     dedicom_form,
     term_sizes,
 )
+from sopd_cli.objectives.tucker_form import own_pulls
 from sopd_cli.solvers.journal import STATUS_NAMES
 from sopd_cli.solvers.loop import Fits
-from sopd_cli.status import Status
+from sopd_cli.status import DEGENERATE_SIZE, Status
 
 EMPTY = 1e-10  # a group's part in the model, relative to the tensor
 
@@ -50,6 +50,8 @@ def build(problem: Problem, best: Fits, nonnegative: bool) -> Result:
     warnings = list(problem.warnings)
     if norm:
         warnings += _empty_groups(unknowns)
+    if tensor.has_gaps:
+        warnings += _about_gaps(problem, unknowns, error)
     if not is_unsound:
         warnings += _inflated(unknowns, tensor.coverage)
     return Result(
@@ -121,6 +123,17 @@ def _empty_groups(unknowns: Factors) -> list[str]:
         f"{empty} of the {len(parts)} groups have no relations and add nothing to the model; "
         "lower --rank, or check that the data suits any constraint."
     ]
+
+
+def _about_gaps(problem: Problem, unknowns: Factors, error: float) -> list[str]:
+    from sopd_cli.models.gaps import caveats, oversize
+
+    core, bases = dedicom_form(unknowns, problem.symmetry)
+    size = oversize(problem, np.sqrt(abs(np.vdot(core, own_pulls(core, bases)[0].core))), error)
+    rank, actors = unknowns[ACTORS].shape[1:]
+    slices = unknowns[SCALES].shape[2]
+    free = rank * (actors + (rank + slices - 2) * (slices > 1))
+    return caveats(problem, dict.fromkeys(problem.symmetry.letters, int(rank)), free, size)
 
 
 def _inflated(unknowns: Factors, coverage: float) -> list[str]:

@@ -4,12 +4,14 @@ Where entries are plentiful, the HOSVD of a refilled tensor is the first start. 
 stand in for the gaps or, where that would fit single entries, each mode's Gram matrix less its
 diagonal gives the subspaces, and a fading ridge keeps the model from running away into the gaps.
 L-BFGS fits factors and core to the observed entries alone. Unless what is left offers much less
-than every direction of the model, a start from `growth` follows, and then starts race. That start
-also runs where the zeros' noise may have drowned a direction.
+than every direction of the model, and none of those hides in the gaps, a start from `growth`
+follows, and then starts race. That start also runs where the zeros' noise may have drowned a
+direction.
 
 Modes whose slices all have the same gaps are compressed first, and the search runs on that tensor.
 
 To meet a target error, all ranks grow until they do, and then each falls for as long as it can.
+They stop growing once the model has more free numbers than there are observed entries.
 """
 
 from functools import partial
@@ -26,7 +28,7 @@ from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
 from sopd_cli.models.tucker.doubt import is_doubtful
 from sopd_cli.models.tucker.growth import grown
-from sopd_cli.models.tucker.outcome import orthonormalised
+from sopd_cli.models.tucker.outcome import free_numbers, orthonormalised
 from sopd_cli.models.tucker.plans import METHODS
 from sopd_cli.models.tucker.rivals import SLIGHT_WORK
 from sopd_cli.models.tucker.settings import TuckerSettings
@@ -50,6 +52,8 @@ SCARCE = 0.3  # the observed share below which zeros are no stand-in for the gap
 FIRST_SWEEPS = 2
 STARTING_RIDGES, RIDGE_ITERATIONS = (1.0, 0.1), 20
 SEARCH_ITERATIONS = 150
+SPIKE = 0.2  # of the mean over slices: what the subspace leaves out of one that it nearly contains
+SPIKE_WORK = 100_000  # beyond which that alone doesn't warrant a race
 HEAT_WORK = 5_000_000  # multiplications per component in one pass of a heat
 
 
@@ -58,11 +62,13 @@ class GapPlanner:
         self, problem: Problem, ranks: dict[str, int], settings: TuckerSettings, runner: Runner
     ) -> None:
         is_dense = isinstance(problem.given, MaskedTensor)
-        can_impute = is_dense and settings.rank and settings.method != "hosvd"
+        can_impute = is_dense and settings.method != "hosvd"
+        if settings.method != "auto" and not settings.rank:
+            raise SopdError("with gaps, only --method auto chooses ranks; use it, or give --rank")
         if settings.method != "auto" and not can_impute:
             raise SopdError(
                 f"{settings.method} can't fit these gaps: only hooi, als and newton fill gaps in, "
-                "at a stated --rank, in a dense tensor with over 4 % observed; use --method auto"
+                "in a dense tensor with over 4 % observed; use --method auto"
             )
         assert isinstance(problem.tensor, IncompleteTensor)
         self.problem, self.stated, self.settings, self.runner = problem, ranks, settings, runner
@@ -83,17 +89,23 @@ class GapPlanner:
         first = self._first_start(filled, init)
         if self.settings.method != "auto":
             return self._impute(filled, first)
-        races = (wanted or 1) > 1
         if isinstance(init, Result):
             fit = self._run(runner.enter(first), self.searching)
         else:
             fit = self._descend(first, self.searching)
-            if not wanted and (self._may_be_drowned(fit) or not self._is_convincing(fit)[0]):
-                fit = self._regrown(filled, fit)
-                races = not self._is_convincing(fit)[0]
-        if races:
-            fit = self._race(filled, fit)
-        return self._run(fit, runner.stopping)
+            if not wanted:
+                return self._search(filled, fit)
+        return self._run(self._race(filled, fit) if (wanted or 1) > 1 else fit, runner.stopping)
+
+    def _search(self, filled: TuckerObjective, fit: Fits) -> Fits:
+        if self._may_be_drowned(fit) or not self._is_convincing(fit)[0]:
+            fit = self._regrown(filled, fit)
+            if not self._is_convincing(fit)[0]:
+                return self._run(self._race(filled, fit), self.runner.stopping)
+        fit = self._run(fit, self.runner.stopping)
+        if self._is_exact(fit) or self._is_modest(orthonormalised(self.symmetry, fit.factors)):
+            return fit
+        return self._run(self._race(filled, fit), self.runner.stopping)  # it ran away late
 
     def _where_slices_share_gaps(self) -> Factors | None:
         """The model of a tensor in which such slices are compressed, if they are many."""
@@ -153,7 +165,8 @@ class GapPlanner:
         ranks = {letter: fits.factors[letter].shape[1] for letter in self.sizes}
         objective = IncompleteTucker(self.problem.given, self.symmetry, ranks)
         objective.ridge, name = ridge, "ridge" if ridge else None
-        return self.runner.run(Lbfgs(), objective, fits, stopping, record=record, name=name)
+        method = Lbfgs(gives_up=True)
+        return self.runner.run(method, objective, fits, stopping, record=record, name=name)
 
     def _leading(self, filled: TuckerObjective) -> Factors:
         if not self.is_scarce:
@@ -182,13 +195,27 @@ class GapPlanner:
         return self._run(fits, stopping._replace(stage_iterations=SEARCH_ITERATIONS), record)
 
     def _is_convincing(self, fits: Fits) -> Array:
-        """Whether the residual is weak, and no part of the model hides in the gaps."""
+        """Whether the residual is weak, and the model modest."""
         model, coverage = orthonormalised(self.symmetry, fits.factors), self.tensor.coverage
         is_weak = fits.error**2 < weakest_energy(model[CORE], range(self.symmetry.order)) * coverage
-        is_modest = np.linalg.norm(model[CORE]) ** 2 * coverage < 2
+        is_modest = self._is_modest(model)
         if is_modest and not is_weak[0] and not fits.is_unfinished[0]:
             is_weak = self._has_no_rival(fits._replace(factors=model))
-        return (fits.error <= self.searching.goal) | (is_modest & is_weak)
+        return self._is_exact(fits) | (is_modest & is_weak)
+
+    def _is_exact(self, fit: Fits) -> bool:
+        return bool(fit.error[0] <= self.searching.goal)
+
+    def _is_modest(self, model: Factors) -> bool:
+        """Whether no part of an orthonormalised model seems to hide in the gaps.
+
+        A slice that has a direction nearly to itself is free to take any values in its gaps.
+        """
+        if np.linalg.norm(model[CORE]) ** 2 * self.tensor.coverage > 2:
+            return False
+        rests = (1 - np.vecdot(model[letter].mT, model[letter].mT) for letter in self.sizes)
+        has_spike = any(own.min() + 1e-9 < SPIKE * own.mean() for own in rests)
+        return self.tensor.work > SPIKE_WORK or not has_spike
 
     def _has_no_rival(self, fit: Fits) -> Array:
         """`doubt` on the misfit, in which a direction shows with the observed share of its size."""
@@ -204,8 +231,7 @@ class GapPlanner:
     def _may_be_drowned(self, fit: Fits) -> bool:
         """Whether a direction is faint beside the noise that zeros in the gaps make."""
         tensor, symmetry = self.tensor, self.symmetry
-        is_exact = fit.error[0] <= self.searching.goal
-        if is_exact or self.is_start_clear or not zeros_outweigh(tensor, fit.error[0]):
+        if self._is_exact(fit) or self.is_start_clear or not zeros_outweigh(tensor, fit.error[0]):
             return False
         model = orthonormalised(symmetry, fit.factors)
         core = self.zero_filled.project([model[letter] for letter in symmetry.spec])
@@ -239,13 +265,13 @@ class GapPlanner:
 
     def _meet_target(self, target: float) -> Fits:
         whole, size, best = self._filled(self.sizes), 1, None
+        observed, is_saturated = self.tensor.observed_count, False
         while best is None or best.error[0] > target:
             ranks = whole.at_ranks(dict.fromkeys(self.sizes, size)).ranks
-            stored = hosvd.stored_numbers(self.symmetry, self.sizes, ranks)
-            is_hopeless = size > 2 * max(ranks.values()) or stored > self.tensor.observed_count
-            if best is not None and is_hopeless:
+            if best is not None and (is_saturated or size > 2 * max(ranks.values())):
                 return self._run(best, self.runner.stopping)
             best, size = self._attempt(ranks), size + max(size // 4, 1)
+            is_saturated = free_numbers(self.symmetry, self.sizes, ranks) > observed
         for letter in self.sizes:
             lowest = 1
             while lowest < ranks[letter]:  # by bisection

@@ -32,6 +32,7 @@ from sopd_cli.models.tucker.hosvd import stored_numbers
 from sopd_cli.objectives.tucker import CORE
 from sopd_cli.solvers.journal import STATUS_NAMES
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.status import DEGENERATE_SIZE, Status
 from sopd_cli.tensors.dense import symmetrize
 
 UNUSED = 1e-13  # a slice of the core this small, relative to the core, is rounding
@@ -51,8 +52,14 @@ def build(problem: Problem, best: Fits, stated: dict[str, int], each: bool) -> R
     core, factors, energies = canonical(symmetry, model)
     errors, statuses = _true_errors(problem, core, factors), STATUS_NAMES.take(best.status)
     ranks = {letter: rows.shape[1] for letter, rows in factors.items()}
-    stored = stored_numbers(symmetry, dict(zip(symmetry.spec, given.shape, strict=True)), ranks)
+    sizes = dict(zip(symmetry.spec, given.shape, strict=True))
     warnings = problem.warnings + ([] if each else _unused_vectors(energies))
+    if given.has_gaps:
+        from sopd_cli.models import gaps
+
+        size = gaps.oversize(problem, np.linalg.norm(core) / (given.norms[0] + TINY), errors[0])
+        warnings += gaps.caveats(problem, ranks, free_numbers(symmetry, sizes, ranks), size)
+        statuses = np.where(size > DEGENERATE_SIZE, Status.DEGENERATE.value, statuses)
     core, norms = (core.T * given.units).T, given.norms * given.units
     if np.inf in norms.tolist():
         raise SopdError("the tensor's norm exceeds the range of float64; scale it down")
@@ -69,10 +76,15 @@ def build(problem: Problem, best: Fits, stated: dict[str, int], each: bool) -> R
         relative_error=errors if each else errors.item(),
         status=statuses if each else statuses.item(),
         norm=norms if each else norms.item(),
-        details={"compression_ratio": given.size / float(stored)},
+        details={"compression_ratio": given.size / float(stored_numbers(symmetry, sizes, ranks))},
         labels=problem.labels,
         warnings=warnings,
     )
+
+
+def free_numbers(symmetry: Symmetry, sizes: dict[str, int], ranks: dict[str, int]) -> int:
+    """Those stored, less each letter's changes of basis."""
+    return stored_numbers(symmetry, sizes, ranks) - sum(rank**2 for rank in ranks.values())
 
 
 def _padded(model: Factors, letter: str, mode: int, rank: int) -> Factors:

@@ -1,0 +1,78 @@
+"""No model passes off wild values in the gaps as a fit."""
+
+import numpy as np
+import pytest
+import xarray
+
+import sopd_cli
+from sopd_cli.errors import SopdError
+
+FITS = [sopd_cli.decompose, sopd_cli.tucker, sopd_cli.dedicom]
+
+
+def warns(result, words):
+    return any(words in text for text in result.warnings)
+
+
+def with_hub(strength):
+    """A matrix of rank 1 whose first diagonal entry dwarfs all others."""
+    vector = np.append(strength, np.linspace(1, 2, 11))
+    return np.outer(vector, vector)
+
+
+@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize(("strength", "is_oversized"), [(2, False), (20, True)])
+def test_a_model_that_lies_mostly_in_the_gaps_is_named(fit, strength, is_oversized):
+    result = fit(with_hub(strength), rank=1, ignore_diagonal=True)
+    assert result.status == "converged"
+    assert warns(result, "over twice as large") == is_oversized
+
+
+@pytest.mark.parametrize("fit", FITS)
+def test_a_model_that_runs_away_is_degenerate(fit):
+    star = np.zeros((12, 12))
+    star[0, 1:] = star[1:, 0] = 1
+    result = fit(star, rank=1, ignore_diagonal=True)
+    assert result.status == "degenerate"
+    assert not warns(result, "--max-iterations") and not warns(result, "over twice")
+
+
+@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize(("rank", "is_arbitrary"), [(1, False), (6, True)])
+def test_a_model_with_more_numbers_than_data_is_named(fit, rank, is_arbitrary):
+    random = np.random.default_rng(0)
+    tensor = np.where(random.random((8, 8, 6)) < 0.8, np.nan, 1 + random.random((8, 8, 6)))
+    options = {} if fit is sopd_cli.dedicom else {"symmetry": "ijk"}
+    result = fit(tensor, rank=rank, starts=1, max_iterations=30, **options)
+    assert warns(result, "more free numbers") == is_arbitrary
+
+
+def test_tucker_searches_on_where_one_slice_has_a_direction_to_itself():
+    factor = np.random.default_rng(16).random((2, 15, 3))[1]
+    matrix = factor * [1, 0.1, 0.01] @ factor.T
+    result = sopd_cli.tucker(matrix, rank=3, symmetry="ii", ignore_diagonal=True)
+    np.testing.assert_allclose(result.to_tensor(), matrix, atol=1e-6)
+
+
+def test_one_gap_doesnt_put_a_target_out_of_reach():
+    tensor = np.random.default_rng(0).standard_normal((9, 6, 5))
+    tensor[0, 0, 1] = np.nan
+    result = sopd_cli.tucker(tensor, target_error=0.2)
+    assert result.status == "converged" and result.relative_error <= 0.2
+    with pytest.raises(SopdError, match="give --rank"):
+        sopd_cli.tucker(tensor, target_error=0.2, method="hooi")
+
+
+def test_a_basis_with_masked_entries_is_refused():
+    design = np.ma.masked_equal([[1, 0], [1, -9999], [1, 2], [1, 3]], -9999)
+    with pytest.raises(SopdError, match="masked entries"):
+        sopd_cli.decompose(np.ones((2, 3, 4)), rank=1, basis={"k": design})
+
+
+def test_named_dimensions_in_another_order_are_refused():
+    tensor = xarray.DataArray(np.random.default_rng(0).random((4, 4, 4)), dims=[*"abc"])
+    assert sopd_cli.decompose(tensor, rank=1, observed=tensor > 0.1).status == "converged"
+    with pytest.raises(SopdError, match="transpose"):
+        sopd_cli.decompose(tensor, rank=1, observed=(tensor > 0.1).transpose(*"cab"))
+    with pytest.raises(SopdError, match="transpose"):
+        sopd_cli.decompose([tensor[0], tensor[1].T], rank=1)
