@@ -123,17 +123,6 @@ def remaining_factors(
     return factors
 
 
-def matrix_start(core: Tensor, symmetry: Symmetry, rank: int) -> Factors:
-    """The optimum for a matrix: its dominant eigenvectors or singular vectors."""
-    matrices = core.as_stack()
-    if symmetry.shared:
-        values, vectors = batched.eigh(matrices)
-        order = np.argsort(-np.abs(values), axis=1)[:, :rank, None]
-        return {symmetry.spec[0]: np.take_along_axis(vectors.mT, order, axis=1)}
-    left, _, right = batched.svd(matrices)
-    return dict(zip(symmetry.spec, (left.mT[:, :rank], right[:, :rank]), strict=True))
-
-
 def _pad(rows: Array, size: int) -> Array:
     if rows.shape[-1] == size:
         return rows

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sopd_cli import SopdError, decompose, generate
+from sopd_cli import SopdError, decompose, generate, tucker
 from sopd_cli.models.cp.settings import CpSettings
 
 SIZES = {"i": 7, "j": 6, "k": 8, "l": 9}
@@ -253,3 +253,18 @@ def test_a_rank_near_the_sizes_is_refused_where_its_compression_would_not_fit():
     with pytest.raises(SopdError, match=r"rank 70 needs 16\.4 MB.*raise --max-memory"):
         decompose(tensor, rank=70, max_memory=3 * tensor.nbytes)
     assert decompose(tensor, rank=70, max_memory=4 * tensor.nbytes).relative_error < 1e-9
+
+
+@pytest.mark.parametrize("fit", [decompose, tucker])
+@pytest.mark.parametrize("lowest", [-1, 0])
+def test_a_symmetric_matrix_gets_its_dominant_eigenvalues_without_a_race(fit, lowest):
+    random = np.random.default_rng(0)
+    vectors, values = (
+        np.linalg.qr(random.normal(size=(650, 650)))[0],
+        random.uniform(lowest, 1, 650),
+    )
+    matrix = vectors * values @ vectors.T
+    result = fit((matrix + matrix.T) / 2, rank=5)
+    kept = (1 - result.relative_error**2) * (values @ values)
+    assert kept == pytest.approx(np.sort(values**2)[-5:].sum(), rel=1e-6 if lowest else 1e-3)
+    assert len(result.starts["status"]) <= 2

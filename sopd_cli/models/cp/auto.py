@@ -17,6 +17,7 @@ from sopd_cli.models.cp import contest
 from sopd_cli.models.cp.arena import Arena, Doubt
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.result import Result
+from sopd_cli.solvers import matrices
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.probes import as_terms, own_energies
 from sopd_cli.solvers.racing import count_at_best
@@ -41,9 +42,10 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
     if core.has_arrived(fits):
         return whole.confirm(core.lifted(fits)) if core.is_core else fits
     fits = core.descend(fits)
-    is_plain_matrix = workspace.symmetry.order == 2 and not workspace.symmetry.shared
-    if is_plain_matrix and not (workspace.settings.ridge or wanted):
-        return whole.refine(core.lifted(fits))  # a matrix's only local minimum is the global one
+    if workspace.symmetry.order == 2 and not (workspace.settings.ridge or wanted):
+        is_ours = init == "auto" or not workspace.symmetry.shared
+        if is_ours and (start := _for_matrix(whole, core, fits)):
+            return whole.refine(start)
     fits, doubt = core.exchange(fits)
     fits = core.lifted(fits)
     if wanted or workspace.tensor.streamed:  # whose search would read the file hundreds of times
@@ -56,6 +58,20 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
             workspace.quicken()
             fits, doubt = whole.exchange(fits)
     return whole.finish(_search(whole, fits, doubt, init) if doubt else fits)
+
+
+def _for_matrix(whole: Arena, core: Arena, fits: Fits) -> Fits | None:
+    """A start from which descent reaches the global optimum, if one can be had."""
+    workspace = whole.workspace
+    symmetry = workspace.symmetry
+    if not symmetry.shared:
+        return core.lifted(fits)
+    small, bases = workspace.compression
+    if not bases or not matrices.has_both_signs(small.as_stack()):
+        return core.lifted(fits)
+    if matrices.is_small(workspace.tensor) and not core.examine(fits).is_convincing.all():
+        return whole.runner.enter(matrices.best_rows(workspace.tensor, symmetry, workspace.rank))
+    return None
 
 
 def _search(whole: Arena, fits: Fits, doubt: Doubt, init: str | Result) -> Fits:

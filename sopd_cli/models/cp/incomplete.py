@@ -11,7 +11,7 @@ from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.drowning import is_plentiful
 from sopd_cli.models.result import Result
 from sopd_cli.objectives.base import Objective, rows_by_mode
-from sopd_cli.solvers import starts
+from sopd_cli.solvers import matrices
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.tensors.dense import DenseTensor
@@ -37,5 +37,5 @@ def _principal_axes(objective: Objective, factors: Factors) -> Factors:
     symmetry, rows = objective.symmetry, rows_by_mode(objective.symmetry, factors)
     bases = {letter: np.linalg.qr(factors[letter].mT)[0].mT for letter in symmetry.letters}
     left, right = (own @ bases[name].mT for own, name in zip(rows, symmetry.spec, strict=True))
-    axes = starts.matrix_start(DenseTensor(left.mT @ right), symmetry, left.shape[1])
+    axes = matrices.best_rows(DenseTensor(left.mT @ right), symmetry, left.shape[1])
     return {letter: axes[letter] @ bases[letter] for letter in symmetry.letters}

@@ -18,7 +18,7 @@ from sopd_cli.models.warm_start import check_init, init_rows
 from sopd_cli.objectives.base import Objective
 from sopd_cli.objectives.choice import least_squares
 from sopd_cli.objectives.complete import CompleteObjective
-from sopd_cli.solvers import starts
+from sopd_cli.solvers import matrices, starts
 from sopd_cli.solvers.cp_method import CpMethod
 from sopd_cli.solvers.gauss_newton import GaussNewton
 from sopd_cli.solvers.loop import Fits
@@ -209,7 +209,7 @@ class Workspace:
         """Factors of the core that are exact for exact data, where the shape allows."""
         core, symmetry, rank = self.core.tensor, self.symmetry, self.rank
         if symmetry.order == 2:
-            return starts.matrix_start(core, symmetry, rank) if rank <= min(core.shape) else None
+            return matrices.best_rows(core, symmetry, rank) if rank <= min(core.shape) else None
         random = self.runner.random("algebraic", draw)
         modes: tuple[int, ...]
         if self.pencil:

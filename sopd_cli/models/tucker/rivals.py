@@ -15,6 +15,7 @@ from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.objectives.tucker import CORE, TuckerObjective
+from sopd_cli.solvers import matrices
 from sopd_cli.solvers.hooi import Hooi, Hosvd
 from sopd_cli.solvers.loop import Fits, unfinished
 from sopd_cli.solvers.racing import SAME_OPTIMUM, Effort, Heat, for_ranking, race
@@ -45,7 +46,7 @@ def finalists(
     """The best fit of each tensor, or where a compressed one judged, `first` and any rival."""
     if not are_wanted(settings) and (settings.starts or 1) == 1:
         return first
-    if are_wanted(settings) and is_svd(whole):
+    if are_wanted(settings) and whole.symmetry.order == 2:
         return _from_wider(whole, hosvd.hosvd(_roomier(whole, settings), runner), first, runner)
     if whole.tensor.work <= RACE_ENTRIES or runner.count > 1:
         return unfinished(_race(whole, settings.starts, runner, first=first))
@@ -72,6 +73,9 @@ def _roomier(whole: TuckerObjective, settings: TuckerSettings) -> TuckerObjectiv
 
 def _from_wider(whole: TuckerObjective, wide: Factors, first: Fits, runner: Runner) -> Fits:
     """A matrix needs no race, but a wider sketch may reach past its cluster of equal values."""
+    tensor, symmetry = whole.tensor, whole.symmetry
+    if symmetry.shared and matrices.is_small(tensor) and matrices.has_both_signs(wide[CORE]):
+        wide = matrices.best_rows(tensor, symmetry, max(whole.ranks.values()))
     rows = {name: wide[name][first.owners, :rank] for name, rank in whole.ranks.items()}
     rival = runner.run(Hosvd(), whole, runner.enter(rows, first.owners))
     return unfinished(join(first, rival).best())
