@@ -5,7 +5,7 @@ where T is observed, and Eₘ that projected on every basis but m's,
 
     ∂ ½‖E‖² / ∂Uₘ = C₍ₘ₎ Eₘᵀ,        ∂ ½‖E‖² / ∂C = Uₘ Eₘ.
 
-Where most entries are gaps, or the tensor is dense anyway, E is formed. Otherwise those
+Where most entries are gaps, or a dense tensor has any off its diagonal, E is formed. Otherwise the
 *pulls* are linear in E = M − T − (M at the gaps), and M's own follow from the Gram matrices of the
 bases, so neither M nor E is ever formed. On an ignored diagonal, M has Tucker form again, with the
 diagonal's modes merged into one (`tensors.factored`).
@@ -60,12 +60,13 @@ class TuckerForm(ABC):
         lost = 1 - (tensor.norms[0] / self.norm) ** 2
         self.lost = lost if self.norm > TINY and lost > 1e-13 else 0.0
         self.ridge = 0.0  # times the observed share, it weighs ‖M‖² in the loss
-        self._holes: Any = None  # the mask of a sparse tensor
+        self._holes: Any = None  # the mask of a sparse tensor, or of a lone diagonal
         if tensor.has_gaps:
             from sopd_cli.tensors import incomplete, misfit
 
             self._misfit = misfit
-            if isinstance(tensor, incomplete.PuncturedTensor):
+            assert isinstance(tensor, incomplete.IncompleteTensor)
+            if isinstance(tensor, incomplete.PuncturedTensor) or not tensor.mask.work:
                 self._holes = tensor.mask
 
     @abstractmethod

@@ -16,7 +16,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors
 from sopd_cli.algebra.coordinates import matches
-from sopd_cli.algebra.symmetry import Symmetry
+from sopd_cli.algebra.symmetry import Symmetry, equal_pairs
 from sopd_cli.tensors.base import Memo, Tensor
 from sopd_cli.tensors.dense import BLOCK_ENTRIES, DenseTensor
 from sopd_cli.tensors.masks import BooleanMask, ListedMask, Mask, PuncturedMask
@@ -107,13 +107,15 @@ class MaskedTensor(IncompleteTensor):
         self.given, self.observed = given, observed
         count = int(np.count_nonzero(observed))
         mask: Mask
-        if observed.size - count < FEW * observed.size:
+        if observed.size - count >= FEW * observed.size:
+            mask = BooleanMask(observed, given.budget)
+        elif _lacks_only_its_diagonal(observed, count):
+            mask = PuncturedMask(given.shape, equal_pairs(given.shape))
+        else:
             places = np.unravel_index(np.flatnonzero(~observed), given.shape)
             gaps = SparseTensor.from_entries(places, np.ones(observed.size - count), given.shape)
             gaps.budget = given.budget
             mask = PuncturedMask(given.shape, gaps=ListedMask(gaps))
-        else:
-            mask = BooleanMask(observed, given.budget)
         super().__init__(given, mask, count)
 
     @property
@@ -217,6 +219,14 @@ def on_diagonals(coordinates: Sequence[Array], diagonals: Sequence[Sequence[int]
             for earlier in modes[:place]:
                 found |= coordinates[earlier] == coordinates[mode]
     return found
+
+
+def _lacks_only_its_diagonal(observed: Array, count: int) -> bool:
+    """With one pair of equal modes, since then every symmetry keeps that diagonal."""
+    if len(pairs := equal_pairs(observed.shape)) != 1:
+        return False
+    diagonal = observed.diagonal(0, *pairs[0])
+    return diagonal.size == observed.size - count and not diagonal.any()
 
 
 def _off_diagonal(tensor: SparseTensor, first: int, second: int) -> Array:

@@ -90,10 +90,11 @@ def _misfit(tensor: MaskedTensor, model: Array) -> Array:
     """W ∘ (M − T), in place."""
     if isinstance(mask := tensor.mask, DenseMask):
         model *= mask.weights.entries
-    else:
-        assert isinstance(mask, PuncturedMask) and mask.gaps
+    elif isinstance(mask, PuncturedMask) and mask.gaps:
         gaps = mask.gaps.weights
         model[0][tuple(gaps.pattern.coordinates)] *= 1 - gaps.values[0]
+    else:
+        model *= tensor.observed
     return np.subtract(model, tensor.values.as_stack(), out=model)
 
 
