@@ -13,6 +13,7 @@ from sopd_cli.models.settings import Settings
 from sopd_cli.status import DEGENERATE_SIZE
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.incomplete import IncompleteTensor
+from sopd_cli.tensors.islands import parted_letters
 
 NAMED_SLICES = 10
 SAMPLED_TENSORS = 15
@@ -82,7 +83,7 @@ def caveats(problem: Problem, ranks: dict[str, int], unknowns: int, size: float)
             "The model has more free numbers than there are observed entries, so its error says "
             "nothing and its values in the gaps are arbitrary; lower --rank."
         ]
-    warnings = _underdetermined(problem, ranks)
+    warnings = _underdetermined(problem, ranks) + _parted(problem)
     if OVERSIZED < size <= DEGENERATE_SIZE:
         warnings.append(
             "The model is over twice as large as the observed entries suggest, so most of it lies "
@@ -105,6 +106,19 @@ def _underdetermined(problem: Problem, ranks: dict[str, int]) -> list[str]:
                 "as well there."
             )
     return warnings
+
+
+def _parted(problem: Problem) -> list[str]:
+    assert isinstance(problem.tensor, IncompleteTensor)
+    mask, designed = problem.tensor.mask, set(problem.bases or ())
+    for pair in parted_letters(mask, problem.symmetry) if mask.is_entrywise else ():
+        if designed.isdisjoint(pair):
+            modes = f"'{pair[0]}'" + f" and '{pair[1]}'" * (pair[0] != pair[1])
+            return [
+                f"In {modes}, the observed entries form blocks that nothing connects, so their "
+                "relative scales and the gaps between them are arbitrary; fit each block alone."
+            ]
+    return []
 
 
 def name_slices(letter: str, rows: Array, labels: dict[str, list[str]]) -> str:

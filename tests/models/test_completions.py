@@ -47,6 +47,19 @@ def test_a_model_with_more_numbers_than_data_is_named(fit, rank, is_arbitrary):
     assert warns(result, "more free numbers") == is_arbitrary
 
 
+@pytest.mark.parametrize("spec", ["ijk", "iik", "ii", "ij"])
+@pytest.mark.parametrize("further_gaps", [0, 0.3])
+@pytest.mark.parametrize("is_bridged", [False, True])
+def test_blocks_that_nothing_connects_are_named(spec, further_gaps, is_bridged):
+    whole = sopd_cli.generate(spec, (14, 14, 6)[: len(spec)], 1)[0]
+    tensor = np.where(np.random.default_rng(0).random(whole.shape) < further_gaps, np.nan, whole)
+    tensor[:8, 8:] = tensor[8:, :8] = np.nan
+    if is_bridged:
+        tensor[2, 11] = whole[2, 11]
+    for fit in sopd_cli.decompose, sopd_cli.tucker:
+        assert warns(fit(tensor, rank=1, symmetry=spec), "nothing connects") != is_bridged
+
+
 def test_tucker_searches_on_where_one_slice_has_a_direction_to_itself():
     factor = np.random.default_rng(16).random((2, 15, 3))[1]
     matrix = factor * [1, 0.1, 0.01] @ factor.T
