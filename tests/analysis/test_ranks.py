@@ -358,3 +358,32 @@ def test_a_fresh_search_that_beats_the_grown_model_keeps_its_weights():
     for model in sopd_cli.decompose(tensor, rank=range(1, 5), nonnegative="k").ranks.values():
         error = np.linalg.norm(tensor - model.to_tensor()) / np.linalg.norm(tensor)
         assert model.relative_error == pytest.approx(error)
+
+
+@pytest.mark.parametrize("rank", ["auto", range(1, 17)])
+@pytest.mark.parametrize("flaw", ["common reference", "dead", "repeated"])
+def test_a_direction_that_a_mode_lacks_is_no_sign_of_exact_data(flaw, rank):
+    random = np.random.default_rng(0)
+    matrix = random.normal(size=(200, 3)) @ random.normal(size=(3, 16))
+    matrix += 0.3 * random.normal(size=matrix.shape)
+    if flaw == "common reference":
+        matrix -= matrix.mean(axis=1, keepdims=True)
+    else:
+        matrix[:, 5] = matrix[:, 4] * (flaw == "repeated")
+    result = sopd_cli.decompose(matrix, rank=rank)
+    assert (result.rank, result.details["rank_is_clear"]) == (3, True)
+
+
+def test_a_long_recording_with_a_common_reference_shows_its_rank(monkeypatch):
+    monkeypatch.setattr("sopd_cli.analysis.ranks.bounds.CORE_ENTRIES", 2000)
+    matrix = sopd_cli.generate("ij", (400, 16), 3, noise=0.1)[0]
+    assert sopd_cli.decompose(matrix - matrix.mean(axis=1, keepdims=True), rank="auto").rank == 3
+
+
+@pytest.mark.parametrize("spec", ["ijk", "iik"])
+def test_an_outlier_makes_no_clear_component(spec):
+    tensor = sopd_cli.generate(spec, (18, 18, 16), 3, noise=0.1)[0]
+    tensor[3, 4, 5] = tensor[4, 3, 5] = 30 * tensor.std()
+    result = sopd_cli.decompose(tensor, rank="auto")
+    assert result.rank > 3 and not result.details["rank_is_clear"]
+    assert "outlier" in result.details["rank_reason"]

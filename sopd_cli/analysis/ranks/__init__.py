@@ -9,8 +9,16 @@ choice. If that is unclear, the user will compare the models, so all up to a few
 from contextlib import suppress
 from dataclasses import replace
 
-from sopd_cli.analysis.ranks.bounds import Freedom, spectral_gaps
-from sopd_cli.analysis.ranks.choice import GLIDING_GAIN, Choice, arrival, choose, elbow, sound_rows
+from sopd_cli.analysis.ranks.bounds import Freedom, outline_of, spectral_gaps
+from sopd_cli.analysis.ranks.choice import (
+    GLIDING_GAIN,
+    Choice,
+    arrival,
+    choose,
+    elbow,
+    sound_rows,
+    wary_of_outliers,
+)
 from sopd_cli.analysis.ranks.evidence import Evidence, gather
 from sopd_cli.analysis.ranks.held_out import held_out_errors
 from sopd_cli.analysis.ranks.sweep import FitRank, Sweep
@@ -44,16 +52,20 @@ def fit_ranks(
 ) -> Result:
     """The chosen model, with every fitted one in `ranks` and the evidence in `details`."""
     sweep = Sweep(problem, settings, monitor, resume, fit_rank)
-    freedom = Freedom.of(problem)
     try:
         if isinstance(settings.rank, tuple):
             cp.check_rank(problem, max(settings.rank), settings)
             for rank in sorted(settings.rank):
                 sweep.fit(rank)
+            is_exact = any(own.relative_error <= EXACT_FIT for own in sweep.models.values())
+            is_telling = is_exact and not problem.tensor.streamed  # else not worth its passes
+            freedom = Freedom.of(
+                problem, outline_of(problem, settings.seed) if is_telling else None
+            )
             rows = gather(sweep.models, freedom, {})
             choice = choose(rows, freedom, settings.target_error)
         else:
-            rows, choice = _search(sweep, freedom)
+            rows, choice = _search(sweep)
     except Interrupted:
         return sweep.unfinished()
     except MemoryShortage as shortage:
@@ -61,6 +73,8 @@ def fit_ranks(
         raise
     if settings.method != "auto" and (settings.starts or 1) == 1 and len(rows) > 1:
         choice = _doubting(choice, settings.method)
+    if settings.target_error is None:
+        choice = wary_of_outliers(choice, sweep.models[choice.rank])
     return _conclude(sweep, rows, choice)
 
 
@@ -75,8 +89,9 @@ def _doubting(choice: Choice, method: str) -> Choice:
     return Choice(choice.rank, False, reason)
 
 
-def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
-    lowest = _fit_lowest(sweep, freedom)
+def _search(sweep: Sweep) -> tuple[list[Evidence], Choice]:
+    freedom, gaps = _survey(sweep)
+    lowest = _fit_lowest(sweep, freedom, gaps)
     if not arrival(gather(sweep.models, freedom, {}), freedom, sweep.settings.target_error):
         _climb(sweep, freedom, lowest)
     rows, choice = _confirmed(sweep, freedom, {})
@@ -87,14 +102,22 @@ def _search(sweep: Sweep, freedom: Freedom) -> tuple[list[Evidence], Choice]:
     return _confirmed(sweep, freedom, held_out_errors(sweep, near, choice.rank))
 
 
-def _fit_lowest(sweep: Sweep, freedom: Freedom) -> int:
+def _survey(sweep: Sweep) -> tuple[Freedom, dict[int, float]]:
+    """With the spectrum's gaps, but for those at which a model would fit anything."""
+    problem, settings = sweep.problem, sweep.settings
+    sweep.monitor.report(Progress("spectrum"))
+    outline = None if settings.target_error else outline_of(problem, settings.seed)
+    freedom = Freedom.of(problem, outline)
+    gaps = {} if outline is None else spectral_gaps(outline, problem.symmetry)
+    return freedom, {gap: noise for gap, noise in gaps.items() if freedom.left_by(gap) >= 1}
+
+
+def _fit_lowest(sweep: Sweep, freedom: Freedom, gaps: dict[int, float]) -> int:
     """Fit the rank that the spectrum shows to be needed, or else rank 1, and return it.
 
     Centring, empty slices or a common reference make a gap too, far above any useful rank. A model
     there leaves much more than the spectrum's tail, so a high gap must first pass that test.
     """
-    sweep.monitor.report(Progress("spectrum"))
-    gaps = {} if sweep.settings.target_error else spectral_gaps(sweep.problem, sweep.settings.seed)
     for place, (gap, noise) in enumerate(gaps.items()):
         rank, goal = min(gap, freedom.highest_rank()), max(TAIL_MARGIN * noise, EXACT_FIT)
         with suppress(RankOutOfReach):
@@ -134,7 +157,7 @@ def _confirmed(
     while True:
         rows = gather(sweep.models, freedom, held_out)
         arrived = arrival(rows, freedom, target)
-        choice = arrived or choose(rows, freedom, target)
+        choice = arrived if arrived and arrived.is_clear else choose(rows, freedom, target)
         is_open = not (arrived or choice.is_clear)
         if is_open and rows[0].rank > 1:
             for rank in range(1, rows[0].rank):

@@ -4,6 +4,9 @@ Under white noise of variance σ² per free entry, the best rank-one term of the
 about σ²·p·g, where p is the term's number of parameters. For equal sizes, g is the squared
 ground-state energy of the spherical spin glass of that order (2, 2.75, 3.22 and 3.85 at orders 2,
 3, 4 and 6), which 0.85 + 1.68 ln(order) follows. Where one mode dwarfs the rest, g falls to 1.
+
+Centring, a common reference, and empty or repeated slices take directions from a mode, noise and
+all. What is left is a smaller tensor, which a lower rank fits exactly whatever it holds.
 """
 
 from itertools import combinations
@@ -12,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.models.problem import Problem
@@ -21,6 +25,7 @@ from sopd_cli.tensors.compression import compress
 CORE_ENTRIES = 4_000_000  # a larger tensor's spectrum is that of its compression
 SPECTRUM_WORK = 3_000_000_000  # multiplications for the Gram matrices of the square unfoldings
 GAP = 1.5  # a ratio of neighbouring singular values that noise doesn't give
+FEW_LACKING = 0.25  # of a mode's directions; more than that are a sign of exact data
 ZERO = 1e-7  # a singular value from a Gram matrix, relative to the largest
 
 
@@ -32,10 +37,14 @@ class Freedom(NamedTuple):
     entries: float  # observed, and not tied to another by the symmetry
 
     @classmethod
-    def of(cls, problem: Problem) -> Freedom:
+    def of(cls, problem: Problem, outline: Array | None) -> Freedom:
         symmetry = problem.symmetry
-        sizes = zip(symmetry.spec, problem.tensor.shape, strict=True)
-        shape = tuple(max(size - (letter in problem.centred), 1) for letter, size in sizes)
+        sizes = symmetry.sizes(problem.tensor.shape)
+        if outline is not None:
+            sizes = _spanned_sizes(outline, symmetry, sizes)
+        else:
+            sizes = {name: size - (name in problem.centred) for name, size in sizes.items()}
+        shape = tuple(max(sizes[letter], 1) for letter in symmetry.spec)
         return cls(symmetry, shape, problem.given.coverage * symmetry.dimension(shape))
 
     def left_by(self, rank: int) -> float:
@@ -61,23 +70,50 @@ class Freedom(NamedTuple):
         return next((rank for rank in range(1, enough) if self.left_by(rank) <= 0), enough)
 
 
-def spectral_gaps(problem: Problem, seed: int) -> dict[int, float]:
-    """The ranks after which an unfolding's singular values drop, highest first, each with the
-    relative error that noise of the later values' level would leave. No unfolding exceeds the rank.
-    """
+def outline_of(problem: Problem, seed: int) -> Array | None:
+    """The stack, or a large one's compression. None with gaps, which raise an unfolding's rank."""
     tensor, symmetry = problem.tensor, problem.symmetry
     if tensor.coverage < 1:
-        return {}  # missing entries raise the rank of an unfolding
+        return None
     if tensor.size > CORE_ENTRIES:
         width = min(round(CORE_ENTRIES ** (1 / symmetry.order)), 64)
         sizes = dict.fromkeys(symmetry.letters, width)
         tensor = compress(tensor, symmetry, sizes, lambda: np.random.default_rng([seed, 1])).core
-    stack = tensor.as_stack()
+    return tensor.as_stack()
+
+
+def _spanned_sizes(outline: Array, symmetry: Symmetry, whole: dict[str, int]) -> dict[str, int]:
+    """Each letter's slices that aren't empty, less the directions they lack if those are few."""
+    sizes = dict(whole)
+    for letter in sorted(sizes, key=sizes.__getitem__):
+        mode, *_ = symmetry.modes[letter]
+        if outline.shape[mode + 1] < whole[letter]:
+            continue
+        matrix = unfold(outline, [mode])[0]
+        sizes[letter] = size = int(matrix.any(axis=1).sum())
+        others = [place for place in range(symmetry.order) if place != mode]
+        if size <= symmetry.dimension([sizes[name] for name in symmetry.spec], others):
+            lacking = size - _count_nonzero(_singular_values(matrix))
+            sizes[letter] -= lacking * (lacking <= max(FEW_LACKING * size, 1))
+    return sizes
+
+
+def _singular_values(matrix: Array) -> Array:
+    gram = matrix @ matrix.T if matrix.shape[0] <= matrix.shape[1] else matrix.T @ matrix
+    return np.sqrt(np.abs(np.linalg.eigvalsh(gram)[::-1]))
+
+
+def _count_nonzero(values: Array) -> int:
+    return int((values > ZERO * values[0]).sum())
+
+
+def spectral_gaps(outline: Array, symmetry: Symmetry) -> dict[int, float]:
+    """The ranks after which an unfolding's singular values drop, highest first, each with the
+    relative error that noise of the later values' level would leave. No unfolding exceeds the rank.
+    """
     found: dict[int, float] = {}
-    for short, long, modes in _unfoldings(symmetry, tensor.shape):
-        matrix = unfold(stack, modes)[0]
-        gram = matrix @ matrix.T if matrix.shape[0] <= matrix.shape[1] else matrix.T @ matrix
-        values = np.sqrt(np.abs(np.linalg.eigvalsh(gram)[::-1][:short]))
+    for short, long, modes in _unfoldings(symmetry, outline.shape[1:]):
+        values = _singular_values(unfold(outline, modes)[0])[:short]
         for rank in _gaps(values, long):
             outside = (1 - rank / len(values)) * (1 - rank / long)  # the tail's share of the noise
             level = np.linalg.norm(values[rank:]) / np.linalg.norm(values) / sqrt(outside)
@@ -105,8 +141,8 @@ def _unfoldings(
     return distinct(1) + square[: max(SPECTRUM_WORK // (square[0][0] * prod(shape)), 1)]
 
 
-def _gaps(values: np.ndarray, long: int) -> list[int]:
-    nonzero = int((values > ZERO * values[0]).sum())
+def _gaps(values: Array, long: int) -> list[int]:
+    nonzero = _count_nonzero(values)
     counts = np.arange(1, nonzero)
     # The last few singular values of a nearly square matrix of noise lie far apart too.
     is_telling = (nonzero - counts) * (long - counts) >= 100

@@ -1,6 +1,7 @@
 """Choosing a rank from the evidence. The first of these rules that applies decides.
 
-1. The lowest rank that is exact, or meets the target error, and is not degenerate.
+1. The lowest rank that is exact, or meets the target error, and is not degenerate. One that would
+   fit any data gives way to a lower rank that the later rules make clear.
 2. No component explains more than it would of noise: there is no clear rank.
 3. The last component that exceeds noise, where the gains drop to noise at once. If it barely
    does, an elbow below it is likelier, since real noise is uneven.
@@ -12,17 +13,27 @@ A rank is sound if it exceeds noise, is not degenerate, has a consistent core, a
 held-out entries worse than a lower rank.
 """
 
+from collections import Counter
+from math import prod
 from typing import NamedTuple
 
+import numpy as np
+
+from sopd_cli.algebra.arrays import TINY
 from sopd_cli.analysis.findings import CONSISTENT
 from sopd_cli.analysis.ranks.bounds import Freedom
 from sopd_cli.analysis.ranks.evidence import Evidence
 from sopd_cli.analysis.residuals import EXACT_FIT
+from sopd_cli.models.result import Result
 
 UNEVEN_GAIN, CLEAR_GAIN = 1.5, 2.0
 GLIDING_GAIN = 3.0  # three gains in a row below this are a glide, not a drop
 ELBOW = 5.0  # a gain over the largest later one
 CLIFF = 50.0  # the same, where the later ones barely exceed noise and end in it
+SPIKE, ROOMY = (
+    2.0,
+    200,
+)  # entries of a component; and times that, of a tensor in which it stands out
 
 
 class Choice(NamedTuple):
@@ -32,13 +43,14 @@ class Choice(NamedTuple):
 
 
 def choose(rows: list[Evidence], freedom: Freedom, target: float | None) -> Choice:
-    choice = (
-        arrival(rows, freedom, target)
-        or _only_noise(rows)
-        or _noise_floor(rows)
-        or elbow(rows)
-        or _highest_sound(rows)
-    )
+    choice = arrival(rows, freedom, target)
+    if (
+        choice
+        and not choice.is_clear
+        and (lower := [own for own in rows if own.rank < choice.rank])
+    ):
+        choice = max(choice, _by_gains(lower), key=lambda own: own.is_clear)
+    choice = choice or _by_gains(rows)
     if choice.rank == rows[0].rank > 1 and choice.is_clear:
         return Choice(
             choice.rank,
@@ -46,6 +58,10 @@ def choose(rows: list[Evidence], freedom: Freedom, target: float | None) -> Choi
             f"Rank {choice.rank} is enough, but no lower one was tried; give --rank auto.",
         )
     return choice
+
+
+def _by_gains(rows: list[Evidence]) -> Choice:
+    return _only_noise(rows) or _noise_floor(rows) or elbow(rows) or _highest_sound(rows)
 
 
 def arrival(rows: list[Evidence], freedom: Freedom, target: float | None) -> Choice | None:
@@ -57,8 +73,8 @@ def arrival(rows: list[Evidence], freedom: Freedom, target: float | None) -> Cho
         return Choice(row.rank, True, f"Rank {row.rank} is the lowest that meets the target error.")
     if freedom.left_by(row.rank) < 1 and row.rank > 1:
         reason = (
-            f"No clear rank: rank {row.rank} is exact, but it has a parameter for every entry, so "
-            "it would fit noise as well; interpret it only if you know that the data is exact."
+            f"No clear rank: rank {row.rank} is exact, but has a parameter for every free entry, "
+            "so it would fit noise as well; interpret it only if you know that the data is exact."
         )
         return Choice(row.rank, False, reason)
     return Choice(row.rank, True, f"Rank {row.rank} is the lowest that fits exactly.")
@@ -146,3 +162,20 @@ def sound_rows(rows: list[Evidence]) -> list[Evidence]:
         if holds and not row.is_degenerate and not row.is_noise:
             sound.append(row)
     return sound
+
+
+def wary_of_outliers(choice: Choice, model: Result) -> Choice:
+    """A component of one entry, with any mirrors, exceeds noise as well as a real one does."""
+    if not choice.is_clear or model.relative_error <= EXACT_FIT or model.weights is None:
+        return choice
+    columns = [np.nan_to_num(model.factors[letter]) for letter in model.symmetry]
+    entries = np.prod([1 / ((own**4).sum(axis=0) + TINY) for own in columns], axis=0)
+    mirrored = prod(count**count for count in Counter(model.symmetry).values())
+    is_spike = (entries < SPIKE * mirrored) & (entries * ROOMY < prod(model.shape))
+    if not (is_spike := is_spike & (model.weights != 0)).any():
+        return choice
+    reason = (
+        f"Rank {choice.rank} is not clear, since component {is_spike.argmax() + 1} describes "
+        "hardly more than one entry; if that is an outlier, set it to NaN and fit again."
+    )
+    return Choice(choice.rank, False, reason)
