@@ -5,9 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from sopd_cli.analysis.diagnostics import Figures, has_rank_one_terms, measure, tensor_adds_slices
+from sopd_cli.analysis.diagnostics import (
+    OUTLYING,
+    Figures,
+    has_rank_one_terms,
+    measure,
+    tensor_adds_slices,
+)
 from sopd_cli.analysis.kruskal import QUICK_SEARCH_WORK, SEARCH_WORK
-from sopd_cli.analysis.residuals import EXACT_FIT
+from sopd_cli.analysis.residuals import EXACT_FIT, slice_freedoms
 from sopd_cli.models.result import Result
 from sopd_cli.status import remedy_for_degeneracy
 
@@ -15,9 +21,10 @@ OPPOSED = -0.85  # the cosine between two components below which they are said t
 ALIKE = 0.98  # the cosine between two columns above which they are hard to tell apart
 ILL_CONDITIONED = 30.0
 NEGLIGIBLE = 1e-3  # a share of the model
-OUTLYING = 4.0  # a slice's squared error over the median slice's
 CONSISTENT = 80.0  # percent
 MAGNIFIED = 20.0  # noise in the core, from which low consistency says nothing of the model
+# Words of the warnings that the observed entries don't fix a model.
+OPEN_GAPS = ("in the gaps", "nothing connects")
 # A projection's components were judged where they were fitted, and a separation warns itself.
 UNJUDGED = ("projection", "separation")
 
@@ -36,7 +43,9 @@ def diagnose(result: Result, quickly: bool = False) -> dict[str, Any]:
 
 def _uniqueness(result: Result, figures: Figures) -> Iterator[str]:
     total, needed = figures["kruskal_sum"], figures["kruskal_needed"]
-    if figures["uniqueness_shown"]:
+    if figures["uniqueness_shown"] and (doubt := _doubt(result, figures)):
+        yield f"Kruskal's condition holds ({total} ≥ {needed}), but {doubt}."
+    elif figures["uniqueness_shown"]:
         yield (
             f"The components are unique by Kruskal's condition ({total} ≥ {needed}), so no "
             "rotation gives the same model; you can interpret them one by one."
@@ -55,6 +64,29 @@ def _uniqueness(result: Result, figures: Figures) -> Iterator[str]:
             "though the model may well be unique; fit it with another --seed and `sopd compare` "
             "the two."
         )
+
+
+def _doubt(result: Result, figures: Figures) -> str | None:
+    """Why components that meet the condition still can't be read one by one."""
+    if figures["degenerate"]:
+        return "the fit is degenerate; don't interpret its components"
+    if any(words in warning for warning in result.warnings for words in OPEN_GAPS):
+        return (
+            "it is about complete tensors, and the gaps leave this model open; heed the warnings "
+            "before you interpret it"
+        )
+    if not figures["unique_beyond_noise"]:
+        return (
+            "only by a margin within the noise, so other components may fit as well; before you "
+            "interpret them, fit two halves of the data and `sopd compare` them"
+        )
+    if "most_alike" in figures and (
+        figures["most_alike"]["cosine"] > ALIKE
+        or figures["most_opposed"]["cosine"] < OPPOSED
+        or figures["condition_number"] > ILL_CONDITIONED
+    ):
+        return "some components lie close together; see the next findings for which"
+    return None
 
 
 def _degeneracy(result: Result, figures: Figures) -> Iterator[str]:
@@ -165,7 +197,9 @@ def _slices(result: Result, figures: Figures) -> Iterator[str]:
         f"{name} of {worst['letter']} has {_percent(worst['share'])} of the squared error, "
         f"{worst['times_median']:.3g} times the median"
     )
-    if worst["times_median"] > OUTLYING:
+    if slice_freedoms(result, worst["letter"]) is not None:
+        fact += " per observed entry"
+    if worst["times_median"] > worst["threshold"]:
         yield f"Slice {fact}; check it for faults, or fit without it."
     else:
         yield f"The error is spread evenly (slice {fact}); none needs leaving out."

@@ -7,6 +7,9 @@ model of rank R and order N is unique up to order and scale if the k of all mode
 Independent columns give k = R at once. Otherwise finding k is NP-hard, so subsets of columns are
 tried only while they are few. Beyond that, Gershgorin's discs give a bound: k unit columns are
 independent if every column's k − 1 largest cosines add up to less than 1.
+
+Noise makes any columns independent. If it adds at most E to their Gram matrix G, those that are
+independent beyond it are the subsets on which G − E is positive definite.
 """
 
 from itertools import combinations
@@ -29,12 +32,18 @@ class KruskalRank(NamedTuple):
 
 def kruskal_rank(rows: Array, search_work: int = SEARCH_WORK) -> KruskalRank:
     """Of (rank, size) rows that have unit length or are zero."""
-    gram = rows @ rows.T
-    if gram.diagonal().min() < 0.5:
+    return gram_rank(rows @ rows.T, search_work)
+
+
+def gram_rank(gram: Array, search_work: int) -> KruskalRank:
+    """From their Gram matrix, which may have been lowered by the noise."""
+    if gram.diagonal().min() < DEPENDENT**2:
         return KruskalRank(0, True)
-    low, high = _gershgorin_bound(gram), int((np.linalg.eigvalsh(gram) > DEPENDENT**2).sum())
+    gram = gram / np.sqrt(gram.diagonal() * gram.diagonal()[:, None])
+    high = int((np.linalg.eigvalsh(gram) > DEPENDENT**2).sum())
     if high == len(gram):
         return KruskalRank(high, True)
+    low = _gershgorin_bound(gram)
     while low < high:
         # The answer is nearly always the upper bound, so that is tried first where affordable.
         size = next((k for k in (high, low + 1) if _work(len(gram), k) <= search_work), None)
@@ -45,7 +54,7 @@ def kruskal_rank(rows: Array, search_work: int = SEARCH_WORK) -> KruskalRank:
 
 
 def _gershgorin_bound(gram: Array) -> int:
-    largest_first = -np.sort(-np.abs(gram), axis=1)[:, 1:]
+    largest_first = -np.sort(-np.abs(gram - np.eye(len(gram))), axis=1)[:, :-1]
     return 1 + int((largest_first.cumsum(axis=1).max(axis=0) < 1 - DEPENDENT**2).sum())
 
 

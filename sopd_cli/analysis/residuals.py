@@ -14,6 +14,7 @@ from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
 
 SLICES = "slice_errors"  # the folder among a result's arrays
+COUNTS = "slice_counts"  # and that of the observed entries, where slices differ in them
 EXACT_FIT = 1e-7  # a relative error that the rounding of single-precision data can explain
 LARGEST_CORE = 4_000_000  # entries
 
@@ -44,15 +45,39 @@ def add_cheap_slice_errors(result: Result, problem: Problem) -> None:
 def add_slice_errors(result: Result, tensor: Tensor, letters: Sequence[str]) -> None:
     """Store each slice's part of the relative error. An exact fit has none worth knowing."""
     for letter in letters if result.relative_error > EXACT_FIT else ():
-        squares = slice_squares(result, tensor, result.symmetry.index(letter))
+        mode = result.symmetry.index(letter)
+        squares = slice_squares(result, tensor, mode)
         result.arrays[f"{SLICES}/{letter}"] = np.sqrt(np.abs(squares)) / tensor.norms[0]
         result.axes[f"{SLICES}/{letter}"] = (letter,)
+        if tensor.has_gaps and np.ptp(counts := tensor.observed_by_slice([mode])):
+            result.arrays[f"{COUNTS}/{letter}"] = counts
+            result.axes[f"{COUNTS}/{letter}"] = (letter,)
 
 
 def slice_errors(result: Result) -> dict[str, Array]:
     """Those that are stored, by letter. Each letter's squares add up to the squared error."""
     paths = {letter: f"{SLICES}/{letter}" for letter in result.symmetry}
     return {letter: result.arrays[path] for letter, path in paths.items() if path in result.arrays}
+
+
+def slice_freedoms(result: Result, letter: str) -> Array | None:
+    """Each slice's observed entries less those that its own row fits, if slices differ in them.
+
+    It is NaN where none are left, since the error then says nothing.
+    """
+    if (counts := result.arrays.get(f"{COUNTS}/{letter}")) is None:
+        return None
+    unknowns = result.factors[letter].shape[1] if letter in result.factors else result.rank
+    freedoms = counts - np.divide(unknowns, result.symmetry.count(letter))
+    return np.where(freedoms >= 1, freedoms, np.nan)
+
+
+def slice_squares_per_entry(result: Result) -> dict[str, Array]:
+    """The squared errors by letter, each up to a factor."""
+    return {
+        letter: own**2 / (1 if (freedoms := slice_freedoms(result, letter)) is None else freedoms)
+        for letter, own in slice_errors(result).items()
+    }
 
 
 def core_consistency(result: Result, tensor: Tensor) -> float | None:

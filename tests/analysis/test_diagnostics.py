@@ -169,3 +169,38 @@ def test_indscal_names_a_subject_who_judges_otherwise():
     distances = np.linalg.norm(points[:, :, None] - points[:, None], axis=-1).T
     found = sopd_cli.diagnose(sopd_cli.indscal(distances, rank=2))
     assert told(found, "Subject 4 fits worst") and told(found, "check it")
+
+
+def test_slices_with_gaps_are_judged_per_observed_entry(tmp_path):
+    random = np.random.default_rng(0)
+    tensor, _ = sopd_cli.generate("ijk", (20, 18, 16), 3, noise=0.05)
+    is_gap = random.random(tensor.shape) < 0.85
+    is_fourth = np.arange(16) == 3
+    result = sopd_cli.decompose(np.where(is_gap & ~is_fourth, np.nan, tensor), rank=3)
+    sopd_cli.save(result, tmp_path / "fit.h5")
+    found = sopd_cli.diagnose(tmp_path / "fit.h5")
+    assert told(found, "none needs leaving out") and told(found, "per observed entry")
+    tensor[..., 3] += 0.17 * tensor.std() * random.standard_normal((20, 18))
+    result = sopd_cli.decompose(np.where(is_gap & is_fourth, np.nan, tensor), rank=3)
+    assert told(sopd_cli.diagnose(result), "Slice 4 of k")
+
+
+@pytest.mark.parametrize("is_proportional", [False, True])
+def test_uniqueness_that_only_noise_gives_invites_no_interpretation(is_proportional):
+    random = np.random.default_rng(0)
+    factors = [random.standard_normal((size, 3)) for size in (20, 18, 16)]
+    if is_proportional:
+        factors[2][:, 1] = factors[2][:, 0]
+    tensor = np.einsum("ir,jr,kr->ijk", *factors) + random.normal(0, 0.01, (20, 18, 16))
+    found = sopd_cli.diagnose(sopd_cli.decompose(tensor, rank=3))
+    assert found["uniqueness_shown"] and found["unique_beyond_noise"] != is_proportional
+    assert told(found, "one by one") != told(found, "within the noise") == is_proportional
+
+
+def test_degenerate_and_underdetermined_fits_invite_no_interpretation():
+    truth = sopd_cli.generate("ijk", (8, 8, 8), 2)[1]
+    assert told(sopd_cli.diagnose(replace(truth, status="degenerate")), "don't interpret")
+    random = np.random.default_rng(0)
+    tensor = np.where(random.random((8, 8, 8)) < 0.9, np.nan, random.standard_normal((8, 8, 8)))
+    fitted = sopd_cli.decompose(tensor, rank=4, starts=1, max_iterations=5)
+    assert told(sopd_cli.diagnose(replace(truth, warnings=fitted.warnings)), "complete tensors")

@@ -9,7 +9,7 @@ from matplotlib.figure import SubFigure
 from sopd_cli.algebra.arrays import Array
 from sopd_cli.analysis.plots import canvas
 from sopd_cli.analysis.plots.canvas import COLOURS, GREY, MARKED_POINTS, MARKERS, PALE, Panel
-from sopd_cli.analysis.residuals import slice_errors
+from sopd_cli.analysis.residuals import slice_freedoms, slice_squares_per_entry
 from sopd_cli.models.result import Result
 
 MOST_LINES = 6
@@ -21,7 +21,8 @@ def factors(result: Result) -> Panel:
         columns = {"channel": result.arrays["mixing"]}
         return _columns("Mixing", columns, result.labels, None, noun="source")
     if free := result.details.get("free"):  # a projection's other factors are its model's
-        return _columns("Scores", {free: result.scores(free)}, result.labels, None, value="score")
+        scores = np.where(result.arrays.get("undetermined", 0), np.nan, result.scores(free))
+        return _columns("Scores", {free: scores}, result.labels, None, value="score")
     columns = dict(result.factors)
     for letter in set(result.symmetry) - columns.keys():  # that of DEDICOM's slices
         columns[letter] = result.arrays["scales"]
@@ -107,8 +108,11 @@ def slices(result: Result) -> Panel | None:
         title, unit, errors = "Relative error", "error (%)", {free: result.arrays["residuals"]}
     else:
         title, unit = "Squared error", "share (%)"
-        stored = slice_errors(result).items()
-        errors = {letter: own**2 / np.nansum(own**2) for letter, own in stored if own.any()}
+        stored = slice_squares_per_entry(result).items()
+        errors = {letter: own / np.nansum(own) for letter, own in stored if np.nansum(own)}
+        title += " per observed entry," * any(
+            slice_freedoms(result, name) is not None for name in errors
+        )
     if not any((own > 0).any() for own in errors.values()):
         return None
 
