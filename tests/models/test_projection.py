@@ -150,3 +150,37 @@ def test_a_projection_shares_no_array_with_its_model(model):
     for own in (projected.factors | projected.arrays).values():
         for other in (fitted.factors | fitted.arrays).values():
             assert not np.shares_memory(own, other)
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize("name", ["cp", "ridge", "nonnegative", "tucker", "dedicom"])
+def test_a_score_that_gaps_hide_is_marked_and_small(name, noise):
+    random = np.random.default_rng(1)
+    rows = np.kron(np.eye(3), np.ones((5, 1))) * random.uniform(0.5, 1, (15, 3))
+    scales, relations = random.uniform(1, 2, (12, 3)), RELATIONS if name == "dedicom" else np.eye(3)
+    tensor = np.einsum("ip,kp,pq,kq,jq->ijk", rows, scales, relations, scales, rows)
+    errors = random.normal(0, noise, tensor.shape)
+    tensor += errors + errors.swapaxes(0, 1)
+    fitted, new = MODELS[name][1](tensor), tensor[..., :3].copy()
+    new[:5, :, 0] = new[:, :5, 0] = new[::2, ::2, 1] = np.nan
+    result = sopd_cli.project(fitted, new, free="k")
+    is_open, scores = result.arrays["undetermined"] > 0, result.scores("k")
+    assert is_open[0].any() and not is_open[1:].any()
+    assert name == "tucker" or is_open.sum() == 1
+    assert any("gaps in slice 1 of 'k'" in warning for warning in result.warnings)
+    size = np.abs(fitted.scores("k")).max()
+    assert np.abs(scores).max() < 3 * size
+    np.testing.assert_allclose(scores[~is_open], fitted.scores("k")[:3][~is_open], atol=0.1 * size)
+    error = np.sqrt(np.nansum((new - result.to_tensor()) ** 2) / np.nansum(new**2))
+    assert result.relative_error == pytest.approx(error, abs=1e-9) and error < 0.1
+
+
+def test_a_hidden_weight_does_not_shrink_a_subjects_others():
+    points = ROWS * np.where(np.arange(10)[:, None] < 3, 1, [0, 1, 1])
+    distances = np.sqrt((points[:, None] - points) ** 2 @ SCORES.T)
+    distances *= 1 + 0.003 * (NOISE + NOISE.swapaxes(0, 1))
+    fitted = sopd_cli.indscal(distances, rank=3)
+    distances[:3, :, 1:] = distances[:, :3, 1:] = np.nan
+    result = sopd_cli.project(fitted, distances)
+    assert result.arrays["undetermined"].sum(axis=1).tolist() == [0] + [3] * 11
+    np.testing.assert_allclose(np.linalg.norm(result.to_tensor(), axis=(0, 1)), 1, atol=0.02)

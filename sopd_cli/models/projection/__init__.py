@@ -11,11 +11,12 @@ import numpy as np
 from sopd_cli.algebra.arrays import TINY, Array
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
-from sopd_cli.models.gaps import unobserved_warnings
+from sopd_cli.models.gaps import name_slices, unobserved_warnings
 from sopd_cli.models.problem import Problem, prepare, prepare_directed
 from sopd_cli.models.projection.absences import with_all_rows
+from sopd_cli.models.projection.doubts import settled
 from sopd_cli.models.projection.matching import matched, with_free_mode
-from sopd_cli.models.projection.scores import SCORERS, Scores
+from sopd_cli.models.projection.scores import SCORERS
 from sopd_cli.models.projection.settings import ProjectionSettings
 from sopd_cli.models.residuals import relative_residuals, slice_squares
 from sopd_cli.models.result import Result, model_module
@@ -27,12 +28,17 @@ from sopd_cli.solvers.stopping import Stopping
 from sopd_cli.status import Status
 from sopd_cli.tensors.asymmetry import LacksSymmetry
 from sopd_cli.tensors.data import Data
-from sopd_cli.tensors.opening import check_entries
+from sopd_cli.tensors.opening import check_entries, open_dense
 
 __all__ = ["fit", "rebuild"]
 
 SOURCE_MODEL = "projected_on"  # among the details
+UNDETERMINED = "undetermined"  # among the arrays
 KEPT_ARRAYS = ("core", "relations")
+SCALE_IS_OPEN = (
+    "A subject's scale depends on all its weights, so where one is undetermined the others are "
+    "marked too; read only their ratios."
+)
 UNLISTED_DIFFERS = (
     "The model was fitted with --unlisted missing, but what this list leaves out was read as "
     "zeros. Give that option here too if those are gaps."
@@ -94,8 +100,26 @@ def _project_subjects(data: Data, settings: ProjectionSettings, monitor: Monitor
     else:
         problem = prepare(judgements.products(), converting.as_cp(), doubt_diagonal=False)
     result = _project(problem, fitted, "k", settings, monitor)
+    if UNDETERMINED in result.arrays and judgements.lacks_pairs and not converting.unscaled:
+        marks = result.arrays[UNDETERMINED]
+        result = _project(_at_unit_norms(problem, result), fitted, "k", settings, monitor)
+        result.arrays[UNDETERMINED] = marks | marks.max(axis=1, keepdims=True)
+        result.warnings.append(SCALE_IS_OPEN)
     add_subjects(result, fitted.arrays["space"].copy(), result.arrays["residuals"])
     return result
+
+
+def _at_unit_norms(problem: Problem, result: Result) -> Problem:
+    """Subjects with gaps were scaled by a model whose undetermined weights could be huge."""
+    from sopd_cli.tensors.centred import CentredTensor
+
+    tensor, space, weights = problem.given, np.nan_to_num(result.factors["i"]), result.scores("k")
+    assert isinstance(tensor, CentredTensor)
+    squares = np.vecdot(weights @ (space.T @ space) ** 2, weights)
+    squares += slice_squares(result, tensor, 2)
+    entries = tensor.as_stack() / np.sqrt(np.where(squares > 0, squares, 1))
+    tensor = CentredTensor(open_dense(entries), tensor.mask)
+    return problem._replace(tensor=tensor, given=tensor)
 
 
 def _project(
@@ -123,11 +147,18 @@ def _project(
         details={SOURCE_MODEL: fitted.model, "free": free},
         labels={name: [*own] for name, own in fitted.labels.items() if name != free}
         | problem.labels,
-        warnings=_caveats(problem, fitted, free, scores),
+        warnings=_caveats(problem, fitted, free),
     )
     _place(result, fitted, free, scores.values)
     mode = fitted.symmetry.index(free)
     residuals, slices = slice_squares(result, tensor, mode), tensor.slice_energies(mode)[0]
+    if tensor.has_gaps:
+        errors = relative_residuals(residuals, slices)
+        values, is_open = settled(problem, fitted, free, scores.values, errors)
+        if is_open.any():
+            _place(result, fitted, free, values)
+            _mark(result, free, is_open)
+            residuals = slice_squares(result, tensor, mode)
     result.arrays["residuals"] = relative_residuals(residuals, slices)
     result.axes["residuals"] = (free,)
     result.relative_error = float(np.sqrt(abs(residuals.sum())) / (tensor.norms[0] + TINY))
@@ -148,7 +179,20 @@ def _place(result: Result, fitted: Result, free: str, scores: Array) -> None:
         result.factors[free] = scores / np.where(result.weights > 0, result.weights, 1)
 
 
-def _caveats(problem: Problem, fitted: Result, free: str, scores: Scores) -> list[str]:
+def _mark(result: Result, free: str, is_open: Array) -> None:
+    """NaN would spread over a slice's whole model, and leave it no error to report."""
+    result.arrays[UNDETERMINED] = is_open.astype(np.int8)
+    result.axes[UNDETERMINED] = (free, "component" + f"_{free}" * ("core" in result.arrays))
+    slices = name_slices(free, np.flatnonzero(is_open.any(axis=1)), result.labels)
+    numbers = [str(number + 1) for number in np.flatnonzero(is_open.any(axis=0))]
+    result.warnings.append(
+        f"The gaps in {slices} leave scores of component{'s' * (len(numbers) > 1)} "
+        f"{', '.join(numbers)} undetermined, so they are only the smallest that fit; leave out "
+        f"those that `sopd export RESULT {UNDETERMINED}` marks."
+    )
+
+
+def _caveats(problem: Problem, fitted: Result, free: str) -> list[str]:
     """A gap in another mode is no fault here, since the model already has that row."""
     harmless = [text for letter, text in unobserved_warnings(problem).items() if letter != free]
     caveats = [text for text in problem.warnings if text not in harmless]
@@ -157,12 +201,6 @@ def _caveats(problem: Problem, fitted: Result, free: str, scores: Scores) -> lis
             "The model has rows that it couldn't estimate. New entries there don't affect the "
             "scores, and count in full towards the residuals."
         )
-    if problem.given.has_gaps:
-        counts = problem.given.observed_by_slice(problem.symmetry.modes[free])
-        if thin := int(((counts > 0) & (counts < scores.values.shape[1])).sum()):
-            caveats.append(
-                f"{thin} slices have too few observed entries to determine their scores."
-            )
     return caveats
 
 

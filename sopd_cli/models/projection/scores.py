@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors
-from sopd_cli.algebra.multilinear import mode_product, singular_rows
+from sopd_cli.algebra.multilinear import mode_product, multilinear, singular_rows
 from sopd_cli.algebra.products import unfold
 from sopd_cli.algebra.rowwise import diagonals
 from sopd_cli.algebra.trees import join
@@ -21,6 +21,7 @@ from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.runner import Runner
 from sopd_cli.tensors.base import Memo, rows_but
 from sopd_cli.tensors.dense import TALL_ABOVE
+from sopd_cli.tensors.incomplete import IncompleteTensor
 from sopd_cli.tensors.masks import Mask
 
 # The last of Newton's steps leaves far less. Any tighter, and a slice whose best scales lie at
@@ -46,9 +47,8 @@ class _SliceRidges(NonnegativeObjective):
 
 
 def cp_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Scores:
-    is_bounded = fitted.model == "indscal" or free in fitted.options.get("nonnegative", "")
-    ridge = fitted.options.get("ridge", 0.0)
-    objective = _SliceRidges(problem.tensor, problem.symmetry, ridge, free * is_bounded)
+    ridge, bounded = fitted.options.get("ridge", 0.0), free * is_bounded(fitted, free)
+    objective = _SliceRidges(problem.tensor, problem.symmetry, ridge, bounded)
     assert fitted.weights is not None
     is_used = fitted.weights[:, None] != 0  # the columns of any other component mean nothing
     factors = {letter: own * is_used for letter, own in _rows(fitted, but=free).items()}
@@ -66,12 +66,15 @@ def tucker_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -
     whitening = turn[:, is_used].T / values[is_used, None]  # makes the core's slices orthonormal
     rows = slices[is_used] @ unfold(tensor.project(bases), [mode])[0].T
     if tensor.has_gaps and is_used.any():
-        rows = _over_observed(problem, mode_product(core, whitening[None], mode), bases, rows)
+        normals = _probed_normals(problem, mode_product(core, whitening[None], mode), bases, rows)
+        rows = np.matvec(np.linalg.pinv(normals, rtol=1e-10, hermitian=True), rows.T).T
     return Scores(rows.T @ whitening * (tensor.units[0] / (fitted.norm or 1)))
 
 
-def _over_observed(problem: Problem, core: Array, bases: list[Array | None], pulls: Array) -> Array:
-    """Least squares for the mode without a basis, from the data's `pulls` on its rows.
+def _probed_normals(
+    problem: Problem, core: Array, bases: list[Array | None], pulls: Array
+) -> Array:
+    """The normal matrices of the mode without a basis, from the data's `pulls` on its rows.
 
     The gradient by a slice's row x is Nx − pull, so one pass gives a column of every slice's N.
     """
@@ -87,8 +90,7 @@ def _over_observed(problem: Problem, core: Array, bases: list[Array | None], pul
         probing = [*bases[:mode], np.outer(unit, sizes)[None], *bases[mode + 1 :]]
         return (objective.measure(core, probing)[1].bases[mode][0] + targets) / sizes
 
-    normals = np.array([*map(column, np.eye(len(pulls)))]).T
-    return np.matvec(np.linalg.pinv(normals, rtol=1e-10, hermitian=True), pulls.T).T
+    return np.array([*map(column, np.eye(len(pulls)))]).T
 
 
 def dedicom_scores(problem: Problem, fitted: Result, free: str, runner: Runner) -> Scores:
@@ -104,14 +106,14 @@ def dedicom_scores(problem: Problem, fitted: Result, free: str, runner: Runner) 
         def evaluate(self, scales: Array) -> Slices:
             return join(*map(super().evaluate, scales[:, None]))
 
-    tensor, is_bounded = problem.given, fitted.options.get("nonnegative", False)
+    tensor, bounded = problem.given, is_bounded(fitted, free)
     if not tensor.norms[0]:  # Newton's steps would only ever approach zero
         count = tensor.shape[fitted.symmetry.index(free)]
         return Scores(np.zeros((count, len(fitted.arrays["relations"]))))
     model = {name: np.nan_to_num(values) for name, values in unknowns_of(fitted).items()}
     size = np.abs(model[RELATIONS]).max() or 1
     model[RELATIONS] = model[RELATIONS] / size
-    objective = DedicomObjective(tensor, problem.symmetry, fitted.rank, nonnegative=is_bounded)  # type: ignore[arg-type]
+    objective = DedicomObjective(tensor, problem.symmetry, fitted.rank, nonnegative=bounded)  # type: ignore[arg-type]
     is_large = tensor.observed is not None and tensor.size > TALL_ABOVE
     slices = (InTurn if is_large else ScalesObjective)(objective, model)
     start, stopping = best_scales(slices, runner), runner.stopping._replace(tol=SCALES_TOL)
@@ -119,6 +121,39 @@ def dedicom_scores(problem: Problem, fitted: Result, free: str, runner: Runner) 
     scales = fit.factors[SCALES] * np.sqrt(objective.norm * tensor.units[0] / size)
     usual = np.abs(singular_rows(model[SCALES], 1))  # decides a slice's sign, as in the fit
     return Scores((scales * np.where(usual @ scales < 0, -1, 1))[0].T, fit)
+
+
+def is_bounded(fitted: Result, free: str) -> bool:
+    bounded = fitted.options.get("nonnegative") or ""  # letters, or DEDICOM's flag
+    return fitted.model == "indscal" or bounded is True or free in bounded
+
+
+def normal_matrices(
+    problem: Problem, fitted: Result, free: str, sizes: Array
+) -> tuple[Array, Array]:
+    """Each slice's (slices or 1, rank, rank) and a complete one's, for scores in units of `sizes`.
+
+    They share an arbitrary factor. DEDICOM's derivative at those scales is a Tucker model.
+    """
+    tensor, symmetry, factors = problem.tensor, problem.symmetry, _rows(fitted, but=free)
+    (mode,) = symmetry.modes[free]
+    bases = rows_but(mode, symmetry, factors)
+    grams = [None if rows is None else rows @ rows.mT for rows in bases]
+    if fitted.weights is not None:
+        assert isinstance(tensor, IncompleteTensor)
+        normals = tensor.mask.normal_matrices(free, symmetry, factors, {})[0].T
+        complete = np.prod([gram[0] for gram in grams if gram is not None], axis=0)
+        return normals * np.outer(sizes, sizes), complete * np.outer(sizes, sizes)
+    if fitted.model == "tucker":
+        core = mode_product(fitted.arrays["core"][None], np.diag(sizes)[None], mode)
+    else:
+        halves = np.diag(sizes)[..., None] * sizes
+        core = np.moveaxis((halves + halves.mT) * fitted.arrays["relations"], 0, mode)[None]
+    core = core / (np.abs(core).max() or 1)
+    slices = unfold(core, [mode])[0]
+    pulls = slices @ unfold(problem.given.project(bases), [mode])[0].T
+    complete = slices @ unfold(multilinear(core, grams), [mode])[0].T
+    return _probed_normals(problem, core, bases, pulls), complete
 
 
 def _rows(fitted: Result, but: str) -> Factors:
