@@ -286,3 +286,26 @@ def test_gaps_do_not_hide_a_group_from_every_start():
     tensor = rebuilt(*planted(16, size=12, slices=20, kind="nonnegative"))
     result = sopd_cli.dedicom(tensor, rank=3, nonnegative=True, ignore_diagonal=True)
     assert result.relative_error < 1e-6
+
+
+def directed_groups(seed, slices, *, are_alike=False):
+    random = np.random.default_rng(seed)
+    actors, relations = random.normal(size=(20, 3)), random.normal(size=(3, 3))
+    scales = random.uniform(0.3, 1.5, (slices, 3))
+    if are_alike:
+        scales[:, 1] = scales[:, 0]
+    tensor = np.einsum("ap,kp,pq,kq,bq->abk", actors, scales, relations, scales, actors)
+    return tensor + 0.05 * tensor.std() * random.normal(size=tensor.shape)
+
+
+@pytest.mark.parametrize(
+    ("slices", "are_alike", "words"), [(8, False, ""), (8, True, "Groups"), (2, False, "Two")]
+)
+def test_groups_that_can_be_mixed_are_named(slices, are_alike, words):
+    result = sopd_cli.dedicom(directed_groups(0, slices, are_alike=are_alike), rank=3)
+    assert [text.split()[0] for text in result.warnings if "mixtures" in text] == words.split()
+
+
+def test_a_start_that_filled_gaps_misled_doesnt_end_the_search():
+    result = sopd_cli.dedicom(directed_groups(3, 8), rank=3, ignore_diagonal=True)
+    assert result.status == "converged" and result.relative_error < 0.06

@@ -9,7 +9,7 @@ diagonal.
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import TINY, Array, Factors, leading_signs, row_norms
+from sopd_cli.algebra.arrays import TINY, Array, Factors, leading_signs, row_norms, unit_rows
 from sopd_cli.algebra.multilinear import expanded, orthonormal_rows, singular_rows
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
@@ -28,6 +28,7 @@ from sopd_cli.solvers.journal import STATUS_NAMES
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.status import DEGENERATE_SIZE, Status
 
+MIXABLE = 25  # times the noise in one group's scales; a fit turns mixable groups to gather it
 EMPTY = 1e-10  # a group's part in the model, relative to the tensor
 
 
@@ -54,6 +55,8 @@ def build(problem: Problem, best: Fits, nonnegative: bool) -> Result:
         warnings += _about_gaps(problem, unknowns, error)
     if not is_unsound:
         warnings += _inflated(unknowns, tensor.coverage)
+    if rank > 1 and unknowns[SCALES].shape[2] > 1 and not (is_unsound or nonnegative):
+        warnings += _mixable(unknowns, error**2 / tensor.observed_count)
     return Result(
         model="dedicom",
         symmetry=symmetry.spec,
@@ -145,6 +148,26 @@ def _inflated(unknowns: Factors, coverage: float) -> list[str]:
     return [
         f"Groups {first} and {second} are seldom active in the same slice, so their relation has "
         "grown huge and its size means nothing; read it only as multiplied by both groups' scales."
+    ]
+
+
+def _mixable(unknowns: Factors, variance: float) -> list[str]:
+    """Groups whose scales are proportional, to within noise, mix like those of a matrix."""
+    scales, energies = unknowns[SCALES][0], _group_parts(unknowns) ** 2
+    if (slices := np.count_nonzero(scales.any(axis=0))) <= 2:
+        return [
+            "Two slices don't determine the groups, so other mixtures of them may fit as well; "
+            "interpret the space that they span, or give more slices."
+        ]
+    is_present, scales = energies > EMPTY**2, unit_rows(scales)
+    at_stake = (1 - (scales @ scales.T) ** 2) * np.minimum.outer(energies, energies)
+    at_stake[~np.triu(np.outer(is_present, is_present), 1)] = np.inf
+    if at_stake.min() > MIXABLE * variance * (slices + 3 * np.sqrt(2 * slices)) + 1e-14:
+        return []
+    first, second = np.add(divmod(at_stake.argmin(), len(at_stake)), 1)
+    return [
+        f"Groups {first} and {second} rise and fall together over the slices, so mixtures of them "
+        "fit as well; interpret the space that they span, or give --nonnegative."
     ]
 
 

@@ -59,7 +59,6 @@ class Planner:
             problem.given, problem.symmetry, self.rank, nonnegative=settings.nonnegative
         )
         self.method = BoundedLbfgs() if settings.nonnegative else Lbfgs()
-        self._is_direct = False  # whether the algebraic start has spared the race
         actors = problem.given.shape[self.whole.pair[0]]
         self.space_size = min(2 * self.rank + SPARE_VECTORS, actors)
         needed = 8 * PASS_COPIES * self.space_size * problem.given.size // actors
@@ -71,12 +70,11 @@ class Planner:
         settings, runner = self.settings, self.runner
         is_single = isinstance(init, Result) or init == "svd" or settings.method != "auto"
         if not is_single:
-            best = self._settle(self._search(settings.starts))
-            return best if settings.starts or self._is_direct else self._rescaled(best)
+            return self._searched(settings.starts) if settings.starts else self._auto()
         first = self._refine(runner.enter(self._first_start(init)))
         more = (settings.starts or 1) - 1
         if more and settings.method == "auto":
-            return join(self._handicapped(first), self._settle(self._search(more))).best()
+            return join(self._handicapped(first), self._searched(more)).best()
         for draw in range(1, more + 1):
             other = self._refine(runner.enter(self._draw(self.whole, self.space, 1, draw)))
             first = self._handicapped(join(first, other)).best()
@@ -87,6 +85,20 @@ class Planner:
         self.runner.announce("compress")
         tensor, random = self.whole.tensor, self.runner.random("sketch")
         return starts.actor_space(tensor, self.whole.pair, self.space_size, random)
+
+    @cached_property
+    def arena(self) -> Arena:
+        return Arena(self.whole, self.space)
+
+    def _auto(self) -> Fits:
+        if not (direct := self._direct(self.arena)):
+            return self._rescaled(self._searched(None))
+        if (best := self._settle(direct)).loss[0] <= 1:
+            return best
+        return self._rescaled(join(best, self._searched(None)).best())  # filled gaps misled it
+
+    def _searched(self, count: int | None) -> Fits:
+        return self._settle(self._finalists(count))
 
     def _refine(self, fit: Fits) -> Fits:
         return self.runner.run(self.method, self.whole, fit)
@@ -119,12 +131,9 @@ class Planner:
             best = rival
         return best
 
-    def _search(self, count: int | None) -> Fits:
+    def _finalists(self, count: int | None) -> Fits:
         """The most promising fits of the whole tensor."""
-        runner, arena = self.runner, Arena(self.whole, self.space)
-        if direct := None if count else self._direct(arena):
-            self._is_direct = True
-            return direct
+        runner, arena = self.runner, self.arena
         pool = self._race(arena, count)
         if arena.objective is self.whole:
             return racing.finalists(pool, FINALISTS)
