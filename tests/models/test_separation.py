@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy.signal import lfilter
+from scipy.signal import lfilter, sawtooth
 
 import sopd_cli
 from benchmarks.mixtures import amari_error, best_cosines, planted, spread_columns
@@ -139,6 +139,44 @@ def test_only_two_or_more_gaussian_sources_are_flagged():
     assert separate(signals @ mixing.T).warnings == []
     signals[:, :2] = gaussian_sources((0.98, 0.98))
     assert separate(signals @ mixing.T).details["unresolved"] == [4, 5]
+
+
+def unresolved(signals, **options):
+    return separate(signals @ mixture(signals.shape[1])[2].T, **options).details["unresolved"]
+
+
+@pytest.mark.parametrize(
+    ("pole", "length", "options"),
+    [
+        (1, 5000, {}),
+        (1, 100_000, {}),
+        (0.999, 5000, {}),
+        (1, 5000, {"sources": 2}),
+        (1, 100_000, {"windows": 10}),
+    ],
+)
+def test_drifting_sources_are_flagged(pole, length, options):
+    laplace = np.random.default_rng(1).laplace(size=length)
+    signals = np.column_stack([gaussian_sources([pole] * 3, length), laplace])
+    assert len(unresolved(signals, **options)) == options.get("sources", 4) - 1
+
+
+def test_smooth_sources_that_separate_are_not_taken_for_drift():
+    time, noise = np.linspace(0, 8, 5000), gaussian_sources((0, 0), 5000)
+    periodic = np.column_stack([np.sin(2 * time), np.sign(np.sin(3 * time)), sawtooth(6.3 * time)])
+    wandering = np.sin(np.outer(time, [60, 200]) + 0.04 * noise.cumsum(axis=0))
+    assert unresolved(periodic) == unresolved(wandering) == []
+    assert unresolved(np.hstack([wandering, noise]), sources=2) == []
+
+
+def test_sources_are_compared_with_the_discarded_directions():
+    signals = gaussian_sources((0.9, 0, 0, 0, 0), 5000)
+    assert unresolved(signals, lags=5, sources=1) == []
+    assert len(unresolved(signals, lags=5, sources=2)) == 1
+    assert unresolved(gaussian_sources((0.9, 0.9, 0, 0), 5000), lags=5, sources=1) == [1]
+    signals[:, 0] = gaussian_sources((0,) * 6, 5000)[:, 5] * np.linspace(0.2, 2, 5000)
+    assert unresolved(signals, windows=10, sources=1) == []
+    assert unresolved(signals, windows=10, sources=2) == [2]
 
 
 @pytest.mark.parametrize(
@@ -281,6 +319,14 @@ def test_a_column_of_event_markers_costs_no_samples():
     result = separate(np.column_stack([mixture(length=2000)[0], markers]))
     assert result.warnings[0] == "Left out as empty: channel 6."
     assert np.isfinite(result.arrays["sources"]).all()
+
+
+def test_a_modest_glitch_is_located():
+    recording = mixture()[0]
+    recording[700, 2] += 15 * recording[:, 2].std()
+    result = separate(recording)
+    assert result.arrays["kurtosis"][0] < len(recording) / 20
+    assert said(result, "spikes, as at sample 701: source 1.")
 
 
 def test_a_glitch_is_located():

@@ -12,6 +12,7 @@ from math import comb
 
 import numpy as np
 
+from sopd_cli.algebra.arrays import Array
 from sopd_cli.algebra.symmetry import parse_symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import fit_rank, rebuild
@@ -48,8 +49,13 @@ def fit(
     by_kurtosis = is_orthogonal and (settings.method, settings.statistic) == ("auto", "cumulant")
     is_sampled = by_kurtosis and size > MOST_FORMED and settings.init not in ("svd", "algebraic")
 
+    def statistic() -> Array:
+        return channels.statistic(whitening.matrix, settings, 4, settings.resources.max_memory)
+
+    covariances = None if settings.statistic == "cumulant" else statistic()
+
     def convert(model: Result) -> Result:
-        result = as_separation(model, channels, whitening, settings, by_kurtosis)
+        result = as_separation(model, channels, whitening, settings, by_kurtosis, covariances)
         if is_sampled:
             result.details["error_is_estimated"] = True
         if "sample_rate" in data.notes:
@@ -66,11 +72,12 @@ def fit(
         relay = Relay(monitor, progress=verbatim, checkpoint=convert)
         return fitter(problem, rank, cp_settings, relay, resume)
 
-    # The tensor is let go before the sources take its place in memory.
+    # A cumulant is let go before the sources take its place in memory.
     if is_sampled:
         return convert(decompose(_sampled(channels, whitening, rank, settings.tol, data.site)))
-    statistic = channels.statistic(whitening.matrix, settings, 4, settings.resources.max_memory)
-    return convert(decompose(open_tensor(Data(statistic, site=data.site))))
+    if covariances is None:
+        return convert(decompose(open_tensor(Data(statistic(), site=data.site))))
+    return convert(decompose(open_tensor(Data(covariances, site=data.site))))
 
 
 def _sampled(channels: Channels, whitening: Whitening, rank: int, tol: float, site: Site) -> Tensor:

@@ -5,6 +5,7 @@ than signals, the dual basis recovers them, and unit variance sets their scale. 
 powers follow from I = Σ pᵣ bᵣbᵣᵀ, and the best linear estimate of a source is proportional to bᵣ·z.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +34,9 @@ LINEAR_ESTIMATE = (
     "each is only the best linear estimate, and still holds some of the others."
 )
 FEW_SAMPLES, SPIKY = 20, 50  # the latter is a kurtosis, and spares short recordings
+HEAVY = 5  # the kurtosis from which a source is searched for a glitch
+TOWERING, ALONE = 4, 3  # a glitch's size over the other samples, and over the other channels
+BLOCK = 1 << 14  # samples
 OBLIQUE = 0.3  # a cosine between white directions that independent sources wouldn't have
 CORRELATED = "The sources are correlated, so this method has not separated them; use --method auto."
 
@@ -49,7 +53,9 @@ def as_separation(
     whitening: Whitening,
     settings: SeparationSettings,
     weights_are_kurtoses: bool,
+    covariances: Array | None,
 ) -> Result:
+    """`covariances` are the slices that were fitted, by lag or window."""
     assert model.weights is not None
     recording = unwatched(channels.recording)
     columns, filters = _columns_and_filters(model.factors["i"].T)
@@ -78,7 +84,7 @@ def as_separation(
         options=settings.options(),
     )
     recast(result, "separation")
-    return _judged(result, recording, settings)
+    return _judged(result, channels, filters[order], settings, covariances)
 
 
 def _columns_and_filters(directions: Array) -> tuple[Array, Array]:
@@ -91,41 +97,73 @@ def _columns_and_filters(directions: Array) -> tuple[Array, Array]:
     return directions * np.sqrt(np.maximum(powers, LEAST_POWER))[:, None], directions
 
 
-def _judged(result: Result, recording: Recording, settings: SeparationSettings) -> Result:
+def _judged(
+    result: Result,
+    channels: Channels,
+    filters: Array,
+    settings: SeparationSettings,
+    covariances: Array | None,
+) -> Result:
     assert result.weights is not None
     sources, directions, places = result.arrays["sources"], result.factors["i"], np.arange(0)
     size, rank = directions.shape
+    white = resolution.White(channels.recording, result.arrays["whitening"])
     if rank > size:
         result.warnings.append(LINEAR_ESTIMATE)
     elif np.abs(directions.T @ directions - np.eye(rank)).max() > OBLIQUE:
         result.warnings.append(CORRELATED)
-    if settings.statistic == "cumulant":
+    if covariances is None:
         # A linear estimate has some of the others' kurtosis, which a weight doesn't.
         kurtoses = result.arrays["kurtosis"] if rank <= size else np.maximum(result.weights, -2)
-        places = resolution.near_gaussian(sources, kurtoses, recording.count, size)
+        places = resolution.near_gaussian(white, filters, kurtoses)
     elif rank <= size:
-        profiles = result.factors["k"] * result.weights
-        places = resolution.alike(sources, profiles, recording.count / (settings.windows or 1))
+        profiles, slices = (result.factors["k"] * result.weights).T, covariances.T
+        places = resolution.alike(white, filters, profiles, slices, settings.windows or 1)
     if len(places):
         result.warnings.append(resolution.warning(settings.statistic, places))
-    result.warnings += _spikes(sources, result.arrays["kurtosis"], recording.count)
+    result.warnings += _spikes(sources, result.arrays["kurtosis"], channels)
     result.details |= {
         "statistic": settings.statistic,
         "samples": len(sources),
-        "channels": len(recording.mean),
+        "channels": len(channels.deviations),
         "unresolved": (places + 1).tolist(),
     }
     return result
 
 
-def _spikes(sources: Array, kurtoses: Array, count: int) -> list[str]:
+def _spikes(sources: Array, kurtoses: Array, channels: Channels) -> list[str]:
     """A source that is as large in m samples, and nil in the rest, has the kurtosis count/m − 3."""
-    places = np.flatnonzero(kurtoses > max(count / FEW_SAMPLES, SPIKY))
-    if not len(places):
+    is_spiky = kurtoses > max(channels.recording.count / FEW_SAMPLES, SPIKY)
+    for place in np.flatnonzero(~is_spiky & (kurtoses > HEAVY)):
+        is_spiky[place] = _has_glitch(sources[:, place], channels)
+    if not len(places := np.flatnonzero(is_spiky)):
         return []
-    peak = np.nanargmax(np.abs(sources[:, places[0]])) + 1
+    peak = _peak(sources[:, places[0]]) + 1
     return [
         f"Little but a few spikes, as at sample {peak}: source {listing(places + 1)}. Each takes a "
         "real source's place, and can leave the rest mixed; replace glitches and missing-value "
         "codes with NaN."
     ]
+
+
+def _has_glitch(source: Array, channels: Channels) -> bool:
+    """Whether a few samples tower over the rest, and in one channel, unlike a real source's."""
+    peak, used = _peak(source), channels.deviations > 0
+    sizes = np.abs(channels.recording.samples[peak] - channels.recording.mean)[used]
+    sizes /= channels.deviations[used]
+    if np.count_nonzero(sizes > sizes.max() / ALONE) > 1:
+        return False
+    level = abs(source[peak]) / TOWERING
+    return sum(int((block > level).sum()) for block in _sizes(source)) < FEW_SAMPLES
+
+
+def _peak(source: Array) -> int:
+    peaks = [(block.max(), block.argmax()) for block in _sizes(source)]
+    number = int(np.argmax([size for size, _ in peaks]))
+    return number * BLOCK + int(peaks[number][1])
+
+
+def _sizes(source: Array) -> Iterator[Array]:
+    """A block at a time, with zero for a gap."""
+    for start in range(0, len(source), BLOCK):
+        yield np.fmax(np.abs(source[start : start + BLOCK]), 0)
