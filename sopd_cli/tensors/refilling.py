@@ -11,7 +11,7 @@ A direction that doesn't might fit the zeros, and would then keep them in the ga
 a product of one share per mode, as the slices show them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -19,7 +19,6 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import expanded, fibres, multilinear, singular_directions
-from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.compression import Compression
@@ -68,9 +67,8 @@ def refilled(
     return Refilled(stand_in, compression, is_whole and bool(counts))
 
 
-def refilled_with(tensor: MaskedTensor, rows: Sequence[Array]) -> DenseTensor:
-    """The stand-in whose M is this CP model. Unlike a plain filling, it doesn't favour that."""
-    model = expand(rows)
+def refilled_with(tensor: MaskedTensor, model: Array) -> DenseTensor:
+    """The stand-in whose M is this array, in its place. Unlike a filling, it doesn't favour M."""
     model -= _per_chance(tensor, _misfit(tensor, model.copy()))
     return DenseTensor(model)
 

@@ -89,3 +89,13 @@ def test_named_dimensions_in_another_order_are_refused():
         sopd_cli.decompose(tensor, rank=1, observed=(tensor > 0.1).transpose(*"cab"))
     with pytest.raises(SopdError, match="transpose"):
         sopd_cli.decompose([tensor[0], tensor[1].T], rank=1)
+
+
+def test_a_large_tensor_is_searched_refilled_and_ends_no_higher(monkeypatch):
+    tensor = sopd_cli.generate("ijk", (50, 45, 40), 8, noise=0.3)[0]
+    tensor[np.random.default_rng(0).random(tensor.shape) < 0.2] = np.nan
+    refilled = sopd_cli.tucker(tensor, rank=4)
+    monkeypatch.setattr("sopd_cli.models.tucker.gaps.SPREAD", 0)
+    raced = sopd_cli.tucker(tensor, rank=4)
+    assert len(refilled.starts["status"]) == 2 < len(raced.starts["status"])
+    assert refilled.relative_error <= 1.0001 * raced.relative_error

@@ -40,7 +40,10 @@ def test_refilling_uncovers_a_component_that_zeros_drown(chance):
 def test_a_refilled_tensor_keeps_the_size_of_what_the_model_lacks(chance):
     rows, whole, tensor = planted(chance)
     known = [own[:, :2] for own in rows]
-    lacking, shown = whole - expand(known), refilled_with(tensor, known).entries - expand(known)
+    lacking, shown = (
+        whole - expand(known),
+        refilled_with(tensor, expand(known)).entries - expand(known),
+    )
     assert np.vdot(shown, lacking) / np.vdot(lacking, lacking) == pytest.approx(1, abs=0.05)
 
 

@@ -11,6 +11,7 @@ converges only linearly, so L-BFGS still takes the last steps.
 """
 
 from sopd_cli.algebra.arrays import Factors
+from sopd_cli.algebra.products import expand
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.common_gaps import CommonGapsSearch
@@ -102,7 +103,7 @@ class _BoundedSearch(ObservedSearch):
         if self.is_plentiful:
             assert isinstance(tensor, MaskedTensor)
             if BorrowedCurvature(tensor, workspace.symmetry).mismatch(best.factors) < FAITHFUL:
-                tensor = refilled_with(tensor, self.scrutiny.model_rows(best.factors))
+                tensor = refilled_with(tensor, expand(self.scrutiny.model_rows(best.factors)))
         if tensor.is_array and not self.scrutiny.leaves_noise(best):
             roomy = workspace.aside(tensor, self.runner.stopping).roomier()
             tensor = ThinTensor(tensor, roomy.compression)

@@ -11,6 +11,7 @@ eliminated mode can be compressed.
 from copy import copy
 from functools import cached_property
 
+from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.trees import join
 from sopd_cli.models.cp import stand_in
 from sopd_cli.models.cp.observed import ObservedSearch
@@ -75,7 +76,7 @@ class PlentifulSearch(ObservedSearch):
         return self.tensor.work * self.rank > CHEAP_WORK
 
     def _from_stand_in(self, best: Fits) -> Fits:
-        filled = refilled_with(self.tensor, self.scrutiny.model_rows(best.factors))
+        filled = refilled_with(self.tensor, expand(self.scrutiny.model_rows(best.factors)))
         if self.scrutiny.leaves_noise(best):
             return self.runner.enter(stand_in.near_noise(self.workspace, filled))
         return self.runner.enter(stand_in.above_noise(self.workspace, filled, self.swaps))

@@ -10,6 +10,8 @@ direction.
 
 Modes whose slices all have the same gaps are compressed first, and the search runs on that tensor.
 
+A large tensor with plentiful entries is refilled instead, and searched as a complete one.
+
 To meet a target error, all ranks grow until they do, and then each falls for as long as it can.
 They stop growing once the model has more free numbers than there are observed entries.
 """
@@ -19,7 +21,7 @@ from functools import partial
 import numpy as np
 
 from sopd_cli.algebra.arrays import Array, Factors
-from sopd_cli.algebra.multilinear import orthonormal_rows
+from sopd_cli.algebra.multilinear import expanded, orthonormal_rows
 from sopd_cli.algebra.trees import join
 from sopd_cli.errors import SopdError
 from sopd_cli.models.drowning import drowned_energy, is_plentiful, zeros_outweigh
@@ -29,7 +31,7 @@ from sopd_cli.models.tucker import hosvd, starts
 from sopd_cli.models.tucker.doubt import is_doubtful
 from sopd_cli.models.tucker.growth import grown
 from sopd_cli.models.tucker.outcome import free_numbers, orthonormalised
-from sopd_cli.models.tucker.plans import METHODS
+from sopd_cli.models.tucker.plans import METHODS, Planner
 from sopd_cli.models.tucker.rivals import SLIGHT_WORK
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
@@ -45,7 +47,7 @@ from sopd_cli.tensors.common_gaps import compressed
 from sopd_cli.tensors.compression import compress
 from sopd_cli.tensors.incomplete import IncompleteTensor, MaskedTensor
 from sopd_cli.tensors.misfit import misfit
-from sopd_cli.tensors.refilling import refilled
+from sopd_cli.tensors.refilling import refilled, refilled_with
 from sopd_cli.tensors.spectral import leading_subspace
 
 SCARCE = 0.3  # the observed share below which zeros are no stand-in for the gaps
@@ -53,7 +55,8 @@ FIRST_SWEEPS = 2
 STARTING_RIDGES, RIDGE_ITERATIONS = (1.0, 0.1), 20
 SEARCH_ITERATIONS = 150
 SPIKE = 0.2  # of the mean over slices: what the subspace leaves out of one that it nearly contains
-SPIKE_WORK = 100_000  # beyond which that alone doesn't warrant a race
+CHEAP_RACE = 100_000  # entries
+SPREAD = 0.05  # the most that one fibre may hold of a direction, times the missing share
 HEAT_WORK = 5_000_000  # multiplications per component in one pass of a heat
 
 
@@ -99,6 +102,9 @@ class GapPlanner:
 
     def _search(self, filled: TuckerObjective, fit: Fits) -> Fits:
         if self._may_be_drowned(fit) or not self._is_convincing(fit)[0]:
+            if self._has_stand_in(filled, fit):
+                rival = self._run(self.runner.enter(self._from_stand_in(fit)), self.searching)
+                return self._run(join(fit, rival).best(), self.runner.stopping)
             fit = self._regrown(filled, fit)
             if not self._is_convincing(fit)[0]:
                 return self._run(self._race(filled, fit), self.runner.stopping)
@@ -106,6 +112,29 @@ class GapPlanner:
         if self._is_exact(fit) or self._is_modest(orthonormalised(self.symmetry, fit.factors)):
             return fit
         return self._run(self._race(filled, fit), self.runner.stopping)  # it ran away late
+
+    def _has_stand_in(self, filled: TuckerObjective, fit: Fits) -> bool:
+        """Whether a race would be dear, and the gaps hide as much of the model as chance would."""
+        if self.tensor.work <= CHEAP_RACE or not self._is_plentiful(filled):
+            return False
+        model = orthonormalised(self.symmetry, fit.factors)
+        peaks = sorted(_leverages(model[letter]).max() for letter in self.symmetry.spec)
+        is_spread = peaks[0] * peaks[1] * (1 - self.tensor.coverage) < SPREAD
+        return is_spread and self._is_modest(model) and not fit.is_unfinished[0]
+
+    def _is_plentiful(self, filled: TuckerObjective) -> bool:
+        return is_plentiful(self.tensor, self.symmetry, max(filled.ranks.values()))
+
+    def _from_stand_in(self, fit: Fits) -> Factors:
+        """The best model of the tensor refilled from this fit, which is far quicker to search."""
+        assert isinstance(self.tensor, MaskedTensor)
+        model, norm = fit.factors, self.problem.given.norms[0]
+        bases = [model[letter] for letter in self.symmetry.spec]
+        tensor = refilled_with(self.tensor, expanded(model[CORE] * norm, [*bases]))
+        problem = self.problem._replace(given=tensor, tensor=tensor)
+        aside = self.runner.aside(self.searching._replace(target_error=None, stage_iterations=None))
+        model = Planner(problem, self.stated, self.settings, aside).plan("auto").factors
+        return model | {CORE: model[CORE] / norm}
 
     def _where_slices_share_gaps(self) -> Factors | None:
         """The model of a tensor in which such slices are compressed, if they are many."""
@@ -128,7 +157,7 @@ class GapPlanner:
             return factors | {CORE: starts.core_from(init, factors, self.symmetry)}
         if init == "random":
             return self._random_start(filled, 0)
-        if is_plentiful(self.tensor, self.symmetry, max(filled.ranks.values())):
+        if self._is_plentiful(filled):
             return self._refilled_start(filled.ranks)
         return self._with_core(filled, self._leading(filled))
 
@@ -213,9 +242,9 @@ class GapPlanner:
         """
         if np.linalg.norm(model[CORE]) ** 2 * self.tensor.coverage > 2:
             return False
-        rests = (1 - np.vecdot(model[letter].mT, model[letter].mT) for letter in self.sizes)
+        rests = (1 - _leverages(model[letter]) for letter in self.sizes)
         has_spike = any(own.min() + 1e-9 < SPIKE * own.mean() for own in rests)
-        return self.tensor.work > SPIKE_WORK or not has_spike
+        return self.tensor.work > CHEAP_RACE or not has_spike
 
     def _has_no_rival(self, fit: Fits) -> Array:
         """`doubt` on the misfit, in which a direction shows with the observed share of its size."""
@@ -286,3 +315,8 @@ class GapPlanner:
         filled = self._filled(ranks)
         fit = self._descend(self._first_start(filled, "auto"), self.searching)
         return self._regrown(filled, fit) if self._may_be_drowned(fit) else fit
+
+
+def _leverages(basis: Array) -> Array:
+    """The share of each slice's own direction that lies in the span of these orthonormal rows."""
+    return np.vecdot(basis.mT, basis.mT)
