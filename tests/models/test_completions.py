@@ -58,6 +58,8 @@ def test_blocks_that_nothing_connects_are_named(spec, further_gaps, is_bridged):
         tensor[2, 11] = whole[2, 11]
     for fit in sopd_cli.decompose, sopd_cli.tucker:
         assert warns(fit(tensor, rank=1, symmetry=spec), "nothing connects") != is_bridged
+    finding, *_ = sopd_cli.diagnose(sopd_cli.decompose(tensor, rank=1, symmetry=spec))["findings"]
+    assert ("leave this model open" in finding) != is_bridged
 
 
 def test_tucker_searches_on_where_one_slice_has_a_direction_to_itself():
@@ -95,7 +97,7 @@ def test_a_large_tensor_is_searched_refilled_and_ends_no_higher(monkeypatch):
     tensor = sopd_cli.generate("ijk", (50, 45, 40), 8, noise=0.3)[0]
     tensor[np.random.default_rng(0).random(tensor.shape) < 0.2] = np.nan
     refilled = sopd_cli.tucker(tensor, rank=4)
-    monkeypatch.setattr("sopd_cli.models.tucker.gaps.SPREAD", 0)
+    monkeypatch.setattr("sopd_cli.models.tucker.gaps.scrutiny.SPREAD", 0)
     raced = sopd_cli.tucker(tensor, rank=4)
     assert len(refilled.starts["status"]) == 2 < len(raced.starts["status"])
     assert refilled.relative_error <= 1.0001 * raced.relative_error
