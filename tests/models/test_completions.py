@@ -93,9 +93,10 @@ def test_named_dimensions_in_another_order_are_refused():
         sopd_cli.decompose([tensor[0], tensor[1].T], rank=1)
 
 
-def test_a_large_tensor_is_searched_refilled_and_ends_no_higher(monkeypatch):
-    tensor = sopd_cli.generate("ijk", (50, 45, 40), 8, noise=0.3)[0]
-    tensor[np.random.default_rng(0).random(tensor.shape) < 0.2] = np.nan
+@pytest.mark.parametrize("shape", [(50, 45, 40), (2000, 9, 8)])
+def test_a_large_tensor_is_searched_refilled_and_ends_no_higher(monkeypatch, shape):
+    tensor = sopd_cli.generate("ijk", shape, 8, noise=0.3)[0]
+    tensor[np.random.default_rng(0).random(shape) < 0.2] = np.nan
     refilled = sopd_cli.tucker(tensor, rank=4)
     monkeypatch.setattr("sopd_cli.models.tucker.gaps.scrutiny.SPREAD", 0)
     raced = sopd_cli.tucker(tensor, rank=4)

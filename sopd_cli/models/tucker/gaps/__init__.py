@@ -26,6 +26,7 @@ from sopd_cli.models.tucker.gaps.growth import grown
 from sopd_cli.models.tucker.gaps.scrutiny import Scrutiny
 from sopd_cli.models.tucker.gaps.starts import SCARCE, Starts
 from sopd_cli.models.tucker.hosvd import SPARE_VECTORS
+from sopd_cli.models.tucker.long_mode import completed
 from sopd_cli.models.tucker.outcome import free_numbers
 from sopd_cli.models.tucker.plans import METHODS, Planner
 from sopd_cli.models.tucker.rivals import SLIGHT_WORK
@@ -106,7 +107,8 @@ class GapPlanner:
         bases = [model[letter] for letter in self.symmetry.spec]
         tensor = refilled_with(self.tensor, expanded(model[CORE] * norm, [*bases]))
         problem = self.problem._replace(given=tensor, tensor=tensor)
-        model = Planner(problem, self.stated, self.settings, self._aside()).plan("auto").factors
+        best = Planner(problem, self.stated, self.settings, self._aside()).plan("auto")
+        model = completed(tensor, self.symmetry, best).factors
         return model | {CORE: model[CORE] / norm}
 
     def _where_slices_share_gaps(self) -> Factors | None:
