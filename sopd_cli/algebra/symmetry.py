@@ -66,6 +66,11 @@ class Symmetry:
         counts = self.counts if modes is None else Counter(self.spec[mode] for mode in modes)
         return prod(comb(sizes[letter] + count - 1, count) for letter, count in counts.items())
 
+    def free_numbers(self, sizes: dict[str, int], rank: int) -> int:
+        """Of a CP model. A matrix's components may be mixed, which takes some away."""
+        mixing = comb(rank, 2) * len(sizes) if self.order == 2 else 0
+        return rank * (sum(sizes.values()) - len(sizes) + 1) - mixing
+
     def highest_rank(self, shape: Sequence[int]) -> int:
         """A number of components that suffices for any tensor of this shape and symmetry."""
         if self.order == 2 and self.shared:

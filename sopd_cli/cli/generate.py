@@ -16,7 +16,9 @@ from sopd_cli.files.sources import STREAM
 @click.option("--shape", type=SIZES, required=True, help="One size per mode, such as 17,17,18.")
 @click.option("-r", "--rank", type=int, required=True, help="The number of components.")
 @click.option("--noise", default=0.0, help="The noise's norm over the model's, such as 0.1.")
-@click.option("--collinearity", default=0.0, help="The cosine between columns of a factor.")
+@click.option(
+    "--collinearity", default=0.0, help="The cosine between columns; 0 leaves them random."
+)
 @click.option(
     "--weights",
     type=click.Choice(["normal", "positive", "signed"]),
@@ -24,7 +26,7 @@ from sopd_cli.files.sources import STREAM
     show_default=True,
     help="How the weights are drawn.",
 )
-@click.option("--spread", default=1.0, help="The largest weight over the smallest.")
+@click.option("--spread", default=1.0, help="Scale the weights from 1 down to 1 over this.")
 @click.option("--count", type=int, metavar="N", help="Stack N tensors on a first axis, for --each.")
 @click.option("--seed", default=0, show_default=True, help="The same seed gives the same tensor.")
 @output_option(

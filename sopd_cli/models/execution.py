@@ -71,7 +71,15 @@ def execute(
             return partial
         if not settings.each and best.status.item(0) == Status.FAILED.code:
             raise SopdError(Status.FAILED.advice())
-        return _add_history(build(best), runner, best, settings)
+        result = build(best)
+        if not settings.each and result.status == Status.CONVERGED and _misses(result, settings):
+            result.status = Status.STALLED.value
+        return _add_history(result, runner, best, settings)
+
+
+def _misses(result: Result, settings: Settings) -> bool:
+    """The solver may have met its target without the slight asymmetry that the error includes."""
+    return result.relative_error > (settings.target_error or np.inf) * (1 + 1e-6) + EXACT
 
 
 def recast(result: Result, model: str) -> None:

@@ -10,6 +10,7 @@ from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.errors import MemoryShortage, SopdError
 from sopd_cli.models.problem import Problem, prepare
 from sopd_cli.models.settings import Settings
+from sopd_cli.solvers.stopping import EXACT
 from sopd_cli.status import DEGENERATE_SIZE
 from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.incomplete import IncompleteTensor
@@ -17,7 +18,7 @@ from sopd_cli.tensors.islands import parted_letters
 
 NAMED_SLICES = 10
 SAMPLED_TENSORS = 15
-OVERSIZED = 2.0
+OVERSIZED, FAIR_SIZE = 2.0, 100.0
 
 
 def account_for_gaps(problem: Problem, is_measured: bool) -> Problem:
@@ -72,13 +73,20 @@ def commonest_symmetry(data: Data, settings: Settings) -> Symmetry:
 
 
 def oversize(problem: Problem, norm: float, error: float) -> float:
-    """A model's norm, given in units of the tensor's, over what its observed part suggests."""
-    return norm * np.sqrt(problem.given.coverage / (abs(1 - error**2) + 1e-12))
+    """A model's norm, given in units of the tensor's, over what its observed part suggests.
+
+    A model that runs away gains only as it grows, so an exact one of fair size has none.
+    """
+    size = norm * np.sqrt(problem.given.coverage / (abs(1 - error**2) + 1e-12))
+    return 1.0 if error < 2 * EXACT and size < FAIR_SIZE else size
 
 
-def caveats(problem: Problem, ranks: dict[str, int], unknowns: int, size: float) -> list[str]:
-    """Why a fit's values in the gaps can't be trusted. `size` is its `oversize`."""
-    if unknowns > problem.given.observed_count:
+def caveats(problem: Problem, ranks: dict[str, int], spare: float, size: float) -> list[str]:
+    """Why a fit's values in the gaps can't be trusted.
+
+    `spare` counts the observed entries beyond its free numbers, and `size` is its `oversize`.
+    """
+    if spare < 0:
         return [
             "The model has more free numbers than there are observed entries, so its error says "
             "nothing and its values in the gaps are arbitrary; lower --rank."

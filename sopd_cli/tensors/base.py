@@ -61,6 +61,10 @@ class Tensor(ABC):
         """The share of the entries that is observed."""
         return self.observed_count / self.size
 
+    def distinct_count(self, symmetry: Symmetry) -> float:
+        """The observed entries that the symmetry doesn't tie to one another."""
+        return self.coverage * symmetry.dimension(self.shape)
+
     @property
     def has_gaps(self) -> bool:
         """If so, it is an `incomplete.IncompleteTensor`."""

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors
-from sopd_cli.algebra.coordinates import matches
+from sopd_cli.algebra.coordinates import matches, sort_keys
 from sopd_cli.algebra.symmetry import Symmetry, equal_pairs
 from sopd_cli.tensors.base import Memo, Tensor
 from sopd_cli.tensors.dense import BLOCK_ENTRIES, DenseTensor
@@ -24,6 +24,7 @@ from sopd_cli.tensors.sparse import ENTRY_COST, SparseTensor
 
 # Below this share of all entries, a list of the gaps or of the observed is faster than an array.
 FEW = 0.04
+COUNTED = 5000  # entries
 LISTED_RESIDUAL_BYTES = 80  # for each entry, with its unfolding (`spectral`)
 
 
@@ -55,6 +56,19 @@ class IncompleteTensor(Tensor):
     @property
     def work(self) -> int:
         return self.values.work + self.mask.work
+
+    def distinct_count(self, symmetry: Symmetry) -> float:
+        """Counted where they are few, and otherwise taken to lie evenly, with their mirrors."""
+        if not symmetry.shared or self.observed_count > COUNTED or not (places := self._places()):
+            return super().distinct_count(symmetry)
+        indices = np.array(places)
+        for modes in map(list, symmetry.modes.values()):
+            indices[modes] = np.sort(indices[modes], axis=0)
+        return len(np.unique(sort_keys(list(indices), self.shape)))
+
+    def _places(self) -> Sequence[Array]:
+        """The coordinates of the observed entries, where a mask or a list holds them."""
+        return ()
 
     def observed_by_slice(self, modes: Sequence[int]) -> Array:
         return np.sum([self.mask.slice_counts(mode) for mode in modes], axis=0)
@@ -128,6 +142,9 @@ class MaskedTensor(IncompleteTensor):
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         return self.given.residual_squares(rows, by_mode, self.observed)
 
+    def _places(self) -> Sequence[Array]:
+        return np.nonzero(self.observed)
+
     def symmetrized(self, symmetry: Symmetry) -> Self:
         """No copy is made where entries and gaps are symmetric already, as they usually are."""
         arrays = self.observed, self.given.entries[0]
@@ -171,6 +188,9 @@ class ListedTensor(IncompleteTensor):
     def residual_squares(self, rows: Sequence[Array], by_mode: int | None = None) -> Array:
         pattern = self.given.pattern
         return pattern.sum_by_slice((pattern.sample(rows) - self.given.values) ** 2, by_mode)
+
+    def _places(self) -> Sequence[Array]:
+        return self.given.pattern.coordinates
 
     def _pair(self, first: int, second: int) -> Pairing:
         values = _off_diagonal(self.given, first, second)

@@ -14,16 +14,18 @@ def warns(result, words):
     return any(words in text for text in result.warnings)
 
 
-def with_hub(strength):
+def with_hub(strength, noise):
     """A matrix of rank 1 whose first diagonal entry dwarfs all others."""
     vector = np.append(strength, np.linspace(1, 2, 11))
-    return np.outer(vector, vector)
+    return np.outer(vector, vector) + noise * np.cos(np.outer(*[np.arange(12)] * 2))
 
 
 @pytest.mark.parametrize("fit", FITS)
-@pytest.mark.parametrize(("strength", "is_oversized"), [(2, False), (20, True)])
-def test_a_model_that_lies_mostly_in_the_gaps_is_named(fit, strength, is_oversized):
-    result = fit(with_hub(strength), rank=1, ignore_diagonal=True)
+@pytest.mark.parametrize(
+    ("strength", "noise", "is_oversized"), [(2, 0.01, False), (20, 0.01, True), (20, 0, False)]
+)
+def test_an_inexact_model_that_lies_mostly_in_the_gaps_is_named(fit, strength, noise, is_oversized):
+    result = fit(with_hub(strength, noise), rank=1, ignore_diagonal=True)
     assert result.status == "converged"
     assert warns(result, "over twice as large") == is_oversized
 
@@ -102,3 +104,36 @@ def test_a_large_tensor_is_searched_refilled_and_ends_no_higher(monkeypatch, sha
     raced = sopd_cli.tucker(tensor, rank=4)
     assert len(refilled.starts["status"]) == 2 < len(raced.starts["status"])
     assert refilled.relative_error <= 1.0001 * raced.relative_error
+
+
+def correlations(variables, factors):
+    random = np.random.default_rng(0)
+    scores = random.normal(size=(500, factors)) @ random.normal(size=(factors, variables))
+    return np.corrcoef((scores + random.normal(size=scores.shape)).T)
+
+
+@pytest.mark.parametrize("fit", FITS[:2])
+@pytest.mark.parametrize(("rank", "is_arbitrary"), [(2, False), (5, True)])
+def test_mirrored_entries_count_once(fit, rank, is_arbitrary):
+    result = fit(correlations(8, 2), rank=rank, ignore_diagonal=True)
+    assert warns(result, "more free numbers") == is_arbitrary
+
+
+def test_a_factor_analysis_doesnt_choose_the_rank_that_fits_any_correlations():
+    result = sopd_cli.decompose(correlations(12, 3), rank="auto", ignore_diagonal=True)
+    assert result.rank == 3
+
+
+def test_objects_that_no_judged_pair_connects_are_named():
+    points = np.random.default_rng(0).normal(size=(12, 1, 2, 1)) * [[1, 2, 3], [2, 1, 1]]
+    distances = np.linalg.norm(points - points.swapaxes(0, 1), axis=2)
+    distances[:6, 7:] = distances[7:, :6] = np.nan
+    assert not warns(sopd_cli.indscal(distances, rank=2, starts=1), "nothing connects")
+    distances[:6, 6] = distances[6, :6] = np.nan
+    assert warns(sopd_cli.indscal(distances, rank=2, starts=1), "nothing connects")
+
+
+def test_a_target_below_a_slight_asymmetry_is_not_met():
+    tensor = 1e7 + np.random.default_rng(0).normal(size=(9, 9, 5))
+    result = sopd_cli.tucker(tensor, target_error=1e-8)
+    assert result.symmetry == "iik" and result.status == "stalled"

@@ -45,13 +45,12 @@ class Freedom(NamedTuple):
         else:
             sizes = {name: size - (name in problem.centred) for name, size in sizes.items()}
         shape = tuple(max(sizes[letter], 1) for letter in symmetry.spec)
-        return cls(symmetry, shape, problem.given.coverage * symmetry.dimension(shape))
+        share = problem.given.distinct_count(symmetry) / symmetry.dimension(problem.given.shape)
+        return cls(symmetry, shape, round(share * symmetry.dimension(shape), 6))
 
     def left_by(self, rank: int) -> float:
         """The degrees of freedom in the residual of a model."""
-        sizes = self.symmetry.sizes(self.shape)
-        rotations = rank * (rank - 1) * len(sizes) / 2 if len(self.shape) == 2 else 0
-        return self.entries - rank * (sum(sizes.values()) - len(sizes) + 1) + rotations
+        return self.entries - self.symmetry.free_numbers(self.symmetry.sizes(self.shape), rank)
 
     def chance_gain(self) -> float:
         """What one more component seldom explains of white noise, in variances."""

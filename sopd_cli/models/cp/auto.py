@@ -29,6 +29,10 @@ WHOLE_RACE_WORK = 500_000  # up to which they race on the whole tensor
 FAITHFUL = 0.98  # of what a model explains; a core that holds less may have missed components
 CROWDED = 0.25  # of the weakest component, in the last direction of such a core
 CONFIRMED = 4  # starts that reached the best optimum
+UNSEARCHED = (
+    "Some components hardly stand out, and a streamed tensor is searched only in compressed form, "
+    "so better ones may exist; lower --rank, or give --max-memory room for the whole tensor."
+)
 
 
 def plan(workspace: Workspace, init: str | Result) -> Fits:
@@ -48,6 +52,8 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
             return whole.refine(start)
     fits, doubt = core.exchange(fits)
     fits = core.lifted(fits)
+    if doubt and workspace.tensor.streamed and not wanted:
+        workspace.problem.warnings.append(UNSEARCHED)
     if wanted or workspace.tensor.streamed:  # whose search would read the file hundreds of times
         return whole.finish(_race(whole, _track(whole), fits, doubt, init)[0] if doubt else fits)
     if core.is_core and not _calls_for_a_race(whole, doubt):

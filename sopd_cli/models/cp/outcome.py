@@ -4,7 +4,7 @@ import numpy as np
 
 from sopd_cli.algebra.arrays import EPSILON, ERROR_DIGITS, TINY, Array, Factors
 from sopd_cli.algebra.products import expand
-from sopd_cli.algebra.symmetry import parse_symmetry
+from sopd_cli.algebra.symmetry import Symmetry, parse_symmetry
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp.canonical import canonical
 from sopd_cli.models.problem import Problem
@@ -21,12 +21,17 @@ def build(problem: Problem, best: Fits, each: bool, nonnegative: str = "") -> Re
     weights, factors = canonical(symmetry, best.factors, nonnegative)
     errors = _true_errors(problem, weights, factors, best.error)
     model_sizes = np.sqrt(np.abs(1 - errors**2))  # the residual is orthogonal to the model
-    is_degenerate = np.abs(weights[:, 0]) > DEGENERATE_SIZE * model_sizes + 1e-6
-    caveats = _zeroed(weights) if nonnegative else []
+    caveats, size = _zeroed(weights) if nonnegative else [], 1.0
     if tensor.has_gaps:
-        size = _oversize(problem, weights, factors, errors)
-        is_degenerate |= size > DEGENERATE_SIZE
-        caveats += _about_gaps(problem, weights.shape[1], size)
+        from sopd_cli.models import gaps
+
+        norm, rank = _norm(symmetry, weights, factors), weights.shape[1]
+        size = gaps.oversize(problem, norm / tensor.coverage**0.5, errors[0])
+        model_sizes = np.fmax(model_sizes, norm / max(size, 1))
+        spare = problem.given.distinct_count(symmetry) - _free_numbers(problem, rank)
+        caveats += gaps.caveats(problem, dict.fromkeys(factors, rank), spare, size)
+    is_degenerate = np.abs(weights[:, 0]) > DEGENERATE_SIZE * model_sizes + 1e-6
+    is_degenerate |= size > DEGENERATE_SIZE
     statuses = STATUS_NAMES[np.where(is_degenerate, Status.DEGENERATE.code, best.status)]
     weights = weights * (_scales(problem) * tensor.units)[:, None]
     norms = problem.given.norms * problem.given.units
@@ -62,23 +67,16 @@ def _zeroed(weights: Array) -> list[str]:
     ]
 
 
-def _oversize(problem: Problem, weights: Array, factors: Factors, errors: Array) -> float:
-    from sopd_cli.models.gaps import oversize
-
-    gram = np.prod([factors[name][0] @ factors[name][0].T for name in problem.symmetry.spec], 0)
-    squares = abs(weights[0] @ gram @ weights[0]) / problem.tensor.coverage
-    return oversize(problem, np.sqrt(squares), errors[0])
+def _norm(symmetry: Symmetry, weights: Array, factors: Factors) -> float:
+    """Of a single model."""
+    gram = np.prod([factors[name][0] @ factors[name][0].T for name in symmetry.spec], axis=0)
+    return float(np.sqrt(abs(weights[0] @ gram @ weights[0])))
 
 
-def _about_gaps(problem: Problem, rank: int, size: float) -> list[str]:
-    from sopd_cli.models.gaps import caveats
-
+def _free_numbers(problem: Problem, rank: int) -> float:
     sizes = problem.symmetry.sizes(problem.tensor.shape)
     sizes |= {letter: basis.shape[1] for letter, basis in (problem.bases or {}).items()}
-    unknowns = rank * (sum(sizes.values()) - len(sizes) + 1)
-    if len(problem.symmetry.spec) == 2:  # a matrix's components may be mixed
-        unknowns -= rank * (rank - 1) // (1 + bool(problem.symmetry.shared))
-    return caveats(problem, dict.fromkeys(sizes, rank), unknowns, size)
+    return problem.symmetry.free_numbers(sizes, rank)
 
 
 def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Array) -> Array:

@@ -136,7 +136,8 @@ def _about_gaps(problem: Problem, unknowns: Factors, error: float) -> list[str]:
     rank, actors = unknowns[ACTORS].shape[1:]
     slices = unknowns[SCALES].shape[2]
     free = rank * (actors + (rank + slices - 2) * (slices > 1))
-    return caveats(problem, dict.fromkeys(problem.symmetry.letters, int(rank)), free, size)
+    ranks = dict.fromkeys(problem.symmetry.letters, int(rank))
+    return caveats(problem, ranks, problem.given.observed_count - free, size)
 
 
 def _inflated(unknowns: Factors, coverage: float) -> list[str]:

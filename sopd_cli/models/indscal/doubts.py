@@ -21,6 +21,17 @@ def about_zeros(values: Array) -> list[str]:
     ]
 
 
+def about_islands(values: Array) -> list[str]:
+    from scipy.sparse.csgraph import connected_components
+
+    if (count := connected_components(~np.isnan(values).all(axis=2), directed=False)[0]) == 1:
+        return []
+    return [
+        f"The objects form {count} sets that nothing connects, so the sets' places in the space "
+        "are arbitrary; have some pairs judged across them, or fit each set alone."
+    ]
+
+
 def about_direction(squares: Array) -> list[str]:
     """Distances give a few large positive eigenvalues, and similarities as few negative ones.
 

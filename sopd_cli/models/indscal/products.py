@@ -61,6 +61,7 @@ class Judgements:
         self.lacks_pairs = not settings.scalar_products and bool(np.isnan(self.values.sum()))
         if self.lacks_pairs:
             self._check_gaps()
+            self.warnings += doubts.about_islands(self.values)
 
     def products(self) -> Data:
         """The data to fit, where no dissimilarity is missing. It takes over the values."""

@@ -58,7 +58,8 @@ def build(problem: Problem, best: Fits, stated: dict[str, int], each: bool) -> R
         from sopd_cli.models import gaps
 
         size = gaps.oversize(problem, np.linalg.norm(core) / (given.norms[0] + TINY), errors[0])
-        warnings += gaps.caveats(problem, ranks, free_numbers(symmetry, sizes, ranks), size)
+        spare = given.distinct_count(symmetry) - free_numbers(symmetry, sizes, ranks)
+        warnings += gaps.caveats(problem, ranks, spare, size)
         statuses = np.where(size > DEGENERATE_SIZE, Status.DEGENERATE.value, statuses)
     core, norms = (core.T * given.units).T, given.norms * given.units
     if np.inf in norms.tolist():
@@ -83,8 +84,9 @@ def build(problem: Problem, best: Fits, stated: dict[str, int], each: bool) -> R
 
 
 def free_numbers(symmetry: Symmetry, sizes: dict[str, int], ranks: dict[str, int]) -> int:
-    """Those stored, less each letter's changes of basis."""
-    return stored_numbers(symmetry, sizes, ranks) - sum(rank**2 for rank in ranks.values())
+    """Those of a core with the symmetry, and of each letter's subspace."""
+    core = symmetry.dimension([ranks[letter] for letter in symmetry.spec])
+    return core + sum(rank * (sizes[letter] - rank) for letter, rank in ranks.items())
 
 
 def _padded(model: Factors, letter: str, mode: int, rank: int) -> Factors:

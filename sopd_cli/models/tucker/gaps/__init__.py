@@ -159,7 +159,7 @@ class GapPlanner:
                 return self._refine(best)
             best, size = self._attempt(ranks), size + max(size // 4, 1)
             free = free_numbers(self.symmetry, self.sizes, ranks)
-            is_saturated = free > self.tensor.observed_count
+            is_saturated = free > self.problem.given.distinct_count(self.symmetry)
         for letter in self.sizes:
             lowest = 1
             while lowest < ranks[letter]:  # by bisection
