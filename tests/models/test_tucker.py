@@ -446,3 +446,9 @@ def test_a_sketched_hosvd_is_near_the_exact_one_without_a_gap():
     energies = np.linalg.eigvalsh(kernel) ** 2
     exact = np.sqrt(energies[:-60].sum() / energies.sum())
     assert sopd_cli.tucker(kernel, rank=60, method="hosvd").relative_error < 1.01 * exact
+
+
+def test_among_many_equal_components_it_does_no_worse_than_cp():
+    tensor = sopd_cli.generate("ijk", (70, 60, 50), 30, noise=0.1)[0]
+    errors = [fit(tensor, rank=4).relative_error for fit in (sopd_cli.tucker, sopd_cli.decompose)]
+    assert errors[0] <= errors[1]

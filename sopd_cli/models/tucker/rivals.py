@@ -2,19 +2,20 @@
 
 Random starts race by HOOI. Those of a large tensor run on its compression to about twice the ranks,
 which favours no fit but adds to every error. So the first fit is measured there too, and the winner
-goes on to the whole tensor only if it did better, or if the user asked for its start.
+goes on to the whole tensor only if it did better, or if the user asked for its start. Where the
+spectrum is too flat for a compression, `terms` supplies one more.
 """
 
 import numpy as np
 
-from sopd_cli.algebra.arrays import Factors
+from sopd_cli.algebra.arrays import Array, Factors, inner
 from sopd_cli.algebra.multilinear import orthonormal_rows
 from sopd_cli.algebra.trees import join
 from sopd_cli.machine import array_room
 from sopd_cli.models.result import Result
 from sopd_cli.models.tucker import hosvd, starts
 from sopd_cli.models.tucker.settings import TuckerSettings
-from sopd_cli.objectives.tucker import CORE, TuckerObjective
+from sopd_cli.objectives.tucker import CORE, TuckerObjective, weakest_energy
 from sopd_cli.solvers import matrices
 from sopd_cli.solvers.hooi import Hooi, Hosvd
 from sopd_cli.solvers.loop import Fits, unfinished
@@ -27,6 +28,7 @@ RACE_ENTRIES = 100_000  # a larger tensor is compressed for the race
 HEAT_WORK = 20_000_000  # multiplications in one pass of a heat
 SLIGHT_WORK = 50_000  # in one pass of a start, below which its calls cost more
 DEAR_RANK = 32  # from which a start's eigenproblems cost more than its passes, and four must do
+FLAT = 0.2  # a ratio of energies
 SKETCH_COPIES = 3  # of `TuckerObjective.memory`, while the race's core is found
 
 
@@ -43,7 +45,7 @@ def is_svd(objective: TuckerObjective) -> bool:
 def finalists(
     whole: TuckerObjective, first: Fits, settings: TuckerSettings, runner: Runner
 ) -> Fits:
-    """The best fit of each tensor, or where a compressed one judged, `first` and any rival."""
+    """The best fit of each tensor, or where a compressed one judged, `first` and any rivals."""
     if not are_wanted(settings) and (settings.starts or 1) == 1:
         return first
     if are_wanted(settings) and whole.symmetry.order == 2:
@@ -55,9 +57,30 @@ def finalists(
     arena = TuckerObjective(core, whole.symmetry, whole.ranks, whole.norms)
     winner = _race(arena, settings.starts, runner, lift=lambda fit, _: hosvd.lifted(fit, bases))
     bar = np.inf if settings.starts else _loss_near(first, arena, bases, runner)
-    if winner.loss[0] > (1 - SAME_OPTIMUM) * bar:
-        return first
-    return join(first, unfinished(winner._replace(factors=hosvd.lifted(winner.factors, bases))))
+    fits = first
+    if winner.loss[0] <= (1 - SAME_OPTIMUM) * bar:
+        fits = join(fits, unfinished(winner._replace(factors=hosvd.lifted(winner.factors, bases))))
+    if not _is_flat(whole, first.factors[CORE], bases[CORE]):
+        return fits
+    from sopd_cli.models.tucker.terms import spanned_by_terms
+
+    start = runner.enter(spanned_by_terms(whole, first.factors, settings, runner))
+    stopping = for_ranking(runner.stopping)._replace(stage_iterations=FEW_SWEEPS)
+    rival = runner.run(Hooi(), whole, start, stopping)
+    is_better = rival.loss[0] < (1 - SAME_OPTIMUM) * first.loss[0]
+    return join(fits, unfinished(rival)) if is_better else fits
+
+
+def _is_flat(whole: TuckerObjective, core: Array, roomy: Array) -> bool:
+    """Whether some mode's spectrum hardly falls, within a model and on to its compression's end."""
+    if not whole.tensor.is_array:  # a sparse one's compression starts from such terms anyway
+        return False
+    for letter, mode in whole.kept.items():
+        weakest, mean = weakest_energy(core, [mode]), inner(core, core) / whole.ranks[letter]
+        is_cut = roomy.shape[mode + 1] < whole.sizes[letter]
+        if is_cut and weakest > FLAT * mean and weakest_energy(roomy, [mode]) > FLAT * weakest:
+            return True
+    return False
 
 
 def _roomier(whole: TuckerObjective, settings: TuckerSettings) -> TuckerObjective:
