@@ -162,6 +162,20 @@ class SparseTensor(Tensor):
                 _add_outer_products(target, parts, adder if kept else None)
         return stack.transpose(0, *(np.argsort([*given, *kept]) + 1))
 
+    def projected_list(self, bases: Sequence[Array | None]) -> SparseTensor:
+        """`project` for one tensor, as a sparse one. Each entry gives one per row of a basis."""
+        pattern, values, shape = self.pattern, self.values, list(self.shape)
+        for mode, basis in enumerate(bases):
+            if basis is not None:
+                shape[mode] = height = basis.shape[1]
+                needed = 2 * listed_bytes(height * len(pattern), self.shape)
+                self.budget.require(needed, "the sparse tensor within its basis")
+                values = (values * basis[0][:, pattern.coordinates[mode]]).reshape(1, -1)
+                coordinates = [np.tile(own, height) for own in pattern.coordinates]
+                coordinates[mode] = np.arange(height).repeat(len(pattern))
+                pattern, values = arrange(coordinates, values, tuple(shape))
+        return self._rearranged(pattern, values)
+
     def _fibre_rows(self, block: Block, matrix: Any, columns: dict[int, Array]) -> list[Array]:
         return [
             matrix @ own if mode == self.pattern.inner else own.take(block.indices[mode], axis=0)

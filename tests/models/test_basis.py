@@ -144,3 +144,17 @@ def test_a_design_is_matched_by_the_names_of_its_rows(sopd, rows, outcome):
     Path("design.csv").write_text("\n".join(["name,dose", *rows.split()]))
     run = sopd("decompose t.npy -r 1 --labels k=k.txt --basis k=design.csv")
     assert outcome in run.stderr if outcome else run.lines[0]["relative_error"] < 1e-9
+
+
+@pytest.mark.parametrize("symmetrize", [False, True])
+def test_a_sparse_tensor_stays_sparse_within_a_basis(monkeypatch, symmetrize):
+    random = np.random.default_rng(0)
+    members = random.random((300, 2)) * np.eye(30, 2).repeat(10, axis=0)
+    entries = np.einsum("ir,jr,kr->ijk", members, members, random.random((8, 2)))
+    entries[5, 17, 3] = 0.01 * symmetrize
+    options = {"rank": 2, "basis": {"k": np.vander(np.arange(8), 3)}, "symmetry": "iik"}
+    dense = sopd_cli.decompose(entries, symmetrize=symmetrize, **options)
+    monkeypatch.delattr("sopd_cli.models.cp.basis.DenseTensor")
+    sparse = sopd_cli.decompose(coo_array(entries), symmetrize=symmetrize, **options)
+    assert sparse.relative_error == pytest.approx(dense.relative_error, rel=1e-8)
+    np.testing.assert_allclose(sparse.to_tensor(), dense.to_tensor(), atol=1e-4)

@@ -85,3 +85,13 @@ def test_the_gradient_is_that_of_the_loss_after_the_constraint(kind):
 def test_refusals(options, message):
     with pytest.raises(sopd_cli.SopdError, match=message):
         sopd_cli.decompose(plant("iik", (5, 5, 3), 4, "i"), rank=4, **options)
+
+
+def test_a_large_tensor_with_gaps_is_searched_refilled(monkeypatch):
+    tensor = sopd_cli.generate("ijk", (50, 40, 45), 4, noise=0.1, collinearity=0.4)[0]
+    tensor[np.random.default_rng(0).random(tensor.shape) < 0.2] = np.nan
+    refilled = sopd_cli.decompose(tensor, rank=4, orthogonal="i")
+    monkeypatch.setattr("sopd_cli.models.cp.plentiful.FAITHFUL", 0)
+    raced = sopd_cli.decompose(tensor, rank=4, orthogonal="i")
+    assert len(refilled.starts["status"]) == 1 < len(raced.starts["status"])
+    assert refilled.relative_error == pytest.approx(raced.relative_error, rel=1e-5)

@@ -12,6 +12,7 @@ themselves are confined (`objectives.spanned`).
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,11 @@ from sopd_cli.models.result import Result
 from sopd_cli.monitor import Monitor, Progress
 from sopd_cli.objectives.base import WEIGHTS, rows_by_mode
 from sopd_cli.status import Status
+from sopd_cli.tensors.base import Tensor
 from sopd_cli.tensors.dense import DenseTensor
 from sopd_cli.tensors.labels import label_places
+from sopd_cli.tensors.partial import projected_size
+from sopd_cli.tensors.sparse import SparseTensor
 
 type FitRank = Callable[[Problem, int, CpSettings, Monitor, Result | None], Result]
 
@@ -105,8 +109,7 @@ class _Spans:
     def __init__(self, designs: _Designs) -> None:
         self.designs, self.bases, self.settings = designs, designs.bases, designs.settings
         problem = self.problem = designs.problem
-        entries = problem.tensor.project([*map(self.bases.get, problem.symmetry.spec)])
-        core = DenseTensor(np.ascontiguousarray(entries), units=problem.tensor.units)
+        core = _projected(problem.tensor, [*map(self.bases.get, problem.symmetry.spec)])
         warnings = problem.warnings + designs.caveats
         if core.norms[0] < 100 * EPSILON * problem.given.norms[0]:
             warnings.append("The tensor has no part within the basis, so every weight is zero.")
@@ -170,6 +173,16 @@ class _Spans:
             result.status = Status.STALLED.value
             result.warnings.append("The basis leaves more than the target error; give a wider one.")
         return self.designs.describe(result)
+
+
+def _projected(tensor: Tensor, bases: list[Array | None]) -> Tensor:
+    """A sparse tensor stays sparse where its other modes would make a dense one dearer."""
+    rows = prod(basis.shape[1] for basis in bases if basis is not None)
+    if isinstance(tensor, SparseTensor) and rows * tensor.work < projected_size(
+        tensor.shape, bases
+    ):
+        return tensor.projected_list(bases)
+    return DenseTensor(np.ascontiguousarray(tensor.project(bases)), units=tensor.units)
 
 
 def _in_order(letter: str, problem: Problem, settings: CpSettings) -> Array:

@@ -11,18 +11,16 @@ converges only linearly, so L-BFGS still takes the last steps.
 """
 
 from sopd_cli.algebra.arrays import Factors
-from sopd_cli.algebra.products import expand
 from sopd_cli.errors import SopdError
 from sopd_cli.models.cp import named
 from sopd_cli.models.cp.common_gaps import CommonGapsSearch
 from sopd_cli.models.cp.observed import ObservedSearch
-from sopd_cli.models.cp.plentiful import FAITHFUL
+from sopd_cli.models.cp.plentiful import stand_in_for
 from sopd_cli.models.cp.room import within_memory
 from sopd_cli.models.cp.search import CHEAP_WORK, in_race
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
 from sopd_cli.models.result import Result
-from sopd_cli.objectives.borrowed import BorrowedCurvature
 from sopd_cli.objectives.nonnegative import NonnegativeObjective, NonnegativeTerms
 from sopd_cli.objectives.spanned import SpannedObjective
 from sopd_cli.solvers.active_set import ActiveSet
@@ -31,8 +29,6 @@ from sopd_cli.solvers.hals import Hals
 from sopd_cli.solvers.loop import Fits
 from sopd_cli.solvers.racing import Effort, finalists, for_ranking
 from sopd_cli.tensors.base import Tensor
-from sopd_cli.tensors.incomplete import MaskedTensor
-from sopd_cli.tensors.refilling import refilled_with
 from sopd_cli.tensors.thin import ThinTensor
 
 NEWTON_STEPS = 8
@@ -100,10 +96,7 @@ class _BoundedSearch(ObservedSearch):
         is_dear = self.rank * tensor.work > max(DEAR_WORK, self.work / 2)
         if not is_dear or self.is_scarce or workspace.problem.bases:
             return None
-        if self.is_plentiful:
-            assert isinstance(tensor, MaskedTensor)
-            if BorrowedCurvature(tensor, workspace.symmetry).mismatch(best.factors) < FAITHFUL:
-                tensor = refilled_with(tensor, expand(self.scrutiny.model_rows(best.factors)))
+        tensor = stand_in_for(workspace, best.factors) or tensor
         if tensor.is_array and not self.scrutiny.leaves_noise(best):
             roomy = workspace.aside(tensor, self.runner.stopping).roomier()
             tensor = ThinTensor(tensor, roomy.compression)

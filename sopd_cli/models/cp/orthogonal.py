@@ -1,14 +1,17 @@
 """The plan for `--orthogonal`: starts race under the constraint, and the best is refined.
 
 The bases of the compression are orthonormal, so factors that are orthogonal on the core stay so on
-the whole tensor. A compression would take gaps for zeros, so with gaps the starts race on the
-observed entries, and the first is the fit without the constraint.
+the whole tensor. A compression would take gaps for zeros, so with gaps the fit without the
+constraint comes first. Starts race on a large tensor refilled from it, where that is faithful, and
+otherwise on the observed entries, with it as the first.
 """
+
+from functools import cached_property
 
 from sopd_cli.algebra.arrays import Factors
 from sopd_cli.errors import RankOutOfReach
 from sopd_cli.models.cp import named
-from sopd_cli.models.cp.search import Search
+from sopd_cli.models.cp.search import CHEAP_WORK, Search
 from sopd_cli.models.cp.workspace import Workspace
 from sopd_cli.models.problem import checked_letters
 from sopd_cli.models.result import Result
@@ -16,6 +19,7 @@ from sopd_cli.objectives.choice import largest_free, least_squares
 from sopd_cli.objectives.orthogonal import OrthogonalObjective
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
+from sopd_cli.solvers.racing import for_ranking
 from sopd_cli.solvers.stopping import Stopping
 
 FREE_FIT = Stopping(1e-4, None, max_iterations=100)  # which is only a start
@@ -36,12 +40,24 @@ def plan(workspace: Workspace, init: str | Result, starts: int | None = None) ->
 
 
 class _SearchWithGaps(Search):
+    def run(self, init: str | Result, wanted: int | None) -> Fits:
+        from sopd_cli.models.cp.plentiful import stand_in_for
+
+        may_pay = init == "auto" and not wanted and self.tensor.work * self.rank > CHEAP_WORK
+        if may_pay and (stand_in := stand_in_for(self.workspace, self._free_model)):
+            stopping = for_ranking(self.runner.stopping)._replace(target_error=None)
+            best = plan(self.workspace.aside(stand_in, stopping), init)
+            return self.refine(self.runner.enter(best.factors))
+        return super().run(init, wanted)
+
     def opening(self, init: str | Result) -> Factors:
-        if init != "auto":
-            return super().opening(init)
+        return self._free_model if init == "auto" else super().opening(init)
+
+    @cached_property
+    def _free_model(self) -> Factors:
         from sopd_cli.models.cp import incomplete
 
-        return incomplete.plan(self.workspace.aside(self.tensor, FREE_FIT), init).factors
+        return incomplete.plan(self.workspace.aside(self.tensor, FREE_FIT), "auto").factors
 
 
 def confined_letters(workspace: Workspace) -> str:

@@ -25,7 +25,7 @@ def build(problem: Problem, best: Fits, each: bool, nonnegative: str = "") -> Re
     if tensor.has_gaps:
         from sopd_cli.models import gaps
 
-        norm, rank = _norm(symmetry, weights, factors), weights.shape[1]
+        norm, rank = _norm(symmetry, weights, factors), len(weights[0])
         size = gaps.oversize(problem, norm / tensor.coverage**0.5, errors[0])
         model_sizes = np.fmax(model_sizes, norm / max(size, 1))
         spare = problem.given.distinct_count(symmetry) - _free_numbers(problem, rank)

@@ -11,12 +11,16 @@ eliminated mode can be compressed.
 from copy import copy
 from functools import cached_property
 
+from sopd_cli.algebra.arrays import Factors
 from sopd_cli.algebra.products import expand
 from sopd_cli.algebra.trees import join
 from sopd_cli.models.cp import stand_in
 from sopd_cli.models.cp.observed import ObservedSearch
 from sopd_cli.models.cp.search import CHEAP_WORK, in_race
+from sopd_cli.models.cp.workspace import Workspace
+from sopd_cli.models.drowning import is_plentiful
 from sopd_cli.models.result import Result
+from sopd_cli.objectives.base import rows_by_mode
 from sopd_cli.objectives.borrowed import BorrowedCurvature
 from sopd_cli.objectives.choice import least_squares
 from sopd_cli.solvers.gauss_newton import GaussNewton
@@ -34,6 +38,19 @@ LARGE = 0.03  # an error
 FAITHFUL = 0.1  # the most `BorrowedCurvature.mismatch`
 
 
+def stand_in_for(workspace: Workspace, model: Factors) -> Tensor | None:
+    """The tensor refilled from this model, if its gaps lie as if by chance."""
+    tensor, symmetry = workspace.tensor, workspace.symmetry
+    if not is_plentiful(tensor, symmetry, workspace.rank):
+        return None
+    assert isinstance(tensor, MaskedTensor)
+    objective = BorrowedCurvature(tensor, symmetry)
+    if not objective.mismatch(model) < FAITHFUL:
+        return None
+    first, *rest = rows_by_mode(symmetry, model)
+    return refilled_with(tensor, expand([first * objective.norms, *rest]))
+
+
 class PlentifulSearch(ObservedSearch):
     tensor: MaskedTensor
 
@@ -49,8 +66,8 @@ class PlentifulSearch(ObservedSearch):
     def resolve(self, best: Fits, init: str | Result, wanted: int | None) -> Fits:
         if wanted or not self._is_dear:
             return super().resolve(best, init, wanted)
-        if self.has_stand_in(best):
-            rivals = self._gauss_newton(self._from_stand_in(best), in_race(self.runner.stopping))
+        if starts := self._from_stand_in(best):
+            rivals = self._gauss_newton(starts, in_race(self.runner.stopping))
         elif shorter := self._without_redundant_slices():
             rivals = self.refine(self._race_on_shorter(shorter, best, init))
         else:
@@ -75,8 +92,9 @@ class PlentifulSearch(ObservedSearch):
     def _is_dear(self) -> bool:
         return self.tensor.work * self.rank > CHEAP_WORK
 
-    def _from_stand_in(self, best: Fits) -> Fits:
-        filled = refilled_with(self.tensor, expand(self.scrutiny.model_rows(best.factors)))
+    def _from_stand_in(self, best: Fits) -> Fits | None:
+        if not (filled := stand_in_for(self.workspace, best.factors)):
+            return None
         if self.scrutiny.leaves_noise(best):
             return self.runner.enter(stand_in.near_noise(self.workspace, filled))
         return self.runner.enter(stand_in.above_noise(self.workspace, filled, self.swaps))

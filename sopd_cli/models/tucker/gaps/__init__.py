@@ -9,7 +9,7 @@ Two stand-ins make that cheaper. Modes whose slices all have the same gaps are c
 large tensor with plentiful entries is refilled and searched as a complete one.
 
 To meet a target error, all ranks grow until they do, and then each falls for as long as it can.
-They stop growing once the model has more free numbers than there are observed entries.
+They stop growing once the model has twice as many free numbers as there are observed entries.
 """
 
 from functools import partial
@@ -25,15 +25,16 @@ from sopd_cli.models.result import Result
 from sopd_cli.models.tucker.gaps.growth import grown
 from sopd_cli.models.tucker.gaps.scrutiny import Scrutiny
 from sopd_cli.models.tucker.gaps.starts import SCARCE, Starts
-from sopd_cli.models.tucker.hosvd import SPARE_VECTORS
+from sopd_cli.models.tucker.hosvd import SPARE_VECTORS, lifted
 from sopd_cli.models.tucker.long_mode import completed
-from sopd_cli.models.tucker.outcome import free_numbers
+from sopd_cli.models.tucker.outcome import free_numbers, orthonormalised
 from sopd_cli.models.tucker.plans import METHODS, Planner
 from sopd_cli.models.tucker.rivals import SLIGHT_WORK
 from sopd_cli.models.tucker.settings import TuckerSettings
 from sopd_cli.models.tucker.starts import core_from, start_from
 from sopd_cli.objectives.tucker import CORE, usable
 from sopd_cli.objectives.tucker_gaps import IncompleteTucker
+from sopd_cli.solvers.hooi import truncate
 from sopd_cli.solvers.imputation import Imputing
 from sopd_cli.solvers.lbfgs import Lbfgs
 from sopd_cli.solvers.loop import Fits
@@ -159,12 +160,12 @@ class GapPlanner:
                 return self._refine(best)
             best, size = self._attempt(ranks), size + max(size // 4, 1)
             free = free_numbers(self.symmetry, self.sizes, ranks)
-            is_saturated = free > self.problem.given.distinct_count(self.symmetry)
+            is_saturated = free > 2 * self.problem.given.distinct_count(self.symmetry)
         for letter in self.sizes:
             lowest = 1
             while lowest < ranks[letter]:  # by bisection
                 trial = ranks | {letter: (lowest + ranks[letter]) // 2}
-                if (fit := self._attempt(trial)).error[0] <= target:
+                if (fit := self._truncated(best, trial)).error[0] <= target:
                     best, ranks = fit, trial
                 else:
                     lowest = trial[letter] + 1
@@ -174,6 +175,11 @@ class GapPlanner:
         starts = Starts(self.problem, ranks, self.runner)
         fit = self._descend(starts.first(), self.searching)
         return self._regrown(starts, fit) if self._examine(fit).may_be_drowned(starts) else fit
+
+    def _truncated(self, fit: Fits, ranks: dict[str, int]) -> Fits:
+        model = orthonormalised(self.symmetry, fit.factors)
+        start = lifted(truncate(model[CORE], self.symmetry, ranks), model)
+        return self._run(self.runner.enter(start), self.searching)
 
     def _regrown(self, starts: Starts, fit: Fits) -> Fits:
         start = grown(self.problem.given, self.symmetry, starts.ranks, self.runner)
