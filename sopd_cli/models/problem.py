@@ -28,6 +28,12 @@ class Problem(NamedTuple):
     bases: Factors | None = None  # with gaps: orthonormal rows whose spans confine these factors
     centred: str = ""  # letters along which the entries add up to zero by construction
 
+    @property
+    def observed_sizes(self) -> dict[str, int]:
+        """By letter, the slices that hold something."""
+        sizes, empty = self.symmetry.sizes(self.tensor.shape), self.unobserved or {}
+        return {letter: size - len(empty.get(letter, ())) for letter, size in sizes.items()}
+
     def blank_unobserved(self, factors: Factors) -> Factors:
         """(size, rank) factors with NaN in the rows of which the data says nothing."""
         for letter, rows in (self.unobserved or {}).items():

@@ -80,10 +80,6 @@ class Objective(ABC):
         """The whole model: the point's factors and the eliminated one."""
         return self.unpack(evaluation.point) | {self.linear: evaluation.linear}
 
-    def largest_part(self, evaluation: Evaluation) -> Array:
-        """The norm of each model's largest component."""
-        return component_sizes(self.symmetry, self.factors(evaluation)).max(axis=1)
-
     def evaluate(
         self, at: Array | Factors, memo: Memo | None = None, *, slope: bool = True
     ) -> Evaluation:

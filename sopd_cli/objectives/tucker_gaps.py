@@ -6,7 +6,7 @@ The preconditioner is that of the complete problem, scaled by how much of each s
 import numpy as np
 
 from sopd_cli.algebra import batched
-from sopd_cli.algebra.arrays import Array, Factors, inner
+from sopd_cli.algebra.arrays import Array, Factors
 from sopd_cli.algebra.multilinear import multilinear
 from sopd_cli.algebra.symmetry import Symmetry
 from sopd_cli.objectives.base import Evaluation, Operator
@@ -34,13 +34,6 @@ class IncompleteTucker(TuckerForm):
 
     def normals(self, unknowns: Factors, by_mode: dict[int, Array]) -> Factors:
         return self._by_letter(by_mode)
-
-    def largest_part(self, evaluation: Evaluation) -> Array:
-        """The whole model's norm, over that which the observed entries suggest for the tensor."""
-        letter = self.symmetry.spec[0]
-        rows = self.factors(evaluation)[letter]
-        squares = inner(rows, evaluation.normals[letter] @ rows) / self.symmetry.counts[letter]
-        return np.sqrt(squares * self.tensor.coverage)
 
     def preconditioner(self, evaluation: Evaluation) -> Operator:
         unknowns = self.factors(evaluation)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from sopd_cli.algebra.arrays import TINY, Array, Factors
-from sopd_cli.objectives.base import Evaluation, Objective
+from sopd_cli.objectives.base import Evaluation, Objective, component_sizes
 from sopd_cli.solvers.method import Method, State, first_state
 
-# A fit whose largest part is this many times the tensor, and which crawls, is given up.
+# A fit whose largest component is this many times the tensor, and which crawls, is given up.
 RUNAWAY_SIZE = 15.0
 RUNAWAY_GAIN = 2e-7  # in loss², per iteration
 CRAWL = 0.02  # relative gain per iteration
@@ -30,8 +30,9 @@ class CpMethod(Method[Evaluation]):
     def diverging(self, objective: Objective, state: CpState) -> Array | None:
         if not self.gives_up:
             return None
+        sizes = component_sizes(objective.symmetry, self.solution(objective, state))
         crawls = (state.gain < CRAWL) & (state.gain * state.loss**2 < RUNAWAY_GAIN)
-        return crawls & (objective.largest_part(state.at) > RUNAWAY_SIZE)
+        return crawls & (sizes.max(axis=1) > RUNAWAY_SIZE)
 
 
 def relative_change(before: Array, after: Array) -> Array:

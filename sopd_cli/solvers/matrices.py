@@ -31,7 +31,7 @@ def is_small(tensor: Tensor) -> bool:
     """Whether `best_rows` of the whole is affordable."""
     entries = tensor.size * tensor.count
     has_room = 8 * DIRECT_COPIES * entries <= tensor.budget.spare
-    return tensor.is_array and tensor.size <= DIRECT_ENTRIES and has_room
+    return (tensor.is_array or tensor.is_sparse) and tensor.size <= DIRECT_ENTRIES and has_room
 
 
 def has_both_signs(cores: Array) -> bool:

@@ -387,3 +387,13 @@ def test_an_outlier_makes_no_clear_component(spec):
     result = sopd_cli.decompose(tensor, rank="auto")
     assert result.rank > 3 and not result.details["rank_is_clear"]
     assert "outlier" in result.details["rank_reason"]
+
+
+def test_small_communities_and_small_exact_tensors_have_a_clear_rank():
+    members = np.eye(8, 3).repeat(3, axis=0)
+    blocks = np.einsum("r,ir,jr,kr->ijk", [3, 2, 1], members, members, members)
+    blocks += 0.01 * np.random.default_rng(0).normal(size=blocks.shape)
+    result = sopd_cli.decompose(blocks, rank="auto", symmetry="iii", symmetrize=True)
+    assert (result.rank, result.details["rank_is_clear"]) == (3, True)
+    result = sopd_cli.decompose(sopd_cli.generate("ijk", (3, 3, 3), 2)[0], rank="auto")
+    assert (result.rank, result.details["rank_is_clear"]) == (2, True)

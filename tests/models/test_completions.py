@@ -137,3 +137,25 @@ def test_a_target_below_a_slight_asymmetry_is_not_met():
     tensor = 1e7 + np.random.default_rng(0).normal(size=(9, 9, 5))
     result = sopd_cli.tucker(tensor, target_error=1e-8)
     assert result.symmetry == "iik" and result.status == "stalled"
+
+
+def test_empty_slices_have_no_free_numbers():
+    matrix = np.random.default_rng(0).normal(size=(20, 8))
+    matrix[8:] = np.nan
+    assert not any(warns(fit(matrix, rank=3), "more free numbers") for fit in FITS[:2])
+
+
+def test_a_rank_that_no_core_can_use_does_no_harm_with_gaps():
+    random = np.random.default_rng(0)
+    tensor = np.where(random.random((50, 45, 40)) < 0.2, np.nan, random.normal(size=(50, 45, 40)))
+    assert sopd_cli.tucker(tensor, rank=(1, 2, 3), max_iterations=200).rank == (1, 2, 3)
+
+
+@pytest.mark.parametrize("fit", FITS[:2])
+def test_exact_data_may_lie_mostly_in_the_gaps(fit):
+    growth = np.exp(np.linspace(0, 6, 20))
+    whole = np.einsum("i,j,k", growth, growth, np.linspace(1, 2, 20))
+    is_future = np.add.outer(range(20), range(20)) > 19
+    result = fit(np.where(is_future[..., None], np.nan, whole), rank=1)
+    assert result.status == "converged"
+    np.testing.assert_allclose(result.to_tensor(), whole, rtol=1e-5)

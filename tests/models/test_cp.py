@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import coo_array
 
 from sopd_cli import SopdError, decompose, generate, tucker
 from sopd_cli.models.cp.settings import CpSettings
@@ -268,3 +269,11 @@ def test_a_symmetric_matrix_gets_its_dominant_eigenvalues_without_a_race(fit, lo
     kept = (1 - result.relative_error**2) * (values @ values)
     assert kept == pytest.approx(np.sort(values**2)[-5:].sum(), rel=1e-6 if lowest else 1e-3)
     assert len(result.starts["status"]) <= 2
+
+
+@pytest.mark.parametrize("fit", [decompose, tucker])
+def test_a_sparse_symmetric_matrix_gets_its_dominant_eigenvalues(fit):
+    matrix = np.random.default_rng(0).normal(size=(200, 200))
+    energies = np.sort(np.linalg.eigvalsh(matrix + matrix.T) ** 2)
+    result = fit(coo_array(matrix + matrix.T), rank=10)
+    assert result.relative_error**2 == pytest.approx(energies[:-10].sum() / energies.sum())

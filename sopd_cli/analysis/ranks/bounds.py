@@ -82,19 +82,23 @@ def outline_of(problem: Problem, seed: int) -> Array | None:
 
 
 def _spanned_sizes(outline: Array, symmetry: Symmetry, whole: dict[str, int]) -> dict[str, int]:
-    """Each letter's slices that aren't empty, less the directions they lack if those are few."""
-    sizes = dict(whole)
+    """Each letter's slices that aren't empty, less the directions they lack if those are few.
+
+    A tensor that lacks some in every mode is more likely exact than centred.
+    """
+    filled, sizes = dict(whole), dict(whole)
     for letter in sorted(sizes, key=sizes.__getitem__):
         mode, *_ = symmetry.modes[letter]
         if outline.shape[mode + 1] < whole[letter]:
             continue
         matrix = unfold(outline, [mode])[0]
-        sizes[letter] = size = int(matrix.any(axis=1).sum())
+        filled[letter] = sizes[letter] = size = int(matrix.any(axis=1).sum())
         others = [place for place in range(symmetry.order) if place != mode]
         if size <= symmetry.dimension([sizes[name] for name in symmetry.spec], others):
             lacking = size - _count_nonzero(_singular_values(matrix))
             sizes[letter] -= lacking * (lacking <= max(FEW_LACKING * size, 1))
-    return sizes
+    seems_exact = symmetry.order > 2 and all(sizes[name] < filled[name] for name in sizes)
+    return filled if seems_exact else sizes
 
 
 def _singular_values(matrix: Array) -> Array:

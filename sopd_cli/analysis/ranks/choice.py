@@ -13,7 +13,6 @@ A rank is sound if it exceeds noise, is not degenerate, has a consistent core, a
 held-out entries worse than a lower rank.
 """
 
-from collections import Counter
 from math import prod
 from typing import NamedTuple
 
@@ -34,6 +33,7 @@ SPIKE, ROOMY = (
     2.0,
     200,
 )  # entries of a component; and times that, of a tensor in which it stands out
+MIRRORED = 3  # as many times more, since an entry and its mirror make components of four
 
 
 class Choice(NamedTuple):
@@ -170,7 +170,7 @@ def wary_of_outliers(choice: Choice, model: Result) -> Choice:
         return choice
     columns = [np.nan_to_num(model.factors[letter]) for letter in model.symmetry]
     entries = np.prod([1 / ((own**4).sum(axis=0) + TINY) for own in columns], axis=0)
-    mirrored = prod(count**count for count in Counter(model.symmetry).values())
+    mirrored = MIRRORED if len(model.factors) < len(model.symmetry) else 1
     is_spike = (entries < SPIKE * mirrored) & (entries * ROOMY < prod(model.shape))
     if not (is_spike := is_spike & (model.weights != 0)).any():
         return choice

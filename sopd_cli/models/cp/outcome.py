@@ -74,9 +74,8 @@ def _norm(symmetry: Symmetry, weights: Array, factors: Factors) -> float:
 
 
 def _free_numbers(problem: Problem, rank: int) -> float:
-    sizes = problem.symmetry.sizes(problem.tensor.shape)
-    sizes |= {letter: basis.shape[1] for letter, basis in (problem.bases or {}).items()}
-    return problem.symmetry.free_numbers(sizes, rank)
+    spans = {letter: basis.shape[1] for letter, basis in (problem.bases or {}).items()}
+    return problem.symmetry.free_numbers(problem.observed_sizes | spans, rank)
 
 
 def _true_errors(problem: Problem, weights: Array, factors: Factors, known: Array) -> Array:

@@ -133,11 +133,13 @@ def _about_gaps(problem: Problem, unknowns: Factors, error: float) -> list[str]:
 
     core, bases = dedicom_form(unknowns, problem.symmetry)
     size = oversize(problem, np.sqrt(abs(np.vdot(core, own_pulls(core, bases)[0].core))), error)
-    rank, actors = unknowns[ACTORS].shape[1:]
-    slices = unknowns[SCALES].shape[2]
-    free = rank * (actors + (rank + slices - 2) * (slices > 1))
-    ranks = dict.fromkeys(problem.symmetry.letters, int(rank))
-    return caveats(problem, ranks, problem.given.observed_count - free, size)
+    rank, sizes = len(unknowns[ACTORS][0]), problem.observed_sizes
+    (letter,), slices = (
+        problem.symmetry.shared,
+        sum(map(sizes.__getitem__, problem.symmetry.unshared)),
+    )
+    free = rank * (sizes[letter] + (rank + slices - 2) * (slices > 1))
+    return caveats(problem, dict.fromkeys(sizes, rank), problem.given.observed_count - free, size)
 
 
 def _inflated(unknowns: Factors, coverage: float) -> list[str]:

@@ -58,7 +58,7 @@ def build(problem: Problem, best: Fits, stated: dict[str, int], each: bool) -> R
         from sopd_cli.models import gaps
 
         size = gaps.oversize(problem, np.linalg.norm(core) / (given.norms[0] + TINY), errors[0])
-        spare = given.distinct_count(symmetry) - free_numbers(symmetry, sizes, ranks)
+        spare = given.distinct_count(symmetry) - free_numbers(problem, ranks)
         warnings += gaps.caveats(problem, ranks, spare, size)
         statuses = np.where(size > DEGENERATE_SIZE, Status.DEGENERATE.value, statuses)
     core, norms = (core.T * given.units).T, given.norms * given.units
@@ -83,10 +83,11 @@ def build(problem: Problem, best: Fits, stated: dict[str, int], each: bool) -> R
     )
 
 
-def free_numbers(symmetry: Symmetry, sizes: dict[str, int], ranks: dict[str, int]) -> int:
+def free_numbers(problem: Problem, ranks: dict[str, int]) -> int:
     """Those of a core with the symmetry, and of each letter's subspace."""
+    symmetry, sizes = problem.symmetry, problem.observed_sizes
     core = symmetry.dimension([ranks[letter] for letter in symmetry.spec])
-    return core + sum(rank * (sizes[letter] - rank) for letter, rank in ranks.items())
+    return core + sum(rank * max(sizes[letter] - rank, 0) for letter, rank in ranks.items())
 
 
 def _padded(model: Factors, letter: str, mode: int, rank: int) -> Factors:

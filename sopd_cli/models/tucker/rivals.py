@@ -48,8 +48,9 @@ def finalists(
     """The best fit of each tensor, or where a compressed one judged, `first` and any rivals."""
     if not are_wanted(settings) and (settings.starts or 1) == 1:
         return first
-    if are_wanted(settings) and whole.symmetry.order == 2:
-        return _from_wider(whole, hosvd.hosvd(_roomier(whole, settings), runner), first, runner)
+    is_matrix = are_wanted(settings) and whole.symmetry.order == 2
+    if is_matrix and (wide := _leading_vectors(whole, settings, runner)):
+        return _from_wider(whole, wide, first, runner)
     if whole.tensor.work <= RACE_ENTRIES or runner.count > 1:
         return unfinished(_race(whole, settings.starts, runner, first=first))
     bases = hosvd.hosvd(_roomier(whole, settings), runner)
@@ -94,11 +95,20 @@ def _roomier(whole: TuckerObjective, settings: TuckerSettings) -> TuckerObjectiv
     return roomy
 
 
+def _leading_vectors(
+    whole: TuckerObjective, settings: TuckerSettings, runner: Runner
+) -> Factors | None:
+    """A matrix's, unless its eigenvalues have both signs and it is too large to find them all."""
+    wide = hosvd.hosvd(_roomier(whole, settings), runner)
+    if is_svd(whole) or not matrices.has_both_signs(wide[CORE]):
+        return wide
+    if matrices.is_small(whole.tensor):
+        return matrices.best_rows(whole.tensor, whole.symmetry, max(whole.ranks.values()))
+    return None
+
+
 def _from_wider(whole: TuckerObjective, wide: Factors, first: Fits, runner: Runner) -> Fits:
     """A matrix needs no race, but a wider sketch may reach past its cluster of equal values."""
-    tensor, symmetry = whole.tensor, whole.symmetry
-    if symmetry.shared and matrices.is_small(tensor) and matrices.has_both_signs(wide[CORE]):
-        wide = matrices.best_rows(tensor, symmetry, max(whole.ranks.values()))
     rows = {name: wide[name][first.owners, :rank] for name, rank in whole.ranks.items()}
     rival = runner.run(Hosvd(), whole, runner.enter(rows, first.owners))
     return unfinished(join(first, rival).best())

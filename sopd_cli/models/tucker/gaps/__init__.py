@@ -93,7 +93,8 @@ class GapPlanner:
     def _search(self, starts: Starts, fit: Fits) -> Fits:
         first = self._examine(fit)
         if first.may_be_drowned(starts) or not first.is_convincing():
-            if starts.is_plentiful and first.suits_refilling():
+            is_usable = usable(self.symmetry, self.stated) == self.stated  # as `Planner` needs
+            if is_usable and starts.is_plentiful and first.suits_refilling():
                 return self._refine(self._challenged(fit, self._where_refilled(fit)))
             fit = self._regrown(starts, fit)
             if not self._examine(fit).is_convincing():
@@ -159,7 +160,7 @@ class GapPlanner:
             if best is not None and (is_saturated or size > 2 * max(ranks.values())):
                 return self._refine(best)
             best, size = self._attempt(ranks), size + max(size // 4, 1)
-            free = free_numbers(self.symmetry, self.sizes, ranks)
+            free = free_numbers(self.problem, ranks)
             is_saturated = free > 2 * self.problem.given.distinct_count(self.symmetry)
         for letter in self.sizes:
             lowest = 1
@@ -211,5 +212,4 @@ class GapPlanner:
         ranks = {letter: fits.factors[letter].shape[1] for letter in self.sizes}
         objective = IncompleteTucker(self.problem.given, self.symmetry, ranks)
         objective.ridge, name = ridge, "ridge" if ridge else None
-        method = Lbfgs(gives_up=True)
-        return self.runner.run(method, objective, fits, stopping, record=record, name=name)
+        return self.runner.run(Lbfgs(), objective, fits, stopping, record=record, name=name)
