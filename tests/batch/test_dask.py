@@ -103,6 +103,8 @@ def test_workers_keep_their_blocks_and_send_what_follows_the_factors(tmp_path, c
         read = sum(psutil.Process(pid).io_counters().read_chars for pid in pids)
         return np.array([sum(sent.values()), read])
 
+    save(tmp_path / "a.npy")
+    fit_on(address, tmp_path / "a.npy")  # or a new worker's imports would count as reading
     for size in (80, 160):
         np.save(path := tmp_path / f"{size}.npy", np.ones((size,) * 3))
         rows, data = np.ones((1, 20, size)), read(path, IN_PLACE)
