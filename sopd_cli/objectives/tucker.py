@@ -79,6 +79,11 @@ class TuckerObjective:
         return prod([self.ranks[letter] for letter in self.symmetry.spec])
 
     @property
+    def second_rank(self) -> int:
+        """The largest that two modes reach."""
+        return sorted(self.ranks[letter] for letter in self.symmetry.spec)[-2]
+
+    @property
     def memory(self) -> int:
         """Bytes for the largest Y, its unfolding and its singular vectors."""
         core = self.core_entries

@@ -9,7 +9,7 @@ choice. If that is unclear, the user will compare the models, so all up to a few
 from contextlib import suppress
 from dataclasses import replace
 
-from sopd_cli.analysis.ranks.bounds import Freedom, outline_of, spectral_gaps
+from sopd_cli.analysis.ranks.bounds import Freedom, Outline, spectral_gaps
 from sopd_cli.analysis.ranks.choice import (
     GLIDING_GAIN,
     Choice,
@@ -60,7 +60,7 @@ def fit_ranks(
             is_exact = any(own.relative_error <= EXACT_FIT for own in sweep.models.values())
             is_telling = is_exact and not problem.tensor.streamed  # else not worth its passes
             freedom = Freedom.of(
-                problem, outline_of(problem, settings.seed) if is_telling else None
+                problem, Outline.of(problem, settings.seed) if is_telling else None
             )
             rows = gather(sweep.models, freedom, {})
             choice = choose(rows, freedom, settings.target_error)
@@ -106,9 +106,9 @@ def _survey(sweep: Sweep) -> tuple[Freedom, dict[int, float]]:
     """With the spectrum's gaps, but for those at which a model would fit anything."""
     problem, settings = sweep.problem, sweep.settings
     sweep.monitor.report(Progress("spectrum"))
-    outline = None if settings.target_error else outline_of(problem, settings.seed)
+    outline = None if settings.target_error else Outline.of(problem, settings.seed)
     freedom = Freedom.of(problem, outline)
-    gaps = {} if outline is None else spectral_gaps(outline, problem.symmetry)
+    gaps = {} if outline is None else spectral_gaps(outline)
     return freedom, {gap: noise for gap, noise in gaps.items() if freedom.left_by(gap) >= 1}
 
 

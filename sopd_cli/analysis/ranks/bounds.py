@@ -37,11 +37,11 @@ class Freedom(NamedTuple):
     entries: float  # observed, and not tied to another by the symmetry
 
     @classmethod
-    def of(cls, problem: Problem, outline: Array | None) -> Freedom:
+    def of(cls, problem: Problem, outline: Outline | None) -> Freedom:
         symmetry = problem.symmetry
         sizes = symmetry.sizes(problem.tensor.shape)
         if outline is not None:
-            sizes = _spanned_sizes(outline, symmetry, sizes)
+            sizes = _spanned_sizes(outline, sizes)
         else:
             sizes = {name: size - (name in problem.centred) for name, size in sizes.items()}
         shape = tuple(max(sizes[letter], 1) for letter in symmetry.spec)
@@ -69,54 +69,64 @@ class Freedom(NamedTuple):
         return next((rank for rank in range(1, enough) if self.left_by(rank) <= 0), enough)
 
 
-def outline_of(problem: Problem, seed: int) -> Array | None:
-    """The stack, or a large one's compression. None with gaps, which raise an unfolding's rank."""
-    tensor, symmetry = problem.tensor, problem.symmetry
-    if tensor.coverage < 1:
-        return None
-    if tensor.size > CORE_ENTRIES:
-        width = min(round(CORE_ENTRIES ** (1 / symmetry.order)), 64)
-        sizes = dict.fromkeys(symmetry.letters, width)
-        tensor = compress(tensor, symmetry, sizes, lambda: np.random.default_rng([seed, 1])).core
-    return tensor.as_stack()
+class Outline:
+    """A tensor, or a large one's compression, with the singular values of its unfoldings."""
+
+    def __init__(self, stack: Array, symmetry: Symmetry) -> None:
+        self.entries, self.symmetry = stack[0], symmetry
+        self._spectra: dict[str, Array] = {}
+
+    @classmethod
+    def of(cls, problem: Problem, seed: int) -> Outline | None:
+        """None with gaps, which raise an unfolding's rank."""
+        tensor, symmetry = problem.tensor, problem.symmetry
+        if tensor.coverage < 1:
+            return None
+        if tensor.size > CORE_ENTRIES:
+            width = min(round(CORE_ENTRIES ** (1 / symmetry.order)), 64)
+            sizes = dict.fromkeys(symmetry.letters, width)
+            tensor, _ = compress(tensor, symmetry, sizes, lambda: np.random.default_rng([seed, 1]))
+        return cls(tensor.as_stack(), symmetry)
+
+    def spectrum(self, modes: tuple[int, ...]) -> Array:
+        letters = "".join(sorted(self.symmetry.spec[mode] for mode in modes))
+        if letters not in self._spectra:
+            matrix = unfold(self.entries[None], modes)[0]
+            gram = matrix @ matrix.T if matrix.shape[0] <= matrix.shape[1] else matrix.T @ matrix
+            self._spectra[letters] = np.sqrt(np.abs(np.linalg.eigvalsh(gram)[::-1]))
+        return self._spectra[letters]
 
 
-def _spanned_sizes(outline: Array, symmetry: Symmetry, whole: dict[str, int]) -> dict[str, int]:
+def _spanned_sizes(outline: Outline, whole: dict[str, int]) -> dict[str, int]:
     """Each letter's slices that aren't empty, less the directions they lack if those are few.
 
     A tensor that lacks some in every mode is more likely exact than centred.
     """
-    filled, sizes = dict(whole), dict(whole)
+    symmetry, filled, sizes = outline.symmetry, dict(whole), dict(whole)
     for letter in sorted(sizes, key=sizes.__getitem__):
         mode, *_ = symmetry.modes[letter]
-        if outline.shape[mode + 1] < whole[letter]:
+        if outline.entries.shape[mode] < whole[letter]:
             continue
-        matrix = unfold(outline, [mode])[0]
-        filled[letter] = sizes[letter] = size = int(matrix.any(axis=1).sum())
-        others = [place for place in range(symmetry.order) if place != mode]
+        others = tuple(place for place in range(symmetry.order) if place != mode)
+        filled[letter] = sizes[letter] = size = int(outline.entries.any(axis=others).sum())
         if size <= symmetry.dimension([sizes[name] for name in symmetry.spec], others):
-            lacking = size - _count_nonzero(_singular_values(matrix))
+            lacking = size - _count_nonzero(outline.spectrum((mode,)))
             sizes[letter] -= lacking * (lacking <= max(FEW_LACKING * size, 1))
     seems_exact = symmetry.order > 2 and all(sizes[name] < filled[name] for name in sizes)
     return filled if seems_exact else sizes
-
-
-def _singular_values(matrix: Array) -> Array:
-    gram = matrix @ matrix.T if matrix.shape[0] <= matrix.shape[1] else matrix.T @ matrix
-    return np.sqrt(np.abs(np.linalg.eigvalsh(gram)[::-1]))
 
 
 def _count_nonzero(values: Array) -> int:
     return int((values > ZERO * values[0]).sum())
 
 
-def spectral_gaps(outline: Array, symmetry: Symmetry) -> dict[int, float]:
+def spectral_gaps(outline: Outline) -> dict[int, float]:
     """The ranks after which an unfolding's singular values drop, highest first, each with the
     relative error that noise of the later values' level would leave. No unfolding exceeds the rank.
     """
     found: dict[int, float] = {}
-    for short, long, modes in _unfoldings(symmetry, outline.shape[1:]):
-        values = _singular_values(unfold(outline, modes)[0])[:short]
+    for short, long, modes in _unfoldings(outline.symmetry, outline.entries.shape):
+        values = outline.spectrum(modes)[:short]
         for rank in _gaps(values, long):
             outside = (1 - rank / len(values)) * (1 - rank / long)  # the tail's share of the noise
             level = np.linalg.norm(values[rank:]) / np.linalg.norm(values) / sqrt(outside)

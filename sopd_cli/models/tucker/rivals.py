@@ -142,7 +142,7 @@ def _effort(arena: TuckerObjective, wanted: int | None, count: int) -> tuple[Eff
     widest, sweeps = int(np.clip(HEAT_WORK // work, 1, 16)), HEAT_SWEEPS
     if wanted:
         return Effort.exactly(wanted - 1, widest), sweeps
-    if sorted(arena.ranks[name] for name in arena.symmetry.spec)[-2] >= DEAR_RANK:
+    if arena.second_rank >= DEAR_RANK:
         widest, sweeps = 1, FEW_SWEEPS
     opening = 8 if work <= SLIGHT_WORK else min(4, widest)
     return Effort(opening, widest, least=min(12, 4 * widest), most=min(28, 4 * widest)), sweeps

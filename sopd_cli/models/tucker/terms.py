@@ -27,7 +27,7 @@ FILLER = 1e-3  # of the weakest term: the weight of the rows that make up a high
 def spanned_by_terms(
     whole: TuckerObjective, filler: Factors, settings: TuckerSettings, runner: Runner
 ) -> Factors:
-    rank = sorted(whole.ranks[letter] for letter in whole.symmetry.spec)[-2]
+    rank = whole.second_rank
     problem = Problem(whole.tensor, whole.tensor, whole.symmetry, {}, [])
     own = CpSettings(rank=rank, resources=settings.resources)
     workspace = Workspace(problem, rank, own, runner.aside(ROUGH), {})
