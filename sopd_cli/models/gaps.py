@@ -75,7 +75,7 @@ def commonest_symmetry(data: Data, settings: Settings) -> Symmetry:
 def oversize(problem: Problem, norm: float, error: float) -> float:
     """A model's norm, given in units of the tensor's, over what its observed part suggests.
 
-    A model that runs away gains only as it grows, so an exact one of fair size has none.
+    A model that runs away gains only as it grows, so an exact one of fair size counts as 1.
     """
     size = norm * np.sqrt(problem.given.coverage / (abs(1 - error**2) + 1e-12))
     return 1.0 if error < 2 * EXACT and size < FAIR_SIZE else size

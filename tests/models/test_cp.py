@@ -277,3 +277,10 @@ def test_a_sparse_symmetric_matrix_gets_its_dominant_eigenvalues(fit):
     energies = np.sort(np.linalg.eigvalsh(matrix + matrix.T) ** 2)
     result = fit(coo_array(matrix + matrix.T), rank=10)
     assert result.relative_error**2 == pytest.approx(energies[:-10].sum() / energies.sum())
+
+
+@pytest.mark.parametrize(("rank", "is_doubtful"), [(3, False), (5, True)])
+def test_a_streamed_fit_tells_of_doubt_that_it_doesnt_search(tmp_path, rank, is_doubtful):
+    np.save(path := tmp_path / "a.npy", generate("ijk", (150, 140, 130), 3, noise=0.5)[0])
+    result = decompose(path, rank=rank, max_memory=20_000_000)
+    assert any("compressed form" in text for text in result.warnings) == is_doubtful

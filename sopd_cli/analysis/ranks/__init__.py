@@ -59,9 +59,8 @@ def fit_ranks(
                 sweep.fit(rank)
             is_exact = any(own.relative_error <= EXACT_FIT for own in sweep.models.values())
             is_telling = is_exact and not problem.tensor.streamed  # else not worth its passes
-            freedom = Freedom.of(
-                problem, Outline.of(problem, settings.seed) if is_telling else None
-            )
+            outline = Outline.of(problem, settings.seed) if is_telling else None
+            freedom = Freedom.of(problem, outline)
             rows = gather(sweep.models, freedom, {})
             choice = choose(rows, freedom, settings.target_error)
         else:

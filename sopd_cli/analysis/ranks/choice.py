@@ -29,11 +29,9 @@ UNEVEN_GAIN, CLEAR_GAIN = 1.5, 2.0
 GLIDING_GAIN = 3.0  # three gains in a row below this are a glide, not a drop
 ELBOW = 5.0  # a gain over the largest later one
 CLIFF = 50.0  # the same, where the later ones barely exceed noise and end in it
-SPIKE, ROOMY = (
-    2.0,
-    200,
-)  # entries of a component; and times that, of a tensor in which it stands out
+SPIKE = 2.0  # entries of a component
 MIRRORED = 3  # as many times more, since an entry and its mirror make components of four
+ROOMY = 200  # times those entries, in a tensor where such a component stands out
 
 
 class Choice(NamedTuple):
@@ -44,13 +42,10 @@ class Choice(NamedTuple):
 
 def choose(rows: list[Evidence], freedom: Freedom, target: float | None) -> Choice:
     choice = arrival(rows, freedom, target)
-    if (
-        choice
-        and not choice.is_clear
-        and (lower := [own for own in rows if own.rank < choice.rank])
-    ):
+    if choice is None:
+        choice = _by_gains(rows)
+    elif not choice.is_clear and (lower := [own for own in rows if own.rank < choice.rank]):
         choice = max(choice, _by_gains(lower), key=lambda own: own.is_clear)
-    choice = choice or _by_gains(rows)
     if choice.rank == rows[0].rank > 1 and choice.is_clear:
         return Choice(
             choice.rank,

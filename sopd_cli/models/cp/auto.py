@@ -68,8 +68,7 @@ def plan(workspace: Workspace, init: str | Result) -> Fits:
 
 def _for_matrix(whole: Arena, core: Arena, fits: Fits) -> Fits | None:
     """A start from which descent reaches the global optimum, if one can be had."""
-    workspace = whole.workspace
-    symmetry = workspace.symmetry
+    workspace, symmetry = whole.workspace, whole.workspace.symmetry
     if not symmetry.shared:
         return core.lifted(fits)
     small, bases = workspace.compression

@@ -178,9 +178,8 @@ class _Spans:
 def _projected(tensor: Tensor, bases: list[Array | None]) -> Tensor:
     """A sparse tensor stays sparse where its other modes would make a dense one dearer."""
     rows = prod(basis.shape[1] for basis in bases if basis is not None)
-    if isinstance(tensor, SparseTensor) and rows * tensor.work < projected_size(
-        tensor.shape, bases
-    ):
+    is_cheaper = rows * tensor.work < projected_size(tensor.shape, bases)
+    if isinstance(tensor, SparseTensor) and is_cheaper:
         return tensor.projected_list(bases)
     return DenseTensor(np.ascontiguousarray(tensor.project(bases)), units=tensor.units)
 

@@ -134,11 +134,9 @@ def _about_gaps(problem: Problem, unknowns: Factors, error: float) -> list[str]:
     core, bases = dedicom_form(unknowns, problem.symmetry)
     size = oversize(problem, np.sqrt(abs(np.vdot(core, own_pulls(core, bases)[0].core))), error)
     rank, sizes = len(unknowns[ACTORS][0]), problem.observed_sizes
-    (letter,), slices = (
-        problem.symmetry.shared,
-        sum(map(sizes.__getitem__, problem.symmetry.unshared)),
-    )
-    free = rank * (sizes[letter] + (rank + slices - 2) * (slices > 1))
+    actors = sizes[problem.symmetry.shared[0]]
+    slices = sum(sizes.values()) - actors
+    free = rank * (actors + (rank + slices - 2) * (slices > 1))
     return caveats(problem, dict.fromkeys(sizes, rank), problem.given.observed_count - free, size)
 
 
