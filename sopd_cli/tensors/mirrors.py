@@ -20,11 +20,10 @@ from sopd_cli.tensors.data import Data
 from sopd_cli.tensors.site import Site
 from sopd_cli.tensors.stored import HeldArray, StoredArray
 from sopd_cli.tensors.tallies import ALL, Tally
+from sopd_cli.tensors.triangles import Modes
 
 NOISE = 0.1
 BLOCK_SHARE = 8  # a block is this much smaller than usual, for its mirror and the temporaries
-
-type Modes = tuple[int, ...]
 
 
 def mirror_sums(data: Data, pair: Modes, group: Modes) -> Array:

@@ -22,9 +22,12 @@ def about_zeros(values: Array) -> list[str]:
 
 
 def about_islands(values: Array) -> list[str]:
+    is_judged = ~np.isnan(values).all(axis=2)
+    if is_judged.all(axis=1).any():  # one object links all, as is usual, which spares the import
+        return []
     from scipy.sparse.csgraph import connected_components
 
-    if (count := connected_components(~np.isnan(values).all(axis=2), directed=False)[0]) == 1:
+    if (count := connected_components(is_judged, directed=False)[0]) == 1:
         return []
     return [
         f"The objects form {count} sets that nothing connects, so the sets' places in the space "
